@@ -1,0 +1,1 @@
+"""Notices imports, gates by version, applies and undoes patches, and reads the settings."""

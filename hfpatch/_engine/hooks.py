@@ -1,0 +1,118 @@
+"""Puts hooks on a library with wrapt, and takes them off again."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from hfpatch._engine.patch import Call, Hook
+
+_originals: dict[int, tuple[Any, Any]] = {}  # id of a replacement -> (it, what it replaced)
+
+
+class _View:
+    """Another module as one patched module sees it. Functions set here leave the real one alone."""
+
+    def __init__(self, module: ModuleType) -> None:
+        vars(self)["_module"] = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_module"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if callable(value) or isinstance(value, _View) or name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self._module, name, value)
+
+
+def stock(value: Any) -> Any:
+    """What stood in the place of `value` before any hook, or `value` if it is not ours."""
+    while id(value) in _originals:
+        value = _originals[id(value)][1]
+    return value
+
+
+def install(hook: Hook, undo: ExitStack) -> None:
+    """Install `hook`, whose module is imported, and push each step's reversal on `undo`."""
+    module = sys.modules[hook.module]
+    *steps, name = hook.path.split(".")
+    parent: Any = module
+    for step in steps:
+        if isinstance(getattr(parent, step), ModuleType):
+            real = getattr(parent, step)
+            _replace(parent, step, real, _View(real), undo)
+        parent = getattr(parent, step)
+    if hook.default is not None and not hasattr(parent, name):
+        original = hook.default
+    else:
+        original = wrapt.resolve_path(parent, name)[2]
+
+    if isinstance(original, (staticmethod, classmethod)):
+        patched = type(original)(_wrap(original.__func__, hook, undo))
+    else:
+        patched = _wrap(original, hook, undo)
+    _replace(parent, name, original, patched, undo)
+    if parent is module and getattr(original, "__module__", None) == hook.module:
+        for other, alias in _aliases(hook.module, original):
+            _replace(other, alias, original, patched, undo)
+
+
+def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
+    if not callable(original):
+        raise TypeError(f"{hook.module}.{hook.path} is not callable")
+    parameters = inspect.signature(original).parameters if hook.needs else {}
+    for name in hook.needs:
+        if name not in parameters:
+            raise TypeError(f"{hook.module}.{hook.path} has no parameter {name!r}")
+    positional = tuple(name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD)
+    # Emptied on undo, so that references which others took meanwhile also behave as stock.
+    live = [hook.wrapper]
+    undo.callback(live.clear)
+
+    # A plain function, because wrapt's own wrappers cannot be pickled for workers or fingerprints.
+    @functools.wraps(original, updated=("__dict__",) if inspect.isfunction(original) else ())
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        for wrapper in live:
+            return wrapper(Call(original, args, kwargs, positional))
+        return original(*args, **kwargs)
+
+    return patched
+
+
+def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack) -> None:
+    inherited = name not in vars(parent)
+    wrapt.apply_patch(parent, name, replacement)
+    new, old = (
+        v.__func__ if isinstance(v, (staticmethod, classmethod)) else v for v in (replacement, original)
+    )
+    _originals[id(new)] = (new, old)
+
+    def restore() -> None:
+        _originals.pop(id(new), None)
+        if vars(parent).get(name) is not replacement:
+            return  # Someone has patched on top of ours; theirs stays.
+        if inherited:
+            delattr(parent, name)
+        else:
+            wrapt.apply_patch(parent, name, original)
+
+    undo.callback(restore)
+
+
+def _aliases(defining_module: str, function: Any) -> list[tuple[ModuleType, str]]:
+    """The names under which the library's own modules have imported `function`."""
+    package = defining_module.partition(".")[0]
+    return [
+        (module, alias)
+        for name, module in sys.modules.copy().items()
+        if name.partition(".")[0] == package and module is not None
+        for alias, value in vars(module).copy().items()
+        if value is function
+    ]

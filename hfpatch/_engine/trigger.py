@@ -1,0 +1,98 @@
+"""Tells the registry when a target module has finished importing.
+
+This runs at the start of every interpreter, so it uses only modules that Python has loaded already.
+"""
+
+import _thread
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Sequence
+
+CATALOG: "dict[str, tuple[str, ...]]" = {}  # patch name -> the modules whose import loads it
+
+_watched: "dict[str, None]" = {}  # an ordered set
+_searching: "set[tuple[int, str]]" = set()
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _watched:
+            return None
+        # Other import hooks delegate as this one does, which leads back here.
+        search = (_thread.get_ident(), name)
+        if search in _searching:
+            return None
+        _searching.add(search)
+        try:
+            for finder in list(sys.meta_path):
+                spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                if spec is not None:
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = _Loader(spec)  # type: ignore[assignment]
+                    return spec
+            return None
+        finally:
+            _searching.discard(search)
+
+
+class _Loader:
+    """Stands in for the real loader until the module runs, and is gone from it by then."""
+
+    def __init__(self, spec: "ModuleSpec") -> None:
+        self._spec = spec
+        self._real: Any = spec.loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(object.__getattribute__(self, "_real"), name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        if self._spec.loader is self:  # type: ignore[comparison-overlap]
+            self._spec.loader = module.__loader__ = self._real
+        self._real.exec_module(module)
+        if installed() and sys.modules.get(self._spec.name) is module:
+            _announce(self._spec.name)
+
+
+_FINDER = _Finder()
+
+
+def installed() -> bool:
+    return bool(_watched)
+
+
+def install() -> None:
+    names = {module: None for modules in CATALOG.values() for module in modules}
+    _watched.update(names)
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    for name in names:
+        if _is_imported(name):
+            _announce(name)
+
+
+def uninstall() -> None:
+    _watched.clear()
+    # A new list, since another thread may be part-way through the old one.
+    sys.meta_path = [finder for finder in sys.meta_path if finder is not _FINDER]
+
+
+def _is_imported(name: str) -> bool:
+    # Another thread may have begun this import before the finder was in place. Its module lock
+    # exists before `sys.modules` has an entry, so waiting on the lock leaves no gap.
+    machinery = sys.modules.get("_frozen_importlib")
+    if machinery is not None and name in getattr(machinery, "_module_locks", ()):
+        machinery._lock_unlock_module(name)
+    module = sys.modules.get(name)
+    return module is not None and not getattr(getattr(module, "__spec__", None), "_initializing", False)
+
+
+def _announce(name: str) -> None:
+    from hfpatch._engine import registry
+
+    registry.imported(name)
