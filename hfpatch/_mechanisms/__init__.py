@@ -1,0 +1,1 @@
+"""How the cures work. Nothing here imports the engine or a patched library."""

@@ -1,0 +1,45 @@
+"""How much memory is left, and whether the kernel has killed for it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+from hfpatch._mechanisms.host import cgroups
+
+# The limit, the usage, and the statistics of the file cache that the kernel can drop: v2, then v1.
+_FILES = (
+    ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    ("memory.high", "memory.current", ("inactive_file", "active_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")),
+)
+
+
+def available(root: Path = cgroups.ROOT) -> float:
+    """Bytes that can still be allocated before the machine or any enclosing cgroup runs out."""
+    kibibytes = cgroups.number(root / "proc/meminfo", "MemAvailable")
+    left = math.inf if kibibytes is None else kibibytes * 1024
+    for folder in cgroups.folders("memory", root):
+        for limit_file, usage_file, cache_keys in _FILES:
+            limit = cgroups.number(folder / limit_file)
+            if limit is not None:
+                cache = sum(cgroups.number(folder / "memory.stat", key) or 0 for key in cache_keys)
+                left = min(left, limit - (cgroups.number(folder / usage_file) or 0) + cache)
+    return max(0, left)
+
+
+def private_bytes(pid: int) -> int:
+    """The memory that `pid` shares with no other process, or at worst all its anonymous memory."""
+    kibibytes = cgroups.number(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty")
+    return 1024 * (kibibytes or cgroups.number(Path(f"/proc/{pid}/status"), "RssAnon") or 0)
+
+
+def oom_kills(root: Path = cgroups.ROOT) -> int:
+    """The out-of-memory kills so far in our cgroup or, if it keeps no count, on the machine."""
+    files = [
+        folder / name
+        for folder in cgroups.folders("memory", root)
+        for name in ("memory.events", "memory.oom_control")
+    ]
+    counts = (cgroups.number(file, "oom_kill") for file in [*files, root / "proc/vmstat"])
+    return next((count for count in counts if count is not None), 0)

@@ -1,0 +1,114 @@
+"""Who a process is, and whether it is alive or wants a CPU."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Mapping
+
+from hfpatch._mechanisms.host.cgroups import read
+
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+_STATE, _PARENT, _STARTED = 0, 1, 19  # fields of /proc/PID/stat, counted from after the command name
+
+
+def identity() -> dict[str, Any]:
+    """This process, described so that another can name it and test whether it lives."""
+    stat = _stat(os.getpid())
+    return {
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "rank": next((os.environ[name] for name in _RANKS if os.environ.get(name)), None),
+        "pid_space": _pid_space(),
+        "started": stat[_STARTED] if stat else None,
+    }
+
+
+def describe(other: Mapping[str, Any]) -> str:
+    if "pid" not in other:
+        return "an unknown process"
+    rank = f" (rank {other['rank']})" if other.get("rank") is not None else ""
+    return f"pid {other['pid']} on {other.get('host')}{rank}"
+
+
+def is_alive(other: Mapping[str, Any]) -> bool | None:
+    """Whether the process with that `identity` lives, or None where this process cannot see it."""
+    pid, space = other.get("pid"), other.get("pid_space")
+    if not isinstance(pid, int) or not 0 < pid < 2**31 or not other.get("started"):
+        return None
+    if not space or space != _pid_space() or other.get("host") != socket.gethostname():
+        return None
+    stat = _stat(pid)
+    if stat:  # The start time tells the process from a later one that was given its pid.
+        return stat[_STARTED] == other["started"] and stat[_STATE] not in "ZX"
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except OSError:  # It exists, but /proc hides other users' processes.
+        pass
+    return None
+
+
+def runnable_threads(pid: int) -> int | None:
+    """How many threads of `pid` are on a CPU or queueing for one."""
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return None
+    return sum(_stat(f"{pid}/task/{thread}")[:1] == ["R"] for thread in threads)
+
+
+def parent(pid: int) -> int:
+    stat = _stat(pid)
+    return int(stat[_PARENT]) if stat else 0
+
+
+def start_environment(pid: int) -> dict[str, str]:
+    """The environment that `pid` started with; empty if it is hidden."""
+    entries = (entry.partition("=") for entry in read(Path(f"/proc/{pid}/environ")).split("\0"))
+    return {name: value for name, equals, value in entries if equals}
+
+
+def hash_seed_is_fixed() -> bool:
+    """Whether PYTHONHASHSEED was set when Python started. Scripts also set it later, to no effect."""
+    if not sys.flags.hash_randomization:
+        return True
+    environ = start_environment(os.getpid()) or os.environ
+    return not sys.flags.ignore_environment and environ.get("PYTHONHASHSEED", "").strip().isdigit()
+
+
+def umask() -> int:
+    """Read from /proc where possible, since the other way changes it for every thread for a moment."""
+    match = re.search(r"^Umask:\s*([0-7]+)", read(Path("/proc/self/status")), re.MULTILINE)
+    if match:
+        return int(match[1], 8)
+    mask = os.umask(0o022)
+    os.umask(mask)
+    return mask
+
+
+def _stat(pid: int | str) -> list[str]:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read(4096).rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
+
+
+def _pid_space() -> str | None:
+    """Equal for two processes only if a pid and a start time mean the same to both."""
+    boot = read(Path("/proc/sys/kernel/random/boot_id"))
+    try:
+        if not boot or os.readlink("/proc/self") != str(os.getpid()):  # /proc of another namespace
+            return None
+        space = f"{boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return None
+    with suppress(OSError):  # Linux 5.6 and newer
+        space += f" {os.readlink('/proc/self/ns/time')}"
+    return space

@@ -1,0 +1,141 @@
+"""What runs inside a worker."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence
+
+from hfpatch._mechanisms.workers.failures import Failure
+from hfpatch._mechanisms.workers.parcel import Codec, Opened
+
+# The kinds of message that a worker sends, each with one value.
+READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS = range(6)
+
+# A real-time signal, because jobs commonly give SIGUSR1 and SIGUSR2 meanings of their own.
+STACK_SIGNAL = signal.SIGRTMAX - 2 if hasattr(signal, "SIGRTMAX") else None
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What every worker of a job is started with."""
+
+    codec: Codec
+    packed: Sequence[tuple[bytes, bytes]] | None  # a forked worker inherits all the tasks
+    streams: bool  # tasks are generators
+    initializer: Callable[..., Any] | None
+    initargs: Sequence[Any]
+    stacks: Any  # a pipe for stack dumps, or None
+
+
+@dataclass
+class _Link:
+    connection: Any
+    codec: Codec
+    pid: int
+    lock: threading.Lock
+    last_progress: float = 0.0
+
+
+_link: _Link | None = None  # Never dropped: the parent takes the pipe's closing for our exit.
+
+
+def serve(connection: Any, brief: Brief, parent: int | None, opened: Opened | None = None) -> None:
+    """Run the tasks that the parent sends, until it sends None."""
+    global _link
+    detach(parent)
+    if brief.stacks is not None and STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, brief.stacks.fileno(), all_threads=True)
+    _link = _Link(connection, brief.codec, os.getpid(), threading.Lock())
+    initializer = brief.initializer
+    with suppress(EOFError, ConnectionError):  # The parent has gone.
+        _send(READY)
+        while (order := connection.recv()) is not None:
+            try:
+                if initializer is not None:
+                    initializer(*brief.initargs)
+                    initializer = None
+                common, own = order if brief.packed is None else brief.packed[order]
+                task = (opened or Opened(common, brief.codec)).finish(own)
+                result = task.function(*task.args, **task.kwargs)
+                if brief.streams:
+                    for item in result:
+                        _send(ITEM, item)
+                _send(DONE, None if brief.streams else result)
+            except Exception as error:
+                _send(FAILED, Failure.of(error, brief.codec))
+            opened = task = result = item = None  # type: ignore[assignment]  # Runs their finalizers.
+
+
+def detach(parent: int | None) -> None:
+    """Drop the job's signal handlers and, given the parent's pid, arrange to end when it does."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # Ctrl-C is the parent's to act on. Unlike SIG_IGN, a handler is not passed on to our commands.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, signal.SIGINT])
+    if parent is None:
+        return
+    # The kernel's signal needs no GIL, but only follows a direct parent, and only from now on.
+    if not (_die_with_parent() and os.getppid() == parent):
+        threading.Thread(target=_follow, args=(parent,), name="hfpatch-orphan", daemon=True).start()
+
+
+def in_worker() -> bool:
+    return _link is not None and _link.pid == os.getpid()
+
+
+def report_scratch(prefix: str) -> None:
+    """Have the parent delete the files whose paths start with `prefix` if this task does not finish."""
+    if in_worker():
+        _send(SCRATCH, prefix)
+
+
+def report_progress() -> None:
+    """Show that a task which yields nothing is not stuck."""
+    if _link is not None and time.monotonic() - _link.last_progress > 0.1 and in_worker():
+        _link.last_progress = time.monotonic()
+        _send(PROGRESS)
+
+
+def _send(kind: int, value: Any = None) -> None:
+    assert _link is not None
+    data = _link.codec.dumps((kind, value))
+    if kind in (DONE, FAILED):  # The parent may end us at once, and what was printed must not be lost.
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+    with _link.lock:
+        _link.connection.send_bytes(data)
+
+
+def _die_with_parent() -> bool:
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) == 0)
+    except (ImportError, AttributeError, OSError, TypeError):
+        return False
+
+
+def _follow(parent: int) -> None:
+    """Exit once the parent has. A fork server's workers are not its children, so they use its pipe."""
+    direct = os.getppid() == parent
+    handles = [
+        sys.modules[name].parent_process()
+        for name in ("multiprocess", "multiprocessing")
+        if name in sys.modules
+    ]
+    pipes = [handle for handle in handles if handle is not None and handle.pid == parent]
+    while os.getppid() == parent if direct else all(pipe.is_alive() for pipe in pipes):
+        time.sleep(0.25)
+    os._exit(1)

@@ -1,0 +1,41 @@
+"""What every patch of `datasets` has in common."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable, Sequence
+
+from hfpatch._engine import hooks as engine_hooks
+from hfpatch._engine.patch import Call, Hook, Release, Target
+
+ARROW = "datasets.arrow_dataset"
+BUILDER = "datasets.builder"
+PY_UTILS = "datasets.utils.py_utils"
+
+
+def target(hooks: Callable[[Release], Sequence[Hook]]) -> Target:
+    return Target("datasets", "datasets", (2, 0), 5, lambda release: [*hooks(release), *_same_hashes()])
+
+
+def _same_hashes() -> list[Hook]:
+    """Before 0.3.5, dill hashes a method by its code and globals, so show it the stock ones."""
+    from packaging.version import Version
+
+    if Version(sys.modules["dill"].__version__).release >= (0, 3, 5):
+        return []
+    return [
+        Hook(PY_UTILS, "Pickler.save", _save_stock, needs=("obj",)),
+        Hook("dill.detect", "globalvars", _stock_globals, needs=("func",)),
+    ]
+
+
+def _save_stock(call: Call) -> Any:
+    value = call.args[1]
+    original = engine_hooks.stock(value)
+    by_name = callable(value) and original is not value and sys.modules["dill"]._dill._locate_function(value)
+    return call.function(call.args[0], value if by_name else original, *call.args[2:], **call.kwargs)
+
+
+def _stock_globals(call: Call) -> Any:
+    call.set("func", engine_hooks.stock(call.get("func")))
+    return call()
