@@ -1,0 +1,1 @@
+"""Exclusion between processes on any host, built on rename alone, and what is done under it."""

@@ -1,0 +1,109 @@
+"""File operations that are safe on a filesystem which other hosts are using too."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import hashlib
+import os
+import shutil
+from contextlib import suppress
+
+_LONGEST_NAME = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
+
+
+def beside(path: str, prefix: str, suffix: str) -> str:
+    """A name next to `path` that fits the filesystem, and is the same in every process."""
+    folder, name = os.path.split(path)
+    if len(os.fsencode(prefix + name + suffix)) > _LONGEST_NAME:
+        name = hashlib.sha256(os.fsencode(name)).hexdigest()
+    return os.path.join(folder, prefix + name + suffix)
+
+
+def refresh(path: str) -> None:
+    """Open the folder of `path`: an NFS client then revalidates it and drops a cached "not found"."""
+    with suppress(OSError):
+        os.scandir(os.path.dirname(path)).close()
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def sweep(prefix: str) -> None:
+    """Delete all that starts with `prefix`. Renamed first, so its owner cannot publish half of it."""
+    for path in glob.glob(glob.escape(prefix) + "*"):
+        with suppress(OSError):
+            os.rename(path, path + "~")
+            remove(path + "~")
+
+
+def sync(path: str) -> None:
+    """Flush a file, or every file in a folder, so that a crash cannot leave it published but empty."""
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    for file in paths if os.path.isdir(path) else [path]:
+        try:
+            descriptor = os.open(file, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):  # The rest mean "not supported".
+                raise OSError(error.errno, error.strerror, file) from None
+
+
+def publish_file(source: str, destination: str, overwrite: bool = True) -> None:
+    """Move a finished file into place. An identical one is kept, since others may have it mapped."""
+    if not _same_bytes(source, destination):
+        sync(source)
+        if overwrite:
+            os.replace(source, destination)
+        else:
+            try:
+                os.link(source, destination)
+            except FileExistsError:
+                pass
+            except OSError:  # no hard links here
+                if not os.path.exists(destination):
+                    os.replace(source, destination)
+    remove(source)
+
+
+def publish_tree(source: str, destination: str) -> None:
+    """Move a finished folder or file into place, instead of whatever is there."""
+    old = source + ".old"
+    os.lstat(source)  # If it has been swept, fail before the destination is touched.
+    if os.path.lexists(destination) and (os.path.isdir(destination) or os.path.isdir(source)):
+        os.rename(destination, old)
+    os.replace(source, destination)
+    remove(old)
+
+
+def _same_bytes(first: str, second: str) -> bool:
+    try:
+        if os.path.getsize(first) != os.path.getsize(second):
+            return False
+        with open(first, "rb") as one, open(second, "rb") as other:
+            while chunk := one.read(1 << 20):
+                if chunk != other.read(1 << 20):
+                    return False
+    except OSError:
+        return False
+    return True
+
+
+def unwritable(error: OSError, path: str) -> OSError:
+    """`error`, of the same class, saying what could not be written and what to do."""
+    advice = "Free some space or get write access, or point the cache elsewhere."
+    return OSError(error.errno, f"Cannot write {path}: {error.strerror}. {advice}")
+
+
+def name_if_full(error: BaseException, path: str) -> None:
+    """A failed write does not say which file it was for, so add that."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename is None:
+        error.filename = path

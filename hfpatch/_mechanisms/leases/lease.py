@@ -1,0 +1,233 @@
+"""The lease on one path: atomic creation, an owner record, a heartbeat, and takeover.
+
+A lease is a folder that holds one file, named by its owner's random token. It is taken by
+renaming a prepared folder into place, which succeeds only where there is none or an empty one.
+It is freed, by its owner or by a waiter, by deleting that file *by name*. So of any number of
+waiters one wins, and nobody can free a successor's lease by mistake.
+docs/shared-filesystems.md describes the format, which other hfpatch releases also read.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import re
+import threading
+import time
+import weakref
+from contextlib import suppress
+from typing import Any, Protocol
+
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.leases import files
+
+FORMAT = 1
+_RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
+_OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
+_RACED = (errno.ENOENT, errno.ESTALE)
+
+
+class Timing(Protocol):
+    @property
+    def lease_seconds(self) -> float: ...
+
+    @property
+    def stall_seconds(self) -> float: ...
+
+
+class _Unchanged:
+    """For how long a value has been seen not to change, by this host's monotonic clock alone."""
+
+    def __init__(self) -> None:
+        self._value: object = None
+        self._looked = self._seconds = 0.0
+
+    def exceeds(self, value: object, limit: float) -> bool:
+        now = time.monotonic()
+        # One gap never suffices: if the whole job was suspended, the holder could not write either.
+        self._seconds = self._seconds + min(now - self._looked, limit / 2) if value == self._value else 0.0
+        self._value, self._looked = value, now
+        return self._seconds >= limit
+
+
+class Lease:
+    def __init__(self, target: str, timing: Timing, token: str | None = None, patience: float = 0.0) -> None:
+        """`token` names a lease that our parent holds for us. `patience` lengthens the lease time."""
+        self.target = os.path.abspath(target)
+        self.path = files.beside(self.target, ".", ".hfpatch-lease")
+        self.token = token or os.urandom(8).hex()
+        self.scratch = self._scratch(self.token)  # Paths that start with this go with the lease.
+        self.progress = 0
+        self.holder: dict[str, Any] = {}  # the record last seen in another's lease
+        self.holders: set[str] = set()  # the tokens of all that were seen
+        self.stalled = False
+        self.displaced: list[str] = []  # the scratch prefixes of silent holders that we replaced
+        self._timing = timing
+        self._seconds = max(timing.lease_seconds, patience)
+        self._record = os.path.join(self.path, self.token)
+        self._owner = os.getpid() if token else None
+        self._identity: dict[str, Any] = {}
+        self._beats = 0
+        self._silence, self._stillness = _Unchanged(), _Unchanged()
+
+    def attempt(self) -> bool:
+        """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
+        return not self.look(replace_dead=True) and self._create()
+
+    def look(self, replace_dead: bool = False) -> bool:
+        """Whether someone else holds the lease."""
+        try:
+            entries = [os.path.join(self.path, name) for name in os.listdir(self.path)]
+        except OSError as error:
+            if error.errno not in (*_RACED, errno.ENOTDIR):
+                raise
+            entries = [self.path] if error.errno == errno.ENOTDIR else []
+        occupied = False
+        raw = {entry: _read(entry) for entry in sorted(entries)}
+        records = {entry: _parse(data) for entry, data in raw.items()}
+        if records:
+            self.holder = next((record for record in records.values() if record), {})
+            self.holders.add(min(records))
+            declared = self.holder.get("lease_seconds")
+            limit = max(self._seconds, declared if isinstance(declared, (int, float)) else 0)
+            silent = self._silence.exceeds(raw, limit)
+            moved = (min(records), self.holder.get("progress"))
+            self.stalled = self._stillness.exceeds(moved, self._timing.stall_seconds)
+            for entry, record in records.items():
+                alive = _is_alive(os.path.basename(entry), record)
+                if replace_dead and (alive is False or (alive is None and silent)):
+                    self._evict(entry, certain=alive is False)
+                else:
+                    occupied = True
+        return occupied
+
+    def held(self) -> bool:
+        """Whether we hold it still. Opening the record makes an NFS client ask the server."""
+        return self._owner == os.getpid() and _read(self._record) is not None
+
+    def release(self) -> None:
+        if self._owner == os.getpid():  # A forked child has a copy of this object, not of the lease.
+            self._owner = None
+            _held.pop(self.token, None)
+            with suppress(OSError):
+                os.unlink(self._record)
+            with suppress(OSError):
+                os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
+
+    def beat(self) -> None:
+        self._beats += 1
+        with suppress(OSError), open(self._record, "r+b", buffering=0) as file:  # never creates it
+            file.write(self._encode())
+
+    def _create(self) -> bool:
+        self._identity = processes.identity()
+        prepared = self.scratch + ".lease"
+        folder = os.path.dirname(self.path)
+        try:
+            os.mkdir(prepared)
+        except FileNotFoundError:
+            os.makedirs(prepared)
+        try:
+            with open(os.path.join(prepared, self.token), "wb", buffering=0) as file:
+                file.write(self._encode())
+            with suppress(OSError):  # Whoever may write in the folder must be able to replace us.
+                os.chmod(file.name, 0o644)
+                os.chmod(prepared, 0o777 if os.stat(folder).st_mode & 0o022 else 0o755)
+            _held[self.token] = self
+            os.rename(prepared, self.path)
+        except BaseException as error:
+            files.remove(prepared)
+            # NFS reports a failure when it repeats a rename whose first reply was lost.
+            if _read(self._record) is None:
+                _held.pop(self.token, None)
+                if isinstance(error, OSError) and error.errno in _OCCUPIED + _RACED:
+                    return False
+                raise
+            if not isinstance(error, OSError):
+                self._owner = os.getpid()
+                self.release()
+                raise
+        self._owner = os.getpid()
+        _start_heartbeat(min(self._seconds / 5, self._timing.stall_seconds / 5, 5.0))
+        return True
+
+    def _evict(self, entry: str, certain: bool) -> None:
+        if os.path.isdir(entry) and entry != self.path:  # not a record at all
+            files.remove(entry)
+            if os.path.lexists(entry):
+                raise PermissionError(errno.EACCES, "cannot clear the lease", entry)
+        else:
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):  # Another was first.
+                os.unlink(entry)
+        token = os.path.basename(entry)
+        if re.fullmatch("[0-9a-f]{16}", token):
+            if certain:
+                files.sweep(self._scratch(token))
+            else:
+                self.displaced.append(self._scratch(token))
+
+    def _scratch(self, token: str) -> str:
+        return os.path.join(os.path.dirname(self.target), f".hfpatch-{token}")
+
+    def _encode(self) -> bytes:
+        state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}
+        return json.dumps({"version": FORMAT, **self._identity, **state}).encode().ljust(_RECORD_BYTES)
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(65536)
+    except OSError:
+        return None
+
+
+def _parse(data: bytes | None) -> dict[str, Any]:
+    try:
+        record = json.loads(data or b"")
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _is_alive(token: str, record: dict[str, Any]) -> bool | None:
+    alive = processes.is_alive(record) if record.get("version") == FORMAT else None
+    # A lease in our own name that we do not know was lost to an interrupt, or is from before an exec.
+    return token in _held if alive and record["pid"] == os.getpid() else alive
+
+
+_held: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+_heartbeats: set[float] = set()  # the intervals of the running threads: one, unless the settings change
+
+
+def _start_heartbeat(interval: float) -> None:
+    with _lock:
+        if interval not in _heartbeats:
+            threading.Thread(target=_heartbeat, args=(interval,), name="hfpatch-lease", daemon=True).start()
+            _heartbeats.add(interval)
+
+
+def _heartbeat(interval: float) -> None:
+    while True:
+        time.sleep(interval)
+        with _lock:
+            if not _held:
+                _heartbeats.discard(interval)
+                return
+        for reference in _held.valuerefs():
+            if (lease := reference()) is not None:
+                lease.beat()
+        lease = None
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _held.clear()
+    _heartbeats.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,99 @@
+"""One transform's dealings with its cache files: find them, or lease, write and publish them."""
+
+from __future__ import annotations
+
+import logging
+import os
+from contextlib import suppress
+from typing import Any, Callable
+
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.lease import Lease, Timing
+
+log = logging.getLogger("hfpatch")
+
+
+def is_whole(path: str) -> bool:
+    return os.path.exists(path) and not arrow_stream.is_cut(path)
+
+
+def is_reusable(path: str) -> bool:
+    """Like `is_whole`, and says so if the file has to be made again."""
+    if not os.path.exists(path):
+        return False
+    cut = arrow_stream.is_cut(path)
+    if cut:
+        log.warning("the cache file %s was cut short. Computing it again.", path)
+    return not cut
+
+
+class Transform:
+    """Takes one lease at most, named for the first file that it touches, and keeps it until closed.
+
+    So a transform with two files cannot deadlock, and each process reads back its own result.
+    """
+
+    def __init__(self, timing: Timing, busy: frozenset[str]) -> None:
+        """`busy` are the files of the transforms that this one is nested in, which it must not wait for."""
+        self.busy = busy
+        self.temporary: list[str] = []
+        self._timing = timing
+        self._lease: Lease | None = None
+        self._claimed = False  # it is known that we are the one to compute
+        self._nested = False
+
+    def __enter__(self) -> Transform:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for path in self.temporary:
+            files.remove(path)
+        if self._lease is not None:
+            self._lease.release()
+            if error is not None and self.temporary:
+                files.name_if_full(error, self._lease.target)
+
+    def about(self, path: str, token: str | None = None) -> Lease:
+        """Name the first file. With `token`, our parent has claimed it for us."""
+        if self._lease is None:
+            self._lease = Lease(path, self._timing, token)
+            self._nested = self._lease.target in self.busy
+            self.busy |= {self._lease.target}
+            self._claimed = token is not None
+        return self._lease
+
+    def find(self, path: str) -> bool:
+        """True once `path` is there, and False if it is for us to compute."""
+        lease = self.about(path)
+        if not self._claimed and not self._nested:
+            self._claimed = Claim(lease, lambda: is_whole(path), impatient=True).wait() is not Outcome.DONE
+            return not self._claimed
+        return False
+
+    def advance(self) -> None:
+        """Some rows are done."""
+        if self._lease is not None:
+            self._lease.progress += 1
+            if not self.temporary:  # The function returns nothing, so there is nothing to wait for.
+                self._lease.release()
+
+    def create(self, make: Callable[..., Any], folder: str) -> Any:
+        """Call ``make(prefix)`` for a temporary file that a successor will clear away if we die."""
+        try:
+            file = make(os.path.basename(self._lease.scratch) if self._lease else "tmp")
+        except OSError as error:
+            raise files.unwritable(error, f"a cache file in {folder}") from error
+        self.temporary.append(file.name)
+        return file
+
+    def publish(self, source: str, path: str) -> None:
+        lease = self.about(path)
+        if not self._claimed and not self._nested and not lease.held():
+            Claim(lease, None, impatient=True).wait()
+        with suppress(OSError):  # Now, since others may open it the moment that it appears.
+            os.chmod(source, 0o666 & ~processes.umask())
+        # Whoever lost the lease, or gave up on its holder, yields to a result that is there.
+        yields = self._claimed and not lease.held() and not arrow_stream.is_cut(path)
+        files.publish_file(source, path, overwrite=not yields)
