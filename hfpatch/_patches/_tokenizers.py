@@ -1,0 +1,96 @@
+"""The part of stable-fingerprint that hashes a used tokenizer as it was before use.
+
+Each call of a fast tokenizer stores its truncation and padding in the Rust backend, where the
+pickle finds them. Just clearing them would also erase what tokenizer.json or the user configured,
+which moves stable fingerprints and merges different ones. So calls are watched, and only what a
+call changed is left out. Nothing is stored on the tokenizer, and hashing never modifies it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from types import CodeType
+from typing import Any
+
+from hfpatch._engine.patch import Call, Hook, Release, Target
+
+_HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
+
+_calls: dict[
+    int, tuple[Any, Any]
+] = {}  # id of a tokenizer -> its settings before any call, and after the last
+
+
+def _settings(backend: Any) -> tuple[Any, Any]:
+    return backend.truncation, backend.padding
+
+
+def _watch(call: Call) -> Any:
+    tokenizer = call.args[0]
+    key, now = id(tokenizer), _settings(tokenizer._tokenizer)
+    if key not in _calls:
+        weakref.finalize(tokenizer, _calls.pop, key, None)
+    unused, after = _calls.get(key, (now, now))
+    result = call()
+    _calls[key] = (unused if now == after else now, _settings(tokenizer._tokenizer))  # else: set by hand
+    return result
+
+
+def _target(module: str, kind: str, major: int) -> Target:
+    hook = Hook(module, f"{kind}.set_truncation_and_padding", _watch)
+    return Target(
+        "transformers",
+        module,
+        (major, 0),
+        5,
+        lambda release: [hook] if release[0] == major else [],
+        auxiliary=True,
+    )
+
+
+TARGETS = (
+    _target("transformers.tokenization_utils_fast", "PreTrainedTokenizerFast", 4),
+    _target("transformers.tokenization_utils_tokenizers", "TokenizersBackend", 5),
+)
+
+
+def reduce(pickler: Any, value: Any, release: Release) -> Any:
+    """How to pickle `value` if it is a used tokenizer or its backend, and otherwise None."""
+    notes = vars(pickler)
+    kind = type(value)
+    if kind is CodeType and {"backend_tokenizer", "_tokenizer"} & set(value.co_names):
+        notes["hfpatch_raw"] = True  # This code goes around the call, so the stored settings do matter.
+    elif kind.__name__ == "Tokenizer" and id(value) in notes.get("hfpatch_backends", ()):
+        return _reduce_backend(value, notes["hfpatch_backends"][id(value)], pickler.proto)
+    elif kind.__module__ != "builtins" and any(
+        base.__name__ == "PreTrainedTokenizerBase" for base in kind.__mro__
+    ):
+        unused, after = _calls.get(id(value), (None, None))
+        if unused != after and after == _settings(value._tokenizer) and not notes.get("hfpatch_raw"):
+            notes.setdefault("hfpatch_backends", {})[id(value._tokenizer)] = unused
+        if vars(value).get("deprecation_warnings"):  # which warnings it has shown
+            return _reduce_wrapper(value, pickler.proto, release)
+    return None
+
+
+def _reduce_wrapper(tokenizer: Any, protocol: int, release: Release) -> Any:
+    if release >= (2, 16):  # Stock has a reducer of its own, whose bytes these must equal.
+        make, arguments, state = type(tokenizer), (), dict(vars(tokenizer))
+        if isinstance(state.get("cache"), dict):
+            state["cache"] = {}
+    else:
+        make, arguments, state = tokenizer.__reduce_ex__(protocol)[:3]
+    return make, arguments, {**state, "deprecation_warnings": {}}
+
+
+def _reduce_backend(backend: Any, settings: tuple[Any, Any], protocol: int) -> Any:
+    make, arguments, state = backend.__reduce_ex__(protocol)[:3]
+    blank = type(backend)(*backend.__getnewargs__())
+    truncation, padding = settings
+    if truncation is not None:
+        blank.enable_truncation(**truncation)
+    if padding is not None:
+        blank.enable_padding(**padding)
+    head, found, _ = blank.__getstate__().partition(_HEAD_END)
+    _, also_found, rest = state.partition(_HEAD_END)
+    return (make, arguments, head + _HEAD_END + rest) if found and also_found else None

@@ -1,0 +1,99 @@
+"""stable-fingerprint: ranks agree on the fingerprint of the same work, and of nothing else.
+
+Stock hashes a set in iteration order, which follows each process's hash seed. It hashes what the
+last call left in a tokenizer. And its "random" fingerprints repeat after ``random.seed`` or a
+fork. Whatever stock hashes the same way in every process is left exactly as it is.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import numbers
+import os
+import sys
+from typing import Any
+
+from hfpatch._engine.patch import Call, Hook, Patch, Release
+from hfpatch._mechanisms.host import processes
+from hfpatch._patches import _datasets, _tokenizers
+
+# Before 3.12 the hash of None is its address, which only a position-dependent build keeps fixed.
+_NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
+
+
+def _hooks(release: Release) -> list[Hook]:
+    module = "datasets.utils._dill" if release >= (2, 16) else _datasets.PY_UTILS
+    reducers = [_reduce_set, _tokenizers.reduce] if release < (4, 7) else [_reduce_set]
+
+    def override(call: Call) -> Any:
+        for reducer in reducers:
+            reduced = reducer(*call.args, release)
+            if reduced is not None:
+                return reduced
+        return call()
+
+    return [
+        # The pickler asks this about each object. Wrapping `save` instead would deepen its recursion.
+        Hook(module, "Pickler.reducer_override", override, default=lambda pickler, value: NotImplemented),
+        Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
+    ]
+
+
+PATCH = Patch(
+    name="stable-fingerprint",
+    cures="ranks that disagree on, or collide in, a cache key",
+    targets=(_datasets.target(_hooks), *_tokenizers.TARGETS),
+    upstream="https://github.com/huggingface/datasets/pull/6318",
+)
+
+
+def _random_fingerprint(call: Call) -> str:
+    # Stock still draws its number: before 2.17 that moves the global generator, and so the user's data.
+    digits = len(call())
+    return os.urandom(digits).hex()[:digits]
+
+
+def _reduce_set(pickler: Any, value: Any, release: Release) -> Any:
+    kind = type(value)
+    if not issubclass(kind, (set, frozenset)) or len(value) < 2:
+        return None
+    if (
+        kind.__reduce__ not in (set.__reduce__, frozenset.__reduce__)
+        or kind.__reduce_ex__ is not object.__reduce_ex__
+    ):
+        return None
+    # From 2.15 stock sorts a plain set, but `<` only means "subset" between frozensets.
+    if kind is set and release >= (2, 15) and (release < (2, 16) or not _holds_frozenset(value)):
+        return None
+    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
+        return None
+
+    def pickled(member: Any) -> bytes:
+        stream = io.BytesIO()
+        type(pickler)(stream, recurse=True).dump(member)
+        return stream.getvalue()
+
+    members = sorted(value) if all(type(member) is str for member in value) else sorted(value, key=pickled)
+    return (kind, (members,), *value.__reduce__()[2:])
+
+
+def _holds_frozenset(values: Any) -> bool:
+    return any(isinstance(v, frozenset) or (isinstance(v, tuple) and _holds_frozenset(v)) for v in values)
+
+
+def _same_hashes_everywhere(values: Any, seed_is_fixed: bool) -> bool:
+    def same(value: Any) -> bool:
+        if value is None:
+            return _NONE_IS_FIXED
+        if type(value).__hash__ is object.__hash__:  # its address
+            return False
+        if isinstance(value, (tuple, frozenset)):
+            return all(map(same, value))
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return all(
+                same(getattr(value, field.name)) for field in dataclasses.fields(value) if field.compare
+            )
+        return seed_is_fixed or isinstance(value, (numbers.Number, range))
+
+    return all(map(same, values))
