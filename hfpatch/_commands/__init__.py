@@ -1,0 +1,1 @@
+"""The `hfpatch` command: one file for each subcommand."""

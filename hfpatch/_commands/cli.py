@@ -1,0 +1,82 @@
+"""Parses the command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Sequence
+
+import hfpatch
+from hfpatch._commands import run, status, switch, verify
+from hfpatch._engine import settings
+from hfpatch._engine.trigger import CATALOG
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    try:
+        if options.command == "verify":
+            names = [name for typed in options.patches for name in settings.patch_names(typed)]
+            for name in names:
+                if name != "all" and name not in CATALOG:
+                    parser.error(f"{name!r} is no patch. Choose from {', '.join(CATALOG)}.")
+            return verify.main([] if "all" in names else names, options.json, options.cache_dir)
+        if options.command == "run":
+            words = options.words[1:] if options.words[:1] == ["--"] else options.words
+            if not words:
+                parser.error("run needs a command, as in: hfpatch run python train.py")
+            return run.main(words)
+        if options.command == "status":
+            return status.main(options.json)
+        return switch.enable() if options.command == "enable" else switch.disable()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader has gone, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"hfpatch {options.command}: {error}", file=sys.stderr)
+        return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hfpatch",
+        description="Cures hangs, oversubscription and cache races in pinned Hugging Face libraries.",
+        epilog="Exit codes: 0 success, 1 failure, 2 wrong usage, 130 interrupted.",
+    )
+    parser.add_argument("--version", action="version", version=f"hfpatch {hfpatch.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, details: str) -> argparse.ArgumentParser:
+        description = f"{summary[0].upper()}{summary[1:]}. {details}"
+        return commands.add_parser(name, help=summary, description=description)
+
+    command = add(
+        "verify",
+        "provoke each fault here, without hfpatch and with it",
+        "Runs offline, in child processes, and cleans up. Exits with 1 if a run with hfpatch fails, "
+        "or if there was nothing to check.",
+    )
+    command.add_argument("patches", nargs="*", metavar="PATCH", help=f"default: all of {', '.join(CATALOG)}")
+    command.add_argument("--json", action="store_true", help="print one JSON document at the end")
+    command.add_argument(
+        "--cache-dir", metavar="DIR", help="work in a new folder inside DIR, to try its filesystem"
+    )
+    command = add(
+        "status",
+        "show the patches, CPUs and settings of this environment",
+        "Imports each installed library to see whether its patches apply. Paste this into bug reports.",
+    )
+    command.add_argument("--json", action="store_true", help="print JSON")
+    command = add(
+        "run",
+        "run a command with hfpatch active in it and its Python children",
+        "The command replaces this process, so signals and the exit code are its own.",
+    )
+    command.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND ...", help="and its arguments")
+    add("enable", "activate hfpatch in every process of this environment", "Writes one .pth file.")
+    add("disable", "undo enable", "Removes the .pth file.")
+    return parser

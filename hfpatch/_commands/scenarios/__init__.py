@@ -1,0 +1,15 @@
+"""Each fault, provoked for real. `hfpatch verify` and the tests both run these.
+
+A scenario is a function of a working folder. It runs in a process of its own, knows nothing of
+whether the patches are on, and returns whether all was well and what it saw.
+"""
+
+from hfpatch._commands.scenarios import builds, caches, fingerprints, neighbours, pools
+
+SCENARIOS = (
+    *pools.SCENARIOS,
+    *caches.SCENARIOS,
+    *builds.SCENARIOS,
+    *fingerprints.SCENARIOS,
+    *neighbours.SCENARIOS,
+)

@@ -1,0 +1,50 @@
+"""Activates hfpatch in every Python process.
+
+Put this folder on PYTHONPATH, or copy this file into site-packages. Python runs only the first
+``sitecustomize`` that it finds, so this one also runs the next in line. In an interpreter without
+hfpatch, of any version, it does nothing else and prints nothing.
+"""
+
+import os
+import sys
+
+
+def _activate():
+    if sys.version_info[:2] >= (3, 8):  # noqa: UP036
+        try:  # noqa: SIM105
+            import hfpatch  # noqa: F401
+        except ImportError:
+            pass
+
+
+def _run_the_next():
+    here = os.path.realpath(os.path.dirname(os.path.abspath(__file__)))
+    # Every copy of this file adds its folder, so that two copies cannot run each other for ever.
+    done = sys.__dict__.setdefault("_hfpatch_sitecustomize", set())
+    done.add(here)
+    rest = [entry for entry in sys.path if os.path.realpath(entry or ".") not in done]
+    if sys.version_info[:2] < (3, 5):  # noqa: UP036
+        import imp
+
+        try:
+            found = imp.find_module("sitecustomize", rest)
+        except ImportError:
+            return
+        imp.load_module("sitecustomize", *found)
+        return
+
+    # These two are importlib's core and are loaded already, which importlib.util is not.
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder
+
+    spec = PathFinder.find_spec("sitecustomize", rest)
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+# The other one first, since it may be what puts hfpatch on the path.
+try:
+    _run_the_next()
+finally:
+    _activate()
