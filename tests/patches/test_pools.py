@@ -1,0 +1,216 @@
+"""pool-exit and worker-cap, in every call that opens a pool."""
+
+import multiprocessing
+import os
+import signal
+import sqlite3
+import threading
+import time
+
+import pytest
+
+from hfpatch._commands.scenarios import pools, stage
+
+
+def test_every_pool_is_capped_and_gives_stocks_output(jobs):
+    def job(folder):
+        import datasets
+        from datasets.utils.py_utils import map_nested
+
+        version = tuple(map(int, datasets.__version__.split(".")[:2]))
+        data = stage.numbers(folder)
+        out = {}
+        home = os.getpid()
+        forks = []
+        os.register_at_fork(before=lambda: os.getpid() == home and forks.append(pools._descendants()))
+
+        def crowded(call):
+            forks.clear()
+            result = call()
+            return [max(forks, default=0) > 3, result]
+
+        def export(method, name):
+            getattr(data, method)(str(folder / name), num_proc=6, batch_size=20)
+            return (folder / name).read_text()
+
+        def to_sql():
+            data.to_sql("numbers", f"sqlite:///{folder}/db", num_proc=6, batch_size=240)
+            return sqlite3.connect(folder / "db").execute("select x from numbers").fetchall()
+
+        def generate(parts):
+            yield from ({"x": part} for part in parts)
+
+        def build():
+            options = {"gen_kwargs": {"parts": list(range(6))}, "num_proc": 6, "cache_dir": str(folder)}
+            return list(datasets.Dataset.from_generator(generate, **options)["x"])
+
+        def save():
+            data.save_to_disk(str(folder / "saved"), num_proc=6)
+            return {file.name: file.read_bytes().hex() for file in (folder / "saved").iterdir()}
+
+        out["filter"] = crowded(lambda: list(data.filter(lambda row: row["x"] % 7 == 0, num_proc=6)["x"]))
+        out["json"] = crowded(lambda: export("to_json", "out.json"))
+        out["csv"] = crowded(lambda: export("to_csv", "out.csv"))
+        out["nested"] = crowded(lambda: map_nested(abs, list(range(-20, 0)), num_proc=6))
+        if version >= (2, 9):
+            out["builder"] = crowded(build)
+        if (2, 8) <= version < (4, 8):
+            out["save"] = crowded(save)
+        if version >= (3, 0):
+            out["sql"] = [None, to_sql()]
+        return out
+
+    stock, patched = jobs.both(job, env={"HFPATCH_MAX_WORKERS": "2"})
+    assert {name: result for name, (_, result) in patched.items()} == {n: r for n, (_, r) in stock.items()}
+    assert all(crowded is not False for crowded, _ in stock.values())
+    assert not any(crowded for crowded, _ in patched.values())
+
+
+def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jobs):
+    def job(folder):
+        import multiprocess
+        from datasets.utils.py_utils import map_nested
+
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        seen = stage.numbers(folder).map(lambda _: {"y": int(signal.getsignal(signal.SIGTERM))}, num_proc=2)
+        downloads = map_nested(signal.getsignal, [signal.SIGTERM] * 20, num_proc=2)
+        own = []
+        for package in (multiprocessing, multiprocess):
+            pool = package.Pool(3)
+            own.append([len(pool._pool), int(pool.apply(signal.getsignal, [signal.SIGTERM]))])
+            pool.close()
+            pool.join()
+        return seen[0]["y"], int(downloads[0]), own
+
+    assert jobs.run(job).value == [signal.SIG_DFL, signal.SIG_DFL, [[3, signal.SIG_IGN]] * 2]
+
+
+def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
+    def job(folder):
+        from hfpatch._mechanisms.workers import crew
+
+        crew._JOIN_SECONDS = 0.5
+
+        def stubborn(row):
+            if row["x"] == 0:
+                signal.signal(signal.SIGTERM, lambda *_: (folder / "terminated").touch())
+                threading.Thread(target=time.sleep, args=[600]).start()
+            return row
+
+        return len(stage.numbers(folder).map(stubborn, num_proc=2)), pools._descendants()
+
+    ended = jobs.run(job)
+    assert ended.value == [240, 0]
+    assert (jobs.folder / "terminated").exists()
+    assert "did not exit" in ended.output
+
+
+def test_the_cap_is_announced_once_and_allows_for_the_ranks(jobs):
+    def job(folder):
+        data = stage.numbers(folder)
+        for size in (10, 20):
+            data.map(lambda batch: batch, batched=True, batch_size=size, num_proc=12)
+
+    output = jobs.run(job, env={"LOCAL_WORLD_SIZE": "4096"}).output
+    [line] = [line for line in output.splitlines() if "hfpatch:" in line]
+    assert "12 shards 1 at a time" in line and "4096 ranks" in line and "HFPATCH_MAX_WORKERS" in line
+
+
+@pytest.mark.parametrize("with_rank", [False, True])
+def test_shards_that_wait_all_get_to_run_together(jobs, with_rank):
+    def job(folder, with_rank):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+
+        def meet(batch, *rank):
+            stage.tally(folder / "here")
+            while stage.tally(folder / "here", 0) < 6:
+                if not rank:  # Waiting lets the cap grow. With a rank, not even spinning holds it back.
+                    time.sleep(0.1)
+            return batch
+
+        return len(stage.numbers(folder).map(meet, batched=True, with_rank=with_rank, num_proc=6))
+
+    assert jobs.run(job, with_rank=with_rank).value == 240
+
+
+def test_max_workers_is_a_hard_ceiling(jobs):
+    def job(folder):
+        def visit(batch, rank):
+            began = time.monotonic()
+            time.sleep(0.3)
+            return {"span": [[began, time.monotonic()]]}
+
+        spans = stage.numbers(folder).map(
+            visit, batched=True, with_rank=True, remove_columns=["x"], num_proc=6
+        )
+        return max(sum(start <= at < end for start, end in spans["span"]) for at, _ in spans["span"])
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value <= 2
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_an_in_memory_dataset_is_not_copied_for_each_shard(jobs, method):
+    def job(method):
+        import datasets
+        import multiprocess
+        import numpy
+        import pyarrow
+
+        from hfpatch._mechanisms.workers import parcel
+
+        multiprocess.set_start_method(method, force=True)
+        data = datasets.Dataset(pyarrow.table({"x": numpy.arange(500_000)}))
+        sizes, pack = [], parcel.pack
+
+        def measured(*args):
+            packed = pack(*args)
+            sizes.extend(len(common) + len(own) for common, own in packed)
+            return packed
+
+        parcel.pack = measured
+        options = {"batched": True, "batch_size": 250_000, "remove_columns": ["x"], "num_proc": 2}
+        sums = data.map(lambda batch: {"sum": [sum(batch["x"])]}, **options)
+        return sum(sums["sum"]), len(sizes), max(sizes)
+
+    total, shards, largest = jobs.run(job, method=method).value
+    assert (total, shards) == (sum(range(500_000)), 2)
+    assert largest < 100_000  # of 4,000,000 bytes
+
+
+def test_what_unpickling_makes_for_one_process_is_not_shared(jobs):
+    def job(folder):
+        import multiprocess
+        import numpy
+
+        class Seeded:
+            def __setstate__(self, state):
+                self.generator, self.pid = numpy.random.default_rng(), os.getpid()
+
+            def __call__(self, batch):
+                return {"draw": [self.generator.random()], "own": [self.pid == os.getpid()]}
+
+        function = Seeded()
+        function.state = None
+        data = stage.numbers(folder)
+        result = data.map(function, batched=True, remove_columns=["x"], num_proc=8)
+
+        reader, writer = multiprocess.Pipe(duplex=False)  # Its pickle can be loaded only once.
+        data.map(lambda batch, pipe: pipe.send(1), batched=True, fn_kwargs={"pipe": writer}, num_proc=4)
+        return len(set(result["draw"])), all(result["own"]), sum(reader.recv() for _ in range(4))
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [8, True, 4]
+
+
+def test_a_functions_finalizer_still_runs_in_every_worker(jobs):
+    def job(folder):
+        class Logger:
+            file = None
+
+            def __call__(self, row):
+                self.file = self.file or open(folder / "log", "a")  # noqa: SIM115  (flushed by its finalizer)
+                self.file.write(".")
+
+        stage.numbers(folder).map(Logger(), num_proc=8)
+        return len((folder / "log").read_text())
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == 240

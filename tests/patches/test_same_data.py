@@ -1,0 +1,155 @@
+"""Whatever the options, hfpatch gives stock's rows, fingerprints, cache names and cache bytes."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import threading
+
+import pytest
+from hypothesis import HealthCheck, Phase, example, given, seed, settings
+from hypothesis import strategies as st
+from jobs import release
+
+from hfpatch._commands.scenarios import stage
+
+FUNCTIONS = ["pack", "count", "reopen", "thread", "nothing", "filter"] + ["async"] * (release() >= (3, 3))
+
+CASES = st.fixed_dictionaries(
+    {
+        "rows": st.integers(12, 300),
+        "num_proc": st.integers(2, 7),
+        "batch_size": st.integers(1, 40),
+        "function": st.sampled_from(FUNCTIONS),
+        "format": st.sampled_from([None, "numpy", "pandas"]),
+        **dict.fromkeys(
+            ["with_indices", "with_rank", "drop_last_batch", "keep_in_memory", "shuffled", "on_disk", "dict"],
+            st.booleans(),
+        ),
+    }
+)
+
+PLAIN = {
+    **{"rows": 240, "num_proc": 12, "batch_size": 9, "function": "pack", "format": None, "on_disk": True},
+    **dict.fromkeys(
+        ["with_indices", "with_rank", "drop_last_batch", "keep_in_memory", "shuffled", "dict"], False
+    ),
+}
+
+
+def serve(folder, method):
+    """Answer each case that appears in `folder` twice: without the patches, and with them."""
+    import json
+
+    import datasets
+    import multiprocess
+
+    import hfpatch
+
+    multiprocess.set_start_method(method, force=True)
+    (folder / "resource").write_text("0123456789")
+
+    class Function:
+        def __init__(self, kind, path):
+            self.kind, self.path, self.calls = kind, path, 0
+
+        def __setstate__(self, state):
+            vars(self).update(state)
+            if self.kind == "reopen":  # Forks of one open file would share its position.
+                self.file = open(self.path, "rb", buffering=0)  # noqa: SIM115
+            if self.kind == "thread":  # A fork would not have the thread.
+                self.thread = threading.Thread(target=threading.Event().wait, daemon=True)
+                self.thread.start()
+
+        def __call__(self, batch, *extras):
+            self.calls += 1
+            values = [int(x) for x in batch["x"]]
+            if self.kind == "pack":
+                return {"block": [values[start : start + 4] for start in range(0, len(values), 5)]}
+            note = [self.calls, extras]
+            note += [self.file.read(1)] if hasattr(self, "file") else []
+            note += [self.thread.is_alive()] if hasattr(self, "thread") else []
+            return None if self.kind == "nothing" else {"note": [repr(note)] * len(values)}
+
+    async def awaited(batch, *extras):
+        await asyncio.sleep(0)
+        return {"note": [repr(extras)] * len(batch["x"])}
+
+    def outcome(case):
+        shutil.rmtree(folder / "data", ignore_errors=True)
+        rows = range(case["rows"])
+        data = datasets.Dataset.from_dict(
+            {"x": list(rows), "text": [None if x % 5 else "é" * x for x in rows]}
+        )
+        if case["on_disk"]:
+            data.save_to_disk(str(folder / "data"))
+            data = datasets.load_from_disk(str(folder / "data"))
+        data = data.shuffle(seed=1) if case["shuffled"] else data
+        data.set_format(case["format"] if case["function"] != "filter" else None)
+        data = datasets.DatasetDict(a=data, b=data.select(range(9))) if case["dict"] else data
+        options = {name: case[name] for name in ("num_proc", "batch_size", "keep_in_memory", "with_indices")}
+        try:
+            if case["function"] == "filter":
+                result = data.filter(lambda row, *index: row["x"] % 3 == len(index), **options)
+            else:
+                result = data.map(
+                    awaited
+                    if case["function"] == "async"
+                    else Function(case["function"], str(folder / "resource")),
+                    batched=True,
+                    remove_columns=["x", "text"] if case["function"] == "pack" else None,
+                    **{name: case[name] for name in ("with_rank", "drop_last_batch")},
+                    **options,
+                )
+        except Exception:  # Stock refuses some of these mixtures, and which shard fails first varies.
+            return "refused"
+        parts = result.values() if case["dict"] else [result]
+        files = sorted((folder / "data").iterdir()) if case["on_disk"] else []
+        return {
+            "parts": [
+                [p.with_format(None)[:], p._fingerprint, str(p.format), str(p.features)] for p in parts
+            ],
+            "files": [[f.name, f.stat().st_mode, hashlib.sha256(f.read_bytes()).hexdigest()] for f in files],
+        }
+
+    while stage.wait_until((folder / "case").exists, 120):
+        case = json.loads((folder / "case").read_text())
+        os.remove(folder / "case")
+        hfpatch.deactivate()
+        stock = outcome(case)
+        hfpatch.activate()
+        (folder / "draft").write_text(json.dumps([stock, outcome(case)]))
+        os.rename(folder / "draft", folder / "answer")
+
+
+@pytest.mark.parametrize(("method", "examples"), [("fork", 30), ("spawn", 2)])
+def test_results_equal_stocks(jobs, method, examples):
+    import json
+
+    server = jobs.start(serve, method=method, env={"HFPATCH_MAX_WORKERS": "2"})
+    compared = []
+
+    @seed(2026)
+    @settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        phases=[Phase.explicit, Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @example(PLAIN if method == "fork" else {**PLAIN, "function": "count", "on_disk": False})
+    @example({**PLAIN, "function": "reopen", "with_rank": True})
+    @given(CASES)
+    def check(case):
+        if method == "spawn":  # Each process takes a second to start.
+            case = {**case, "num_proc": min(3, case["num_proc"]), "dict": False}
+        (jobs.folder / "next").write_text(json.dumps(case))
+        os.rename(jobs.folder / "next", jobs.folder / "case")
+        assert stage.wait_until((jobs.folder / "answer").exists, 120), server.output()
+        stock, patched = json.loads((jobs.folder / "answer").read_text())
+        os.remove(jobs.folder / "answer")
+        assert patched == stock
+        compared.append(stock != "refused")
+
+    check()
+    assert sum(compared) > len(compared) / 2

@@ -1,0 +1,52 @@
+"""The scenarios of `hfpatch verify`: each fault shows on the releases that have it, and is cured."""
+
+import re
+
+import pytest
+from jobs import observe, release, scenario
+
+from hfpatch._commands import trials
+from hfpatch._engine.trigger import CATALOG
+
+# What stock shows, and the release that fixed it, if one has.
+STOCK = {
+    "map-hang": ("hang", (3, 3, 2)),
+    "builder-hang": ("hang", None),
+    "too-many-workers": ("1[23] processes", None),
+    "killed-worker": ("hang" if release() < (2, 14) else "no cause given", None),
+    "odd-exception": ("hang", None),
+    "orphans": ("workers live on", None),
+    "repeated-map": ("6x the work", None),
+    "cut-cache-file": ("60 of 240 rows", None),
+    "save-over-reader": ("reader dies of SIGBUS", None),
+    "blind-flock": ("[1-4] of 4 ranks fail|4x the work", None),
+    "failing-flock": ("hang" if release() < (2, 16) else "hang|4 of 4 ranks fail", None),
+    "partial-extraction": ("3 of 4 see part of it", None),
+    "set-order": ("ranks disagree", None),
+    "seeded-collision": ("another map's rows", (2, 17)),
+    "used-tokenizer": ("ranks disagree", (4, 7)),
+}
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
+    [(_, stock, patched)] = trials.compare([scenario(name)])
+    assert patched.ok, patched
+    seen, fixed_in = STOCK[name]
+    if fixed_in and release() >= fixed_in:
+        assert stock.ok, stock
+    else:
+        assert re.fullmatch(seen, stock.seen), stock
+
+
+@pytest.mark.parametrize(
+    "name", ["map-hang", "too-many-workers", "orphans", "repeated-map", "blind-flock", "set-order"]
+)
+def test_each_patch_works_with_the_others_disabled(name):
+    others = ",".join(set(CATALOG) - {scenario(name).patch})
+    observation = observe(name, HFPATCH_DISABLE=others)
+    assert observation.ok, observation
+
+
+def test_disabling_the_cap_runs_every_shard_at_once():
+    assert observe("too-many-workers", HFPATCH_DISABLE="worker-cap").seen == "12 processes"
