@@ -66,7 +66,7 @@ def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
 
 
 def patch_names(text: str) -> list[str]:
-    names = []
+    names: list[str] = []
     for piece in re.split("[,;]", text.lower().replace("_", "-")):
         words = [word.strip(_PADDING) for word in piece.split() if word.strip(_PADDING)]
         names += ["-".join(words)] if "-".join(words) in CATALOG else words

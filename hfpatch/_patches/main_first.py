@@ -89,8 +89,8 @@ def _goes_first(call: Call) -> Iterator[None]:
 
 
 def _main_process_first(call: Call) -> Any:
-    state = getattr(call.get("self"), "distributed_state", None)
-    meeting = _meeting(state) if state is not None else None
+    state: Any = getattr(call.get("self"), "distributed_state", None)
+    meeting = _meeting(state)
     if meeting is None:
         return call()
     is_main = state.is_local_main_process if call.get("local", True) else state.is_main_process

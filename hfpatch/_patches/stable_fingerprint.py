@@ -28,7 +28,7 @@ def _hooks(release: Release) -> list[Hook]:
 
     def override(call: Call) -> Any:
         for reducer in reducers:
-            reduced = reducer(*call.args, release)
+            reduced = reducer(call.args[0], call.args[1], release)
             if reduced is not None:
                 return reduced
         return call()
@@ -86,7 +86,7 @@ def _same_hashes_everywhere(values: Any, seed_is_fixed: bool) -> bool:
     def same(value: Any) -> bool:
         if value is None:
             return _NONE_IS_FIXED
-        if type(value).__hash__ is object.__hash__:  # its address
+        if type(value).__hash__ is object.__hash__:  # type: ignore[comparison-overlap]  # its address
             return False
         if isinstance(value, (tuple, frozenset)):
             return all(map(same, value))

@@ -73,7 +73,7 @@ def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jo
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         seen = stage.numbers(folder).map(lambda _: {"y": int(signal.getsignal(signal.SIGTERM))}, num_proc=2)
-        downloads = map_nested(signal.getsignal, [signal.SIGTERM] * 20, num_proc=2)
+        downloads = map_nested(eval, ["__import__('signal').getsignal(15)"] * 20, num_proc=2)
         own = []
         for package in (multiprocessing, multiprocess):
             pool = package.Pool(3)

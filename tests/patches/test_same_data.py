@@ -13,7 +13,9 @@ from jobs import release
 
 from hfpatch._commands.scenarios import stage
 
-FUNCTIONS = ["pack", "count", "reopen", "thread", "nothing", "filter"] + ["async"] * (release() >= (3, 3))
+FUNCTIONS = ["pack", "count", "reopen", "nothing", "filter"]
+FUNCTIONS += ["async"] * (release() >= (3, 3))
+FUNCTIONS += ["thread"] * (release() >= (2, 10))  # Before, stock hashed it in the worker, thread id and all.
 
 CASES = st.fixed_dictionaries(
     {

@@ -65,7 +65,7 @@ class Lease:
         self.displaced: list[str] = []  # the scratch prefixes of silent holders that we replaced
         self._timing = timing
         self._seconds = max(timing.lease_seconds, patience)
-        self._record = os.path.join(self.path, self.token)
+        self.record = os.path.join(self.path, self.token)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
         self._beats = 0
@@ -104,20 +104,20 @@ class Lease:
 
     def held(self) -> bool:
         """Whether we hold it still. Opening the record makes an NFS client ask the server."""
-        return self._owner == os.getpid() and _read(self._record) is not None
+        return self._owner == os.getpid() and _read(self.record) is not None
 
     def release(self) -> None:
         if self._owner == os.getpid():  # A forked child has a copy of this object, not of the lease.
             self._owner = None
             _held.pop(self.token, None)
             with suppress(OSError):
-                os.unlink(self._record)
+                os.unlink(self.record)
             with suppress(OSError):
                 os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
 
     def beat(self) -> None:
         self._beats += 1
-        with suppress(OSError), open(self._record, "r+b", buffering=0) as file:  # never creates it
+        with suppress(OSError), open(self.record, "r+b", buffering=0) as file:  # never creates it
             file.write(self._encode())
 
     def _create(self) -> bool:
@@ -139,7 +139,7 @@ class Lease:
         except BaseException as error:
             files.remove(prepared)
             # NFS reports a failure when it repeats a rename whose first reply was lost.
-            if _read(self._record) is None:
+            if _read(self.record) is None:
                 _held.pop(self.token, None)
                 if isinstance(error, OSError) and error.errno in _OCCUPIED + _RACED:
                     return False

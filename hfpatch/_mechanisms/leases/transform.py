@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 from contextlib import suppress
@@ -11,6 +12,7 @@ from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease, Timing
+from hfpatch._mechanisms.workers import child
 
 log = logging.getLogger("hfpatch")
 
@@ -21,12 +23,19 @@ def is_whole(path: str) -> bool:
 
 def is_reusable(path: str) -> bool:
     """Like `is_whole`, and says so if the file has to be made again."""
-    if not os.path.exists(path):
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
         return False
     cut = arrow_stream.is_cut(path)
     if cut:
-        log.warning("the cache file %s was cut short. Computing it again.", path)
+        _report_cut(path, status.st_mtime_ns, status.st_size)
     return not cut
+
+
+@functools.lru_cache(maxsize=None)  # Stock may ask about one file several times.
+def _report_cut(path: str, *version: int) -> None:
+    log.warning("the cache file %s was cut short. Computing it again.", path)
 
 
 class Transform:
@@ -62,6 +71,9 @@ class Transform:
             self._nested = self._lease.target in self.busy
             self.busy |= {self._lease.target}
             self._claimed = token is not None
+            if token is None:  # If this is a worker and it is ended, it cannot release the lease itself.
+                for trace in (self._lease.record, self._lease.path):
+                    child.report_scratch(trace)
         return self._lease
 
     def find(self, path: str) -> bool:

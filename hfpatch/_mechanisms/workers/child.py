@@ -95,7 +95,7 @@ def in_worker() -> bool:
 
 
 def report_scratch(prefix: str) -> None:
-    """Have the parent delete the files whose paths start with `prefix` if this task does not finish."""
+    """If this task does not finish, have the parent delete the files and empty folders at `prefix`*."""
     if in_worker():
         _send(SCRATCH, prefix)
 

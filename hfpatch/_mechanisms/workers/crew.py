@@ -103,7 +103,7 @@ class Crew:
             worker.connection.close()
             for path in (path for prefix in worker.scratch for path in glob.glob(glob.escape(prefix) + "*")):
                 with suppress(OSError):
-                    os.remove(path)
+                    (os.rmdir if os.path.isdir(path) else os.remove)(path)
         return ended
 
     def disband(self) -> None:

@@ -41,6 +41,7 @@ class Growth:
         self._choice = random.Random(0)  # Not the global generator, whose draws are the user's.
         self._memory = memory.available()
         self._worker_bytes = 1
+        self._sampled = 0.0
         self._restart(time.monotonic())
 
     def observe(self, pids: Sequence[int], waited: float) -> None:
@@ -73,7 +74,7 @@ class Growth:
         self.limit = min(limit, self._ceiling)
 
     def _restart(self, now: float) -> None:
-        self._began = self._sampled = now
-        self._waited = 0.0
+        self._began: float = now
+        self._waited: float = 0.0
         self._demands: list[float] = []
         self._idle = cpus.idle_seconds(self._machine, now)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import pickle
 import random
@@ -11,12 +12,15 @@ import threading
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence, Tuple
 
 packing: ContextVar[bool] = ContextVar("packing", default=False)
 
 _SMALL_BUFFER = 256  # bytes; cheaper to copy than to name
 _ALIGNMENT = 64  # what Arrow's own allocations have
+
+# Where a buffer starts, its size, and whether it is mutable, which shows in its fingerprint.
+_Place = Tuple[int, int, bool]
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class Codec:
     def __init__(self, pickler: type[Any], inherited: bool) -> None:
         self._pickler = pickler
         self._inherited = inherited
-        self._names: dict[tuple[int, int], tuple[int, int]] = {}  # (address, size) -> (offset, size)
-        self._buffers: dict[tuple[int, int], Any] = {}
+        self._names: dict[_Place, _Place] = {}  # a buffer's address -> its offset in the memory file
+        self._buffers: dict[_Place, Any] = {}
         self._end = 0
         self._file: io.BufferedWriter | None = None
         self._path = ""
@@ -79,11 +83,11 @@ class Codec:
         if self._file is not None:
             self._file.close()
 
-    def _name(self, buffer: Any) -> tuple[int, int] | None:
-        known = self._names.get((buffer.address, buffer.size))
+    def _name(self, buffer: Any) -> _Place | None:
+        known = self._names.get((buffer.address, buffer.size, buffer.is_mutable))
         if known is not None or not packing.get() or buffer.size < _SMALL_BUFFER:
             return known
-        name = (self._end, buffer.size)
+        name = (self._end, buffer.size, buffer.is_mutable)
         if not self._inherited:
             if self._file is None:
                 try:
@@ -99,18 +103,21 @@ class Codec:
         self._end += buffer.size + -buffer.size % _ALIGNMENT
         return self._remember(name, buffer)
 
-    def _fetch(self, name: tuple[int, int]) -> Any:
+    def _fetch(self, name: _Place) -> Any:
         if name not in self._buffers:
             import pyarrow
 
             if self._mapped is None:
-                self._mapped = pyarrow.memory_map(self._path).read_buffer()
-            self._remember(name, self._mapped.slice(*name))
+                with open(self._path, "rb") as file:
+                    self._mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            offset, size, mutable = name
+            view = self._mapped[offset : offset + size]
+            self._remember(name, pyarrow.py_buffer(view if mutable else view.toreadonly()))
         return self._buffers[name]
 
-    def _remember(self, name: tuple[int, int], buffer: Any) -> tuple[int, int]:
+    def _remember(self, name: _Place, buffer: Any) -> _Place:
         self._buffers[name] = buffer  # Kept alive, so that its address cannot come to mean another.
-        self._names[buffer.address, buffer.size] = name
+        self._names[buffer.address, buffer.size, buffer.is_mutable] = name
         return name
 
 

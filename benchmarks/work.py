@@ -1,0 +1,154 @@
+"""One measured job: ``work.py OPTIONS_AS_JSON``. It prints its result as one line of JSON.
+
+hfpatch is imported only if the options ask for it, so a stock run is really stock.
+"""
+
+import hashlib
+import json
+import multiprocessing
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+TOKENIZER = "openai-community/gpt2"
+BLOCK = 512
+
+
+def corpus(folder, rows):
+    """`rows` texts of 100 words, on disk, drawn from a fixed vocabulary with Zipf's frequencies."""
+    import datasets
+
+    chance = random.Random(0)
+    syllables = [a + b for a in "bcdfghlmnprstw" for b in ("a", "e", "i", "o", "u", "er", "an", "ing")]
+    words = ["".join(chance.choices(syllables, k=1 + min(rank // 100, 2))) for rank in range(5000)]
+    drawn = chance.choices(words, [1 / rank for rank in range(1, 5001)], k=100 * rows)
+    texts = [" ".join(drawn[start : start + 100]) for start in range(0, len(drawn), 100)]
+    datasets.Dataset.from_dict({"text": texts}).save_to_disk(folder)
+
+
+def timed(call):
+    began = time.perf_counter()
+    data = call()
+    seconds = time.perf_counter() - began
+    digest = hashlib.sha256()
+    for batch in data.iter(1000):
+        digest.update(repr(batch).encode())
+    return {"seconds": seconds, "rows": len(data), "digest": digest.hexdigest()}
+
+
+def pack(data, folder, num_proc, warm=False):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
+
+    def tokenize_and_pack(batch):
+        ids = [token for row in tokenizer(batch["text"])["input_ids"] for token in row]
+        return {"input_ids": [ids[start : start + BLOCK] for start in range(0, len(ids) - BLOCK + 1, BLOCK)]}
+
+    def run():
+        return data.map(tokenize_and_pack, batched=True, remove_columns=["text"], num_proc=num_proc)
+
+    if warm:  # One warm call is too short to time.
+        run()
+        return min((timed(run) for _ in range(10)), key=lambda result: result["seconds"])
+    return timed(run)
+
+
+def wait(batch, seconds):
+    time.sleep(seconds)
+    return batch
+
+
+def sleep(data, folder, num_proc):
+    size = len(data) // num_proc // 10
+    return timed(
+        lambda: data.map(wait, batched=True, batch_size=size, fn_kwargs={"seconds": 0.5}, num_proc=num_proc)
+    )
+
+
+def spin(batch, seconds, log, salt=None):
+    began, started = time.process_time(), time.monotonic()
+    while time.process_time() - began < seconds:
+        pass
+    with open(log, "a") as file:
+        file.write(f"{started} {time.monotonic()}\n")
+    return batch
+
+
+def on_ranks(count, work):
+    """Run ``work(rank)`` on forked ranks, and return their results and the time until the last ends."""
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    ranks = [context.Process(target=lambda rank=rank: results.put(work(rank))) for rank in range(count)]
+    began = time.perf_counter()
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+    assert not any(rank.exitcode for rank in ranks), "a rank failed"
+    seconds = time.perf_counter() - began
+    results = [results.get() for _ in ranks]
+    assert len({result["digest"] for result in results}) == 1, "the ranks' rows differ"
+    return {**results[0], "seconds": seconds}
+
+
+def busy_ranks(data, folder, num_proc, ranks, local_ranks):
+    """Each of `ranks` runs a CPU-bound map of its own, on a node that has `local_ranks`."""
+    os.environ["LOCAL_WORLD_SIZE"] = str(local_ranks)
+    log = Path(folder, "spans")
+
+    def work(rank):
+        options = {"seconds": 1.5 / ranks, "log": str(log), "salt": rank}
+        return timed(lambda: data.map(spin, batched=True, fn_kwargs=options, num_proc=num_proc))
+
+    before = sum(os.times()[2:4])
+    result = on_ranks(ranks, work)
+    spans = [tuple(map(float, line.split())) for line in log.read_text().splitlines()]
+    workers = max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+    return {**result, "workers": workers, "cpus": (sum(os.times()[2:4]) - before) / result["seconds"]}
+
+
+def shared(data, folder, num_proc, ranks):
+    def work(rank):
+        return timed(lambda: data.map(wait, batched=True, fn_kwargs={"seconds": 2}, num_proc=num_proc))
+
+    return on_ranks(ranks, work)
+
+
+def export(data, folder, num_proc):
+    path = Path(folder, "out.jsonl")
+    began = time.perf_counter()
+    data.to_json(str(path), num_proc=num_proc)
+    seconds = time.perf_counter() - began
+    return {"seconds": seconds, "rows": len(data), "digest": hashlib.sha256(path.read_bytes()).hexdigest()}
+
+
+def first_batch(num_workers):
+    from torch.utils.data import DataLoader
+
+    began = time.perf_counter()
+    batches = iter(
+        DataLoader(range(4096), batch_size=8, num_workers=num_workers, multiprocessing_context="spawn")
+    )
+    first = next(batches)
+    seconds = time.perf_counter() - began
+    rows = [int(x) for batch in (first, *batches) for x in batch]
+    return {"seconds": seconds, "rows": len(rows), "digest": hashlib.sha256(repr(rows).encode()).hexdigest()}
+
+
+def main(job, patched, folder=None, **options):
+    if patched:
+        import hfpatch  # noqa: F401
+    if job == "corpus":
+        return corpus(folder, **options)
+    if job == "first_batch":
+        return first_batch(**options)
+    import datasets
+
+    return globals()[job](datasets.load_from_disk(folder), folder, **options)
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(**json.loads(sys.argv[1]))))

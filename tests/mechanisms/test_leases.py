@@ -1,0 +1,207 @@
+"""The lease and `hfpatch.once`, with no patched library."""
+
+import json
+import os
+import signal
+import socket
+import struct
+import sys
+import time
+
+import pytest
+
+import hfpatch
+from hfpatch._commands.scenarios import stage
+from hfpatch._engine.settings import Settings
+from hfpatch._mechanisms import backoff
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.leases import arrow_stream
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.transform import Transform
+
+QUICK = Settings(lease_seconds=0.3)
+
+# Format 1, as the first release wrote it. Every later release has to understand these.
+LEASE_FOLDER, TOKEN = ".file.hfpatch-lease", "0123456789abcdef"
+RECORD = {"version": 1, "host": "far", "pid": 7, "rank": "3", "pid_space": "x", "started": "1"}
+RECORD.update(lease_seconds=0.3, beat=0, progress=0)
+
+
+def plant(folder, content):
+    (folder / LEASE_FOLDER).mkdir(exist_ok=True)
+    (folder / LEASE_FOLDER / TOKEN).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def test_64_processes_never_overlap_even_as_holders_die(jobs):
+    def job(folder):
+        def rank(number):
+            for turn in range(3):
+                lease = Lease(str(folder / "file"), Settings())
+                assert Claim(lease, None).wait() is Outcome.HELD
+                os.mkdir(folder / "inside")
+                count = stage.tally(folder / "turns", 0)
+                time.sleep(0.002)
+                assert stage.tally(folder / "turns") == count + 1
+                os.rmdir(folder / "inside")
+                if turn == 2 and number % 2:
+                    os._exit(0)
+                lease.release()
+            return "done"
+
+        return stage.ranks(64, rank), stage.tally(folder / "turns", 0)
+
+    assert jobs.run(job).value == [["done", "exit 0"] * 32, 192]
+
+
+def test_a_holder_on_another_host_is_dead_only_after_silence_whatever_the_file_times(tmp_path):
+    lease = Lease(str(tmp_path / "file"), QUICK)
+    for beat in range(8):
+        plant(tmp_path, {**RECORD, "beat": beat})
+        os.utime(tmp_path / LEASE_FOLDER / TOKEN, (0, 0))
+        assert not lease.attempt()
+        time.sleep(0.1)
+    assert processes.describe(lease.holder) == "pid 7 on far (rank 3)"
+    assert stage.wait_until(lease.attempt, 10)
+    assert json.loads((tmp_path / LEASE_FOLDER / lease.token).read_text()).keys() == RECORD.keys()
+    lease.release()
+    assert os.listdir(tmp_path) == []
+
+
+def test_one_long_gap_is_not_silence(tmp_path):
+    plant(tmp_path, RECORD)
+    lease = Lease(str(tmp_path / "file"), QUICK)
+    assert not lease.attempt()
+    time.sleep(0.5)  # as if the whole job had been suspended
+    assert not lease.attempt()
+
+
+def test_on_this_host_the_process_decides(tmp_path):
+    def taken_from(owner):
+        plant(tmp_path, {**RECORD, **processes.identity(), **owner})
+        return Lease(str(tmp_path / "file"), Settings()).attempt()
+
+    parent = {"pid": os.getppid(), "started": processes._stat(os.getppid())[19]}
+    assert not taken_from(parent)
+    assert not taken_from({**parent, "started": "1", "pid_space": "another container"})
+    assert taken_from({**parent, "started": "1"})  # Its pid has been reused.
+
+
+@pytest.mark.parametrize(
+    "garbage", ["", "\0\0\0", "[1]", '{"pid": -1, "lease_seconds": "x"}', "file", "folder"]
+)
+def test_a_garbled_lease_heals(tmp_path, garbage):
+    if garbage == "file":
+        (tmp_path / LEASE_FOLDER).write_text("?")
+    elif garbage == "folder":
+        (tmp_path / LEASE_FOLDER / "a" / "b").mkdir(parents=True)
+    else:
+        plant(tmp_path, garbage)
+    lease = Lease(str(tmp_path / "file"), QUICK)
+    assert stage.wait_until(lease.attempt, 10)
+    lease.release()
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path):
+    path = str(tmp_path / "file")
+    successor = Lease(path, QUICK)
+    with Transform(QUICK, frozenset()) as loser:
+        assert not loser.find(path)
+        os.remove(tmp_path / LEASE_FOLDER / loser.about(path).token)
+        assert successor.attempt()
+        (tmp_path / "file").write_text("the successor's")
+        (tmp_path / "mine").write_text("late")
+        loser.about(path).beat()
+        loser.publish(str(tmp_path / "mine"), path)
+    assert (tmp_path / "file").read_text() == "the successor's"
+    assert os.listdir(tmp_path / LEASE_FOLDER) == [successor.token]
+    successor.release()
+
+
+def test_a_waiter_settles_at_two_file_operations_a_second_and_few_log_lines(jobs, monkeypatch):
+    def job(folder):
+        operations = []
+        claim = Claim(Lease(str(folder / "file"), Settings()), lambda: operations.append("stat"))
+        sys.addaudithook(lambda event, args: str(args[:1]).count(str(folder)) and operations.append(event))
+        claim.poll()
+        return operations
+
+    plant(jobs.folder, RECORD)
+    assert jobs.run(job).value == ["os.scandir", "stat", "os.listdir", "open"]
+
+    now, delays, reports = [0.0], [], 0
+    monkeypatch.setattr(backoff, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    waiter = backoff.Backoff()
+    while now[0] < 3600:
+        delays.append(waiter.delay())
+        now[0] += delays[-1]
+        reports += waiter.report_due()
+    assert 1.9 < sum(delays[-1000:]) / 1000 < 2.1
+    assert 5 <= reports <= 8
+
+
+def test_data_that_looks_like_the_end_of_a_stream_does_not_hide_a_cut(tmp_path):
+    pyarrow = pytest.importorskip("pyarrow")
+    batch = pyarrow.record_batch([pyarrow.array([7, 2**32 - 1])], ["x"])
+    with pyarrow.ipc.new_stream(str(tmp_path / "file"), batch.schema) as writer:
+        for _ in range(3):
+            writer.write_batch(batch)
+    whole = (tmp_path / "file").read_bytes()
+    assert whole[-16:-8] == whole[-8:] == struct.pack("<q", 2**32 - 1)
+    for size in range(len(whole) + 1):
+        (tmp_path / "file").write_bytes(whole[:size])
+        assert arrow_stream.is_cut(str(tmp_path / "file")) == (size < len(whole)), size
+    (tmp_path / "file").write_text("the user's notes")
+    assert not arrow_stream.is_cut(str(tmp_path / "file"))
+
+
+def test_once_gives_true_to_one_process_and_holds_the_rest(jobs):
+    def job(folder):
+        def rank(number):
+            socket.gethostname = lambda: f"node{number}"
+            with hfpatch.once(folder / "new" / "corpus") as todo:
+                if todo:
+                    attempt = stage.tally(folder / "attempts")
+                    time.sleep(1.5 if attempt == 3 else 0)  # longer than the lease, so the heartbeat counts
+                    if attempt == 1:
+                        raise ValueError
+                    if attempt == 2:
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    (folder / "ready").touch()
+                return f"{todo} {(folder / 'ready').exists()}"
+
+        return sorted(stage.ranks(6, rank)), os.listdir(folder / "new"), "datasets" in sys.modules
+
+    results, files, imported = jobs.run(job, env={"HFPATCH_LEASE_SECONDS": "1"}).value
+    assert results == ["False True"] * 3 + ["True True", "ValueError", "exit -9"]
+    assert files == ["corpus.hfpatch-done"] and not imported
+
+
+def test_once_stays_done_until_its_marker_is_deleted(tmp_path):
+    def todo(path):
+        with hfpatch.once(path) as answer:
+            return answer
+
+    (tmp_path / "old.hfpatch-done").write_text('{"version": 1}')
+    assert not todo(tmp_path / "old")
+    assert [todo(tmp_path / "a"), todo(f"{tmp_path}/a/")] == [True, False]
+    assert json.loads((tmp_path / "a.hfpatch-done").read_text()) == {"version": 1}
+    (tmp_path / "a.hfpatch-done").unlink()
+    assert todo(tmp_path / "a")
+    assert [todo(tmp_path / ("n" * 250 + end)) for end in "aba"] == [True, True, False]
+
+
+def test_once_refuses_what_it_cannot_do(tmp_path):
+    (tmp_path / "file").touch()
+    for path, error in [
+        ("", ValueError),
+        ("s3://bucket/key", ValueError),
+        (tmp_path / "file" / "x", OSError),
+    ]:
+        with pytest.raises(error, match=r"hfpatch\.once"), hfpatch.once(path):
+            pass
+    with hfpatch.once(tmp_path / "a"), pytest.raises(RuntimeError, match="nested"), hfpatch.once(
+        tmp_path / "a"
+    ):
+        pass

@@ -1,0 +1,148 @@
+"""Importing, gating and settings. A made-up `torch` stands for libraries of shapes that no release has."""
+
+import logging
+import sys
+
+import pytest
+
+import hfpatch
+from hfpatch._engine import log, registry, settings
+from hfpatch._engine.trigger import CATALOG
+
+LOADER = """
+class DataLoader:
+    def __init__(self, num_workers=0, prefetch_factor=None, persistent_workers=False,
+                 multiprocessing_context=None, timeout=0):
+        self.timeout = timeout
+"""
+
+
+def test_the_import_is_light(jobs):
+    ended = jobs.run(
+        """
+        import sys
+        before = set(sys.modules)
+        import hfpatch
+        print([name for name in set(sys.modules) - before if not name.startswith("hfpatch")])
+        print([name for name in dir(hfpatch) if not name.startswith("_")] == sorted(hfpatch.__all__))
+        """,
+        launcher=[sys.executable, "-S"],
+        env={"PYTHONPATH": hfpatch.__path__[0] + "/.."},
+    )
+    assert ended.output == "[]\nTrue\n"
+
+
+def test_the_catalog_and_the_patch_files_agree():
+    for name, modules in CATALOG.items():
+        patch = registry.load(name)
+        assert (patch.name, tuple(target.module for target in patch.targets)) == (name, modules)
+
+
+def with_torch(jobs, version, loader=LOADER, env=None, before=""):
+    (jobs.folder / "torch/utils/data").mkdir(parents=True)
+    (jobs.folder / "torch/__init__.py").write_text(f"__version__ = {version!r}")
+    (jobs.folder / "torch/utils/data/dataloader.py").write_text(loader)
+    script = f"""
+        import sys; sys.path.insert(0, {str(jobs.folder)!r}); {before}
+        import hfpatch
+        def show():
+            [record] = [record for record in hfpatch.status() if record.name == "dataloader-args"]
+            print(record.state, record.reason)
+        show()
+        from torch.utils.data.dataloader import DataLoader
+        hfpatch.activate()
+        show()
+        print("timeout", DataLoader(timeout=5).timeout)
+        """
+    return jobs.start(script, env=env).wait(check=False)
+
+
+@pytest.mark.parametrize("version", ["1.13.0.dev0", "2.99.1+cpu"])
+def test_a_release_in_range_is_pending_and_then_applied(jobs, version):
+    pending, applied, effect = with_torch(jobs, version).output.splitlines()
+    assert pending.startswith("pending") and applied.startswith("applied") and effect == "timeout 0"
+
+
+@pytest.mark.parametrize(
+    ("options", "state", "warnings"),
+    [
+        ({"version": "1.12.1"}, "skipped torch 1.12.1 is older than 1.13", 0),
+        ({"version": "3.0.0"}, "skipped torch 3.0.0 is newer than 2.x", 1),
+        ({"version": "2.0", "env": {"HFPATCH_DISABLE": " 'Dataloader_Args' "}}, "skipped disabled", 0),
+        ({"version": "nightly"}, "failed InvalidVersion", 1),
+        ({"version": "2.0", "loader": LOADER.replace("prefetch_", "")}, "failed TypeError", 1),
+        ({"version": "2.0", "before": "sys.modules['wrapt'] = None"}, "failed ModuleNotFoundError", 1),
+    ],
+)
+def test_anything_else_leaves_the_library_stock_and_says_why_once(jobs, options, state, warnings):
+    ended = with_torch(jobs, **options)
+    assert ended.code == 0 and f"\n{state}" in ended.output and "timeout 5" in ended.output
+    said = [line for line in ended.output.splitlines() if line.startswith("hfpatch:")]
+    assert len([line for line in said if "dataloader-cap" not in line]) == warnings
+
+
+def test_strict_raises(jobs):
+    ended = with_torch(jobs, "2.0", "", {"HFPATCH_STRICT": "Yes"})
+    assert ended.code == 1 and "dataloader-args could not be applied" in ended.output
+
+
+def test_a_missing_library_is_skipped(jobs):
+    ended = jobs.run(
+        """
+        import sys, hfpatch
+        sys.modules["tensorflow_datasets"] = None
+        record = hfpatch.status()[-1]
+        print(record.name, record.state, record.reason)
+        """
+    )
+    assert ended.output == "tfds-workers skipped tensorflow-datasets is not installed\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed", "value"),
+    [
+        ("DISABLE", ' "Pool_Exit, cache-lock" ', ("pool-exit", "cache-lock")),
+        ("DISABLE", "'pool-exit';'cache lock',", ("pool-exit", "cache-lock")),
+        ("DISABLE", "pool-exit cache-lock", ("pool-exit", "cache-lock")),
+        ("DISABLE", "ALL", tuple(CATALOG)),
+        ("MAX_WORKERS", " '8' ", 8),
+        ("MAX_WORKERS", "", None),
+        ("MAX_WORKERS", "Automatic", None),
+        ("STALL_SECONDS", "1_800", 1800),
+        ("STRICT", "ON", True),
+        ("STRICT", "0", False),
+    ],
+)
+def test_settings_are_read_as_people_type_them(monkeypatch, caplog, variable, typed, value):
+    monkeypatch.setenv(f"HFPATCH_{variable}", typed)
+    assert getattr(settings.current(), variable.lower()) == value
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("variable", "typed", "choices"),
+    [
+        ("DISABLE", "pool-exti", "pool-exit"),
+        ("MAX_WORKERS", "0", "whole number"),
+        ("MAX_WORKERS", "2.5", "whole number"),
+        ("LEASE_SECONDS", "nan", "seconds"),
+        ("STRICT", "maybe", "yes"),
+        ("LOG", "loud", "debug"),
+        ("MAXWORKERS", "2", "HFPATCH_MAX_WORKERS"),
+    ],
+)
+def test_a_bad_setting_gets_one_warning_and_the_default(monkeypatch, caplog, variable, typed, choices):
+    monkeypatch.setattr(log, "_said", set())
+    monkeypatch.setenv(f"HFPATCH_{variable}", typed)
+    assert settings.current() == settings.current() == settings.Settings()
+    [record] = caplog.records
+    assert record.levelno == logging.WARNING
+    assert f"HFPATCH_{variable}" in record.message and choices in record.message
+
+
+def test_the_log_needs_no_set_up_and_is_not_doubled_by_one(jobs):
+    plain = with_torch(jobs, "2.0", env={"HFPATCH_LOG": "Info"}).output
+    assert plain.count("hfpatch: applied dataloader-args to torch 2.0") == 1
+    script = "import logging, hfpatch; logging.basicConfig(); import torch"
+    script = f"import sys; sys.path.insert(0, {str(jobs.folder)!r}); {script}"
+    assert jobs.run(script, env={"HFPATCH_LOG": "info"}).output.count("applied dataloader-args") == 1

@@ -1,0 +1,147 @@
+"""Eight ranks on one cache, while they are killed and stopped, their clocks differ and the disk fills.
+
+CHAOS_ROUNDS sets the length of the run, and CHAOS_SEED the first round's seed.
+"""
+
+import errno
+import fcntl
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+
+from hfpatch._commands.scenarios import builds, stage
+
+
+@pytest.fixture
+def small_disk(jobs):
+    (jobs.folder / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", jobs.folder / "disk"]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs to mount a tmpfs, as a disk that can fill")
+    yield
+    jobs.close()
+    subprocess.run(["umount", "-l", jobs.folder / "disk"], check=True)
+
+
+def chaos(folder, seeds):
+    import collections
+    import multiprocessing
+
+    import datasets
+
+    fcntl.flock = lambda *_: None
+    cache, filler = folder / "disk" / "cache", folder / "disk" / "filler"
+
+    def work(batch):
+        time.sleep(0.02)
+        return {"y": [x * x for x in batch["x"]]}
+
+    def pipeline():
+        rows = builds.build(cache, lambda: time.sleep(0.1))
+        [built] = [
+            path for path in cache.glob("*/*/*/*.arrow") if "/." not in str(path) and "train" in path.name
+        ]
+        data = datasets.Dataset.from_file(str(built))
+        data._fingerprint = "built"
+        data = data.map(work, batched=True, batch_size=10, num_proc=4).filter(lambda row: row["x"] % 2)
+        data.shuffle(seed=0).save_to_disk(str(cache / "saved"))
+        saved = datasets.load_from_disk(str(cache / "saved"))
+        pairs = sorted(zip(saved["x"], saved["y"]))
+        return rows == list(range(100)) and pairs == [(x, x * x) for x in range(1, 100, 2)]
+
+    def rank(number, skew):
+        socket.gethostname = lambda: f"node{number % 4}"
+        wall, monotonic = time.time, time.monotonic
+        time.time, time.monotonic = lambda: wall() + skew, lambda: monotonic() + abs(skew)
+        try:
+            os._exit(0 if pipeline() else 1)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                os._exit(28)
+            raise
+        except Exception as error:  # A builder wraps its errors.
+            if getattr(error.__cause__, "errno", None) == errno.ENOSPC:
+                os._exit(28)
+            raise
+
+    def play(chance, faults):
+        context = multiprocessing.get_context("fork")
+        ranks = [
+            context.Process(target=rank, args=(n, chance.uniform(-1e5, 1e5)))
+            for n in range(8 if faults else 1)
+        ]
+        for process in ranks:
+            process.start()
+        stopped = []
+        for fault in faults:
+            time.sleep(chance.uniform(0, 0.4))
+            holders = subprocess.getoutput(f"find {cache} -path '*-lease/*' -exec cat {{}} +")
+            holding = [process for process in ranks if f'"pid": {process.pid},' in holders]
+            victim = chance.choice(holding or ranks)
+            if fault == "full":
+                subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
+            elif victim.is_alive():
+                os.kill(victim.pid, getattr(signal, fault))
+                stopped.append(victim)
+                seen[f"{fault} of a {'holder' if holding else 'bystander'}"] += 1
+        time.sleep(chance.choice([0, 2.5]) if "SIGSTOP" in faults else 0)
+        for process in stopped:
+            if process.is_alive():
+                os.kill(process.pid, signal.SIGCONT)
+        for process in ranks:
+            process.join(60)
+        return [process.exitcode for process in ranks]
+
+    seen = collections.Counter()
+    for seed in range(*seeds):
+        chance = random.Random(seed)
+        faults = chance.choices(["SIGKILL", "SIGSTOP", "full"], [3, 3, 1], k=3)
+        codes = play(chance, faults)
+        assert set(codes) <= {0, -9, *[28] * ("full" in faults)}, (seed, faults, codes)
+        seen["ranks that met a full disk"] += codes.count(28)
+        filler.unlink(missing_ok=True)
+        assert play(chance, []) == [0], (seed, faults)
+        shutil.rmtree(cache)
+        seen["rounds"] += 1
+    return seen
+
+
+def test_no_wrong_row_no_hung_survivor_and_the_next_job_succeeds(jobs, small_disk):
+    rounds, first = int(os.environ.get("CHAOS_ROUNDS", 4)), int(os.environ.get("CHAOS_SEED", 0))
+    env = {"HFPATCH_LEASE_SECONDS": "1", "HFPATCH_STALL_SECONDS": "2", "HFPATCH_MAX_WORKERS": "1"}
+    seen = jobs.start(chaos, seeds=(first, first + rounds), env=env).wait(120 + 30 * rounds).value
+    print(seen)
+    assert seen["rounds"] == rounds
+
+
+def test_a_full_disk_is_named_and_damages_nothing(jobs, small_disk):
+    def job(folder):
+        data = stage.numbers(folder / "disk")
+        before = {path: path.read_bytes() for path in (folder / "disk").rglob("*.*")}
+        big = data.map(lambda row: {"y": "x" * 50_000}, keep_in_memory=True)
+        messages = []
+        for call in (
+            lambda: data.map(lambda row: {"y": "x" * 50_000}),
+            lambda: data.map(lambda row: {"y": "x" * 50_000}, num_proc=2),
+            lambda: big.save_to_disk(str(folder / "disk" / "numbers")),
+        ):
+            try:
+                call()
+            except OSError as error:
+                messages.append(str(error))
+            assert {
+                path: path.read_bytes() for path in (folder / "disk").rglob("*") if path.is_file()
+            } == before
+        return messages
+
+    messages = jobs.run(job).value
+    assert len(messages) == 3
+    assert all(
+        "No space left" in message and f"{jobs.folder}/disk/numbers" in message for message in messages
+    )

@@ -1,0 +1,107 @@
+"""stable-fingerprint: unstable fingerprints settle, stable ones stay, and different work differs."""
+
+import os
+import random
+
+import pytest
+from jobs import needs, release
+
+from hfpatch._commands.scenarios import fingerprints, stage
+
+
+def hashes():
+    from datasets.fingerprint import Hasher
+
+    os.environ["PYTHONHASHSEED"] = "42"  # as seed_everything() does, too late to have any effect
+
+    class Words(set):
+        pass
+
+    letters = "abcdefghijklmnop"
+    unstable = {
+        "constant": lambda x: x in {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j"},
+        "frozenset": frozenset(letters),
+        "one fewer": frozenset(letters[1:]),
+        "set": set(letters),
+        "subclass": Words(letters),
+        "nested": {"key": [frozenset(zip(letters, range(16)))]},
+        "set of frozensets": {frozenset([letter, "z"]) for letter in letters},
+        "mixed": frozenset([1, None, b"b", *letters]),
+    }
+    stable = {
+        "list": list(letters),
+        "numbers": frozenset([10**6, 3, -1, 2.5, 64, (1, 2)]),
+        "number constant": lambda x: x in {100, 8, 1, 64},
+        "set of numbers": {100, 8, 1, 64},
+        "single": frozenset(["a"]),
+        "empty": frozenset(),
+    }
+    return [{name: Hasher.hash(value) for name, value in group.items()} for group in (unstable, stable)]
+
+
+def test_sets_hash_alike_in_every_process_and_stable_fingerprints_do_not_move(jobs):
+    started = [jobs.start(hashes, stock=stock) for stock in (False, False, True, True)]
+    one, other, stock, stock_again = (job.wait().value for job in started)
+    assert one == other
+    assert len({*one[0].values(), *one[1].values()}) == len(one[0]) + len(one[1])
+    assert one[1] == stock[1] == stock_again[1]
+    for name, value in stock[0].items():
+        if value == stock_again[0][name]:
+            assert name == "set" and release() >= (2, 15)
+            assert one[0][name] == value
+
+
+@pytest.mark.parametrize("seed", ["0", "7"])
+def test_a_fixed_hash_seed_keeps_stocks_fingerprints(jobs, seed):
+    stock, patched = jobs.both(hashes, env={"PYTHONHASHSEED": seed})
+    del stock[0]["mixed"], patched[0]["mixed"]  # The hash of None can follow its address.
+    assert patched == stock
+
+
+def test_random_fingerprints_differ_between_forks_and_leave_the_users_draws_alone(jobs):
+    def job(folder):
+        data = stage.numbers(folder)
+
+        def rank(number):
+            random.seed(0)
+            return data.map(fingerprints.Unhashable(number))._fingerprint, random.random()
+
+        return stage.ranks(2, rank)
+
+    stock, patched = jobs.both(job)
+    assert stock[0][0] == stock[1][0] and patched[0][0] != patched[1][0]
+    assert patched[0][1] == stock[0][1]
+
+
+@needs("transformers")
+def test_a_used_tokenizer_hashes_as_the_unused_one_did_on_stock(jobs):
+    def job():
+        from datasets.fingerprint import Hasher
+
+        def fingerprint(tokenizer):
+            return Hasher.hash(lambda row: tokenizer(row["text"]))
+
+        def raw(tokenizer):
+            return Hasher.hash(lambda row: tokenizer.backend_tokenizer.encode(row["text"]).ids)
+
+        seen = {}
+        for name, truncate in (("plain", None), ("configured", 3)):
+            tokenizer = fingerprints.tokenizer(truncate)
+            seen[f"{name} unused"] = fingerprint(tokenizer)
+            unused_raw = raw(tokenizer)
+            tokenizer("a b a b a b")  # This one also leaves a note that it has warned of the length.
+            tokenizer(["a", "b a b"], truncation=True, max_length=2, padding=True)
+            seen[f"{name} used"] = fingerprint(tokenizer)
+            assert tokenizer.backend_tokenizer.truncation["max_length"] == 2
+            seen[f"{name} raw differs"] = raw(tokenizer) != unused_raw
+            tokenizer.backend_tokenizer.enable_truncation(1)
+            seen[f"{name} set by hand"] = fingerprint(tokenizer)
+        return seen
+
+    stock, patched = jobs.both(job)
+    for name in ("plain", "configured"):
+        assert patched[f"{name} used"] == patched[f"{name} unused"] == stock[f"{name} unused"]
+        if release() < (4, 7):
+            assert stock[f"{name} used"] != stock[f"{name} unused"]
+            assert patched[f"{name} raw differs"]
+            assert patched[f"{name} set by hand"] != patched[f"{name} unused"]
