@@ -9,8 +9,6 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
 from hfpatch._engine.patch import Call, Hook
 
 _originals: dict[int, tuple[Any, Any]] = {}  # id of a replacement -> (it, what it replaced)
@@ -41,6 +39,8 @@ def stock(value: Any) -> Any:
 
 def install(hook: Hook, undo: ExitStack) -> None:
     """Install `hook`, whose module is imported, and push each step's reversal on `undo`."""
+    import wrapt
+
     module = sys.modules[hook.module]
     *steps, name = hook.path.split(".")
     parent: Any = module
@@ -49,12 +49,10 @@ def install(hook: Hook, undo: ExitStack) -> None:
             real = getattr(parent, step)
             _replace(parent, step, real, _View(real), undo)
         parent = getattr(parent, step)
-    if hook.default is not None and not hasattr(parent, name):
-        original = hook.default
-    else:
-        original = wrapt.resolve_path(parent, name)[2]
-
-    if isinstance(original, (staticmethod, classmethod)):
+    original = wrapt.resolve_path(parent, name)[2]
+    if hook.raw:
+        patched = hook.wrapper(original)
+    elif isinstance(original, (staticmethod, classmethod)):
         patched = type(original)(_wrap(original.__func__, hook, undo))
     else:
         patched = _wrap(original, hook, undo)
@@ -87,6 +85,8 @@ def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
 
 
 def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack) -> None:
+    import wrapt
+
     inherited = name not in vars(parent)
     wrapt.apply_patch(parent, name, replacement)
     new, old = (

@@ -42,9 +42,9 @@ class Hook:
 
     module: str
     path: str
-    wrapper: Callable[[Call], Any]
+    wrapper: Callable[..., Any]  # takes a `Call`
     needs: tuple[str, ...] = ()  # the parameters that the wrapper uses; the original must have them
-    default: Callable[..., Any] | None = None  # the original to assume, if the attribute is optional
+    raw: bool = False  # for a hot path: `wrapper` takes the original once, and returns its replacement
 
 
 @dataclass(frozen=True)

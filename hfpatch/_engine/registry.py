@@ -9,7 +9,7 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from hfpatch._engine import settings, trigger
+from hfpatch._engine import hooks, settings, trigger
 from hfpatch._engine.log import log, warn_once
 from hfpatch._engine.patch import Hook, Patch, Release, Target
 
@@ -85,8 +85,7 @@ def _apply(patch: Patch, target: Target) -> None:
         return
 
     # All importing comes before the lock: a thread that waits for it may hold an import lock.
-    from hfpatch._engine import hooks
-
+    importlib.import_module("wrapt")
     wanted = target.hooks(_release(version))
     for hook in wanted:
         if hook.module not in sys.modules:

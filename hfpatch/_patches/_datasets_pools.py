@@ -14,7 +14,7 @@ from hfpatch._engine.hooks import stock
 from hfpatch._engine.log import warn_once
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.host import cpus
-from hfpatch._mechanisms.workers import child, parcel
+from hfpatch._mechanisms.workers import child, codec
 from hfpatch._mechanisms.workers.parcel import Task
 from hfpatch._mechanisms.workers.pool import Pool
 from hfpatch._mechanisms.workers.supervisor import Policy
@@ -177,4 +177,4 @@ def _reporting(rows: Any) -> Iterator[Any]:
 
 def _table_state(call: Call) -> Any:
     """Stock pickles a table over 4 GiB to a file that its first reader deletes. Ours has many readers."""
-    return {"table": call.args[0].table} if parcel.packing.get() else call()
+    return {"table": call.args[0].table} if codec.packing.get() else call()

@@ -21,6 +21,10 @@ _calls: dict[
 ] = {}  # id of a tokenizer -> its settings before any call, and after the last
 
 
+# What each pickler has come across. Not kept in its `__dict__`, since touching that slows it by a tenth.
+_notes: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
 def _settings(backend: Any) -> tuple[Any, Any]:
     return backend.truncation, backend.padding
 
@@ -54,20 +58,31 @@ TARGETS = (
 )
 
 
+def concerns(kind: type) -> bool:
+    return (
+        kind is CodeType
+        or _is_backend(kind)
+        or any(c.__name__ == "PreTrainedTokenizerBase" for c in kind.__mro__)
+    )
+
+
+def _is_backend(kind: type) -> bool:
+    return kind.__name__ == "Tokenizer" and kind.__module__ == "tokenizers"
+
+
 def reduce(pickler: Any, value: Any, release: Release) -> Any:
     """How to pickle `value` if it is a used tokenizer or its backend, and otherwise None."""
-    notes = vars(pickler)
-    kind = type(value)
-    if kind is CodeType and {"backend_tokenizer", "_tokenizer"} & set(value.co_names):
-        notes["hfpatch_raw"] = True  # This code goes around the call, so the stored settings do matter.
-    elif kind.__name__ == "Tokenizer" and id(value) in notes.get("hfpatch_backends", ()):
-        return _reduce_backend(value, notes["hfpatch_backends"][id(value)], pickler.proto)
-    elif kind.__module__ != "builtins" and any(
-        base.__name__ == "PreTrainedTokenizerBase" for base in kind.__mro__
-    ):
+    notes = _notes.setdefault(pickler, {})
+    if isinstance(value, CodeType):
+        if {"backend_tokenizer", "_tokenizer"} & set(value.co_names):
+            notes["raw"] = True  # This code goes around the call, so the stored settings do matter.
+    elif _is_backend(type(value)):
+        if id(value) in notes.get("backends", ()):
+            return _reduce_backend(value, notes["backends"][id(value)], pickler.proto)
+    else:
         unused, after = _calls.get(id(value), (None, None))
-        if unused != after and after == _settings(value._tokenizer) and not notes.get("hfpatch_raw"):
-            notes.setdefault("hfpatch_backends", {})[id(value._tokenizer)] = unused
+        if unused != after and after == _settings(value._tokenizer) and not notes.get("raw"):
+            notes.setdefault("backends", {})[id(value._tokenizer)] = unused
         if vars(value).get("deprecation_warnings"):  # which warnings it has shown
             return _reduce_wrapper(value, pickler.proto, release)
     return None

@@ -7,7 +7,9 @@ fork. Whatever stock hashes the same way in every process is left exactly as it 
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
+import functools
 import io
 import numbers
 import os
@@ -18,24 +20,16 @@ from hfpatch._engine.patch import Call, Hook, Patch, Release
 from hfpatch._mechanisms.host import processes
 from hfpatch._patches import _datasets, _tokenizers
 
+_PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
+
 # Before 3.12 the hash of None is its address, which only a position-dependent build keeps fixed.
 _NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
 
 
 def _hooks(release: Release) -> list[Hook]:
     module = "datasets.utils._dill" if release >= (2, 16) else _datasets.PY_UTILS
-    reducers = [_reduce_set, _tokenizers.reduce] if release < (4, 7) else [_reduce_set]
-
-    def override(call: Call) -> Any:
-        for reducer in reducers:
-            reduced = reducer(call.args[0], call.args[1], release)
-            if reduced is not None:
-                return reduced
-        return call()
-
     return [
-        # The pickler asks this about each object. Wrapping `save` instead would deepen its recursion.
-        Hook(module, "Pickler.reducer_override", override, default=lambda pickler, value: NotImplemented),
+        Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
     ]
 
@@ -48,6 +42,34 @@ PATCH = Patch(
 )
 
 
+def _route(release: Release, stock: Any) -> Any:
+    """Replace the pickler's look-up of how to save a type, which it makes for every object."""
+    direct = super(type(stock.__self__), stock.__self__).get  # the dict's own
+
+    def get(kind: type, default: Any = None) -> Any:
+        if kind in _PLAIN:  # A tokenizer can hold 250,000 of these.
+            return direct(kind)
+        save = stock(kind, default)
+        if issubclass(kind, (set, frozenset)):
+            return functools.partial(_save, _reduce_set, save, release)
+        if release < (4, 7) and _tokenizers.concerns(kind):
+            return functools.partial(_save, _tokenizers.reduce, save, release)
+        return save
+
+    return get
+
+
+def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: Any) -> None:
+    reduced = reduce(pickler, value, release)
+    if reduced is None and stock is not None:
+        stock(pickler, value)
+        return
+    if reduced is None:  # what the pickler does for a type that it has no entry for
+        registered = copyreg.dispatch_table.get(type(value))
+        reduced = registered(value) if registered else value.__reduce_ex__(pickler.proto)
+    pickler.save_reduce(*reduced, obj=value)
+
+
 def _random_fingerprint(call: Call) -> str:
     # Stock still draws its number: before 2.17 that moves the global generator, and so the user's data.
     digits = len(call())
@@ -55,8 +77,8 @@ def _random_fingerprint(call: Call) -> str:
 
 
 def _reduce_set(pickler: Any, value: Any, release: Release) -> Any:
-    kind = type(value)
-    if not issubclass(kind, (set, frozenset)) or len(value) < 2:
+    kind: Any = type(value)
+    if len(value) < 2:
         return None
     if (
         kind.__reduce__ not in (set.__reduce__, frozenset.__reduce__)

@@ -47,8 +47,8 @@ def test_growth_stops_before_memory_runs_out(jobs):
             workers.map(time.sleep, [1.0] * 12)
         return max(peak)
 
-    assert jobs.run(job, free=400 * 2**20).value <= 4
-    assert jobs.run(job, free=40 * 2**30).value > 4
+    assert jobs.run(job, free=400 * 2**20).value < 7
+    assert jobs.run(job, free=40 * 2**30).value >= 7
 
 
 def test_running_out_of_descriptors_lowers_the_number_of_workers(jobs):

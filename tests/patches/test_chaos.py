@@ -65,10 +65,6 @@ def chaos(folder, seeds):
             if error.errno == errno.ENOSPC:
                 os._exit(28)
             raise
-        except Exception as error:  # A builder wraps its errors.
-            if getattr(error.__cause__, "errno", None) == errno.ENOSPC:
-                os._exit(28)
-            raise
 
     def play(chance, faults):
         context = multiprocessing.get_context("fork")

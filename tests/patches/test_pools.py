@@ -162,9 +162,9 @@ def test_an_in_memory_dataset_is_not_copied_for_each_shard(jobs, method):
         data = datasets.Dataset(pyarrow.table({"x": numpy.arange(500_000)}))
         sizes, pack = [], parcel.pack
 
-        def measured(*args):
-            packed = pack(*args)
-            sizes.extend(len(common) + len(own) for common, own in packed)
+        def measured(*args, **kwargs):
+            packed = pack(*args, **kwargs)
+            sizes.extend(len(common.data) + len(own) for common, own in packed)
             return packed
 
         parcel.pack = measured

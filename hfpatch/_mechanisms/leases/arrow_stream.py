@@ -7,8 +7,8 @@ https://arrow.apache.org/docs/format/Columnar.html#encapsulated-message-format
 
 from __future__ import annotations
 
+import os
 import struct
-from typing import BinaryIO
 
 _CONTINUE = b"\xff\xff\xff\xff"
 _END = _CONTINUE + bytes(4)
@@ -18,30 +18,37 @@ _MESSAGES_WALKED = 256
 def is_cut(path: str) -> bool:
     """False also for a file that is no such stream, since that is not ours to replace."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            start = file.read(8)
-            if not start.startswith(_CONTINUE):
-                return _CONTINUE.startswith(start) or not any(start)  # A crash can leave zeros.
-            end = file.seek(0, 2) - len(_END)
-            file.seek(max(end, 0))
-            return end <= 0 or file.read(8) != _END or not _ends_at(file, end)
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     except OSError:
         return False
+    try:
+        end = os.lseek(descriptor, 0, os.SEEK_END) - len(_END)
+        start = _read(descriptor, 0)
+        if not start.startswith(_CONTINUE):
+            return _CONTINUE.startswith(start) or not any(start)  # A crash can leave zeros.
+        return end <= 0 or _read(descriptor, end) != _END or not _ends_at(descriptor, start, end)
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
 
 
-def _ends_at(file: BinaryIO, end: int) -> bool:
+def _read(descriptor: int, position: int) -> bytes:
+    os.lseek(descriptor, position, os.SEEK_SET)
+    return os.read(descriptor, 128)
+
+
+def _ends_at(descriptor: int, header: bytes, end: int) -> bool:
     """Data can look like the end marker, so follow the messages to it. A long file is trusted."""
     position = 0
     for _ in range(_MESSAGES_WALKED):
-        if position >= end:
-            return position == end
-        file.seek(position)
-        header = file.read(128)
         try:
-            (length,) = struct.unpack_from("<I", header, 4)
-            position += 8 + length + _body_length(header[8:])
+            position += 8 + struct.unpack_from("<I", header, 4)[0] + _body_length(header[8:])
         except struct.error:  # laid out in a way that we do not know
             return True
+        if not 0 < position < end:
+            return bool(position == end)
+        header = _read(descriptor, position)
     return True
 
 

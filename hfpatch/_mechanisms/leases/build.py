@@ -63,7 +63,7 @@ def exclusive(
         build.check()  # A successor sweeps our files away, which can fail us in any number of ways.
         if claim.error is not None and isinstance(error, OSError) and error.errno == claim.error.errno:
             raise files.unwritable(error, lease.target) from error
-        files.name_if_full(error, lease.target)
+        files.raise_if_full(error, lease.target)
         raise
     finally:
         files.remove(build.staging)

@@ -103,7 +103,16 @@ def unwritable(error: OSError, path: str) -> OSError:
     return OSError(error.errno, f"Cannot write {path}: {error.strerror}. {advice}")
 
 
-def name_if_full(error: BaseException, path: str) -> None:
-    """A failed write does not say which file it was for, so add that."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename is None:
-        error.filename = path
+def raise_if_full(error: BaseException | None, path: str) -> None:
+    """A failed write names no file, and stock's clean-up then fails too and hides it. So say it again."""
+    cause = error
+    for _ in range(10):
+        if not isinstance(cause, Exception):
+            return
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            if str(cause.filename or path).startswith(os.path.dirname(path)) and "Cannot write" not in str(
+                cause
+            ):
+                raise unwritable(cause, path) from error
+            return
+        cause = cause.__context__

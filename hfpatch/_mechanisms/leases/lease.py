@@ -82,7 +82,7 @@ class Lease:
         except OSError as error:
             if error.errno not in (*_RACED, errno.ENOTDIR):
                 raise
-            entries = [self.path] if error.errno == errno.ENOTDIR else []
+            entries = [self.path] if os.path.isfile(self.path) else []
         occupied = False
         raw = {entry: _read(entry) for entry in sorted(entries)}
         records = {entry: _parse(data) for entry, data in raw.items()}

@@ -23,14 +23,11 @@ def is_whole(path: str) -> bool:
 
 def is_reusable(path: str) -> bool:
     """Like `is_whole`, and says so if the file has to be made again."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return False
-    cut = arrow_stream.is_cut(path)
-    if cut:
-        _report_cut(path, status.st_mtime_ns, status.st_size)
-    return not cut
+    if not arrow_stream.is_cut(path):
+        return os.path.exists(path)
+    with suppress(OSError):
+        _report_cut(path, os.stat(path).st_mtime_ns, os.path.getsize(path))
+    return False
 
 
 @functools.lru_cache(maxsize=None)  # Stock may ask about one file several times.
@@ -61,8 +58,8 @@ class Transform:
             files.remove(path)
         if self._lease is not None:
             self._lease.release()
-            if error is not None and self.temporary:
-                files.name_if_full(error, self._lease.target)
+            if self.temporary:
+                files.raise_if_full(error, self._lease.target)
 
     def about(self, path: str, token: str | None = None) -> Lease:
         """Name the first file. With `token`, our parent has claimed it for us."""

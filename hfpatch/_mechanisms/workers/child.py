@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import os
 import signal
 import sys
@@ -12,8 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
+from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.failures import Failure
-from hfpatch._mechanisms.workers.parcel import Codec, Opened
+from hfpatch._mechanisms.workers.parcel import Common, Opened
 
 # The kinds of message that a worker sends, each with one value.
 READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS = range(6)
@@ -29,7 +31,7 @@ class Brief:
     """What every worker of a job is started with."""
 
     codec: Codec
-    packed: Sequence[tuple[bytes, bytes]] | None  # a forked worker inherits all the tasks
+    packed: Sequence[tuple[Common, bytes]] | None  # a forked worker inherits all the tasks
     streams: bool  # tasks are generators
     initializer: Callable[..., Any] | None
     initargs: Sequence[Any]
@@ -86,7 +88,7 @@ def detach(parent: int | None) -> None:
     if parent is None:
         return
     # The kernel's signal needs no GIL, but only follows a direct parent, and only from now on.
-    if not (_die_with_parent() and os.getppid() == parent):
+    if not (call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL) == 0 and os.getppid() == parent):
         threading.Thread(target=_follow, args=(parent,), name="hfpatch-orphan", daemon=True).start()
 
 
@@ -118,13 +120,21 @@ def _send(kind: int, value: Any = None) -> None:
         _link.connection.send_bytes(data)
 
 
-def _die_with_parent() -> bool:
+def call_libc(name: str, *arguments: int) -> int | None:
+    """The result of a C library function, or None where there is no such function."""
+    function = _libc(name)
+    return None if function is None else int(function(*arguments))
+
+
+@functools.lru_cache(maxsize=None)
+def _libc(name: str) -> Any:
     try:
         import ctypes
 
-        return bool(ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) == 0)
+        function = getattr(ctypes.CDLL(None), name)
     except (ImportError, AttributeError, OSError, TypeError):
-        return False
+        return None
+    return lambda *arguments: function(*map(ctypes.c_ulong, arguments))
 
 
 def _follow(parent: int) -> None:

@@ -8,7 +8,7 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 
-from hfpatch._mechanisms.workers.parcel import Codec
+from hfpatch._mechanisms.workers.codec import Codec
 
 
 class RemoteTraceback(Exception):

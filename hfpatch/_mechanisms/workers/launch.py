@@ -134,10 +134,12 @@ def _serve(connection: Any, context: Any, brief: child.Brief, parent: int | None
 
     child.detach(parent)
     assert brief.packed is not None
+    gc.freeze()
     try:
         opened = parcel.open_for_forks(brief.packed[0][0], brief.codec)
     except Exception:  # An ordinary worker meets the same error and reports it.
         opened = None
+    child.call_libc("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
     connection.send(opened is not None)
     gc.freeze()  # Or each worker's first collection would copy every page that holds an object.
     sys.modules[type(context).__module__.partition(".")[0]].current_process().daemon = False

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import io
-import mmap
 import os
-import pickle
 import random
 import sys
 import threading
+import types
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Sequence, Tuple
+from typing import Any, Callable, Iterator, Sequence
 
-packing: ContextVar[bool] = ContextVar("packing", default=False)
-
-_SMALL_BUFFER = 256  # bytes; cheaper to copy than to name
-_ALIGNMENT = 64  # what Arrow's own allocations have
-
-# Where a buffer starts, its size, and whether it is mutable, which shows in its fingerprint.
-_Place = Tuple[int, int, bool]
+from hfpatch._mechanisms.workers.codec import Codec, packing
 
 
 @dataclass(frozen=True)
@@ -30,122 +22,62 @@ class Task:
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-class Codec:
-    """The pool's own pickling, except that Arrow buffers travel by reference.
+@dataclass
+class Common:
+    """The pickle of what tasks share."""
 
-    A pickled slice of an in-memory table carries the whole table's buffers. A forked worker has
-    those already. For other workers each is written once to a memory file that they all map.
-    """
+    data: bytes = b""
+    inherited: dict[int, Any] = field(default_factory=dict)  # the objects left out of it, by id
+    referred: set[int] = field(default_factory=set)  # the memo entries that the tasks' own pickles use
 
-    def __init__(self, pickler: type[Any], inherited: bool) -> None:
-        self._pickler = pickler
-        self._inherited = inherited
-        self._names: dict[_Place, _Place] = {}  # a buffer's address -> its offset in the memory file
-        self._buffers: dict[_Place, Any] = {}
-        self._end = 0
-        self._file: io.BufferedWriter | None = None
-        self._path = ""
-        self._mapped: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Codec, (self._pickler, False), {"_path": self._path}
-
-    def pickler(self, stream: io.BytesIO) -> Any:
-        name = self._name
-
-        class Pickler(self._pickler):  # type: ignore[name-defined,misc]
-            def persistent_id(self, value: Any) -> Any:
-                kind = type(value)
-                return name(value) if kind.__name__ == "Buffer" and kind.__module__ == "pyarrow.lib" else None
-
-        return Pickler(stream)
-
-    def unpickler(self, stream: io.BytesIO) -> Any:
-        fetch = self._fetch
-        uses_dill = any(base.__module__.startswith("dill") for base in self._pickler.__mro__)
-
-        class Unpickler((sys.modules["dill"] if uses_dill else pickle).Unpickler):  # type: ignore[misc]
-            def persistent_load(self, name: Any) -> Any:
-                return fetch(name)
-
-        return Unpickler(stream)
-
-    def dumps(self, value: Any) -> bytes:
-        stream = io.BytesIO()
-        self.pickler(stream).dump(value)
-        return stream.getvalue()
-
-    def loads(self, data: bytes) -> Any:
-        return self.unpickler(io.BytesIO(data)).load()
-
-    def close(self) -> None:
-        self._buffers.clear()
-        if self._file is not None:
-            self._file.close()
-
-    def _name(self, buffer: Any) -> _Place | None:
-        known = self._names.get((buffer.address, buffer.size, buffer.is_mutable))
-        if known is not None or not packing.get() or buffer.size < _SMALL_BUFFER:
-            return known
-        name = (self._end, buffer.size, buffer.is_mutable)
-        if not self._inherited:
-            if self._file is None:
-                try:
-                    self._file = os.fdopen(os.memfd_create("hfpatch"), "wb")
-                except (AttributeError, OSError):
-                    return None
-                self._path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
-            if not os.path.exists(self._path):
+    def inherit(self, value: Any) -> int | None:
+        """Leave out a large table of plain values, such as a vocabulary. A fork has its own copy of it."""
+        if type(value) not in (list, dict) or len(value) < 1000:
+            return None
+        if id(value) not in self.inherited:
+            if not _is_plain(value) or (type(value) is dict and not _is_plain(value.values())):
                 return None
-            self._file.seek(self._end)
-            self._file.write(buffer)
-            self._file.flush()
-        self._end += buffer.size + -buffer.size % _ALIGNMENT
-        return self._remember(name, buffer)
-
-    def _fetch(self, name: _Place) -> Any:
-        if name not in self._buffers:
-            import pyarrow
-
-            if self._mapped is None:
-                with open(self._path, "rb") as file:
-                    self._mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-            offset, size, mutable = name
-            view = self._mapped[offset : offset + size]
-            self._remember(name, pyarrow.py_buffer(view if mutable else view.toreadonly()))
-        return self._buffers[name]
-
-    def _remember(self, name: _Place, buffer: Any) -> _Place:
-        self._buffers[name] = buffer  # Kept alive, so that its address cannot come to mean another.
-        self._names[buffer.address, buffer.size, buffer.is_mutable] = name
-        return name
+            self.inherited[id(value)] = value
+        return id(value)
 
 
-def pack(tasks: Sequence[Task], codec: Codec) -> list[tuple[bytes, bytes]]:
-    """Pickle each task in two parts: the objects that all tasks share, and the rest.
+def _is_plain(values: Any) -> bool:
+    kinds = set(map(type, values))
+    if tuple in kinds:
+        kinds.remove(tuple)
+        kinds.update(type(member) for value in values if type(value) is tuple for member in value)
+    return kinds <= {str, int, float, bool, type(None)}
 
-    The second part continues the first one's memo, so objects keep their identity across the two.
-    """
+
+def pack(tasks: Sequence[Task], codec: Codec, fork_each: bool) -> list[tuple[Common, bytes]]:
+    """Pickle each task in two parts, such that objects keep their identity across the two."""
     first = tasks[0]
     shared = [value for key, value in first.kwargs.items() if all(t.kwargs.get(key) is value for t in tasks)]
+
+    def refer(value: Any) -> int | None:
+        if id(value) in common.inherited:
+            return id(value)
+        if id(value) not in memo or type(value) is str:
+            return None
+        number: int = memo[id(value)][0]
+        common.referred.add(number)
+        return number
+
     packed = []
     reusable = False
     token = packing.set(True)
     try:
         for task in tasks:
             if not reusable:
-                before = _resources()
-                common = io.BytesIO()
-                opening = codec.pickler(common)
+                common, before, stream = Common(), _resources(), io.BytesIO()
+                opening = codec.pickler(stream, common.inherit if fork_each else None)
                 opening.dump((first.function, shared))
-                common_bytes = common.getvalue()
+                common.data, memo = stream.getvalue(), opening.memo.copy()
                 # Pickling a connection duplicates its descriptor, and only one unpickling can claim it.
                 reusable = _resources() <= before
-            own = io.BytesIO()
-            pickler = codec.pickler(own)
-            pickler.memo = dict(opening.memo) if isinstance(opening.memo, dict) else opening.memo
-            pickler.dump((task.function, task.args, task.kwargs))
-            packed.append((common_bytes, own.getvalue()))
+            stream = io.BytesIO()
+            codec.pickler(stream, refer).dump((task.function, task.args, task.kwargs))
+            packed.append((common, stream.getvalue()))
     finally:
         packing.reset(token)
     return packed
@@ -154,18 +86,29 @@ def pack(tasks: Sequence[Task], codec: Codec) -> list[tuple[bytes, bytes]]:
 class Opened:
     """A task whose common part is unpickled. `finish` unpickles the rest, once."""
 
-    def __init__(self, common: bytes, codec: Codec) -> None:
-        self._stream = io.BytesIO(common)
-        self._unpickler = codec.unpickler(self._stream)
-        self._unpickler.load()
+    def __init__(self, common: Common, codec: Codec) -> None:
+        unpickler = codec.unpickler(common.data, common.inherited)
+        unpickler.load()
+        memo = unpickler.memo.copy()
+        self._codec = codec
+        self._known = {**common.inherited, **{number: memo[number] for number in common.referred}}
+        # A fork that is about to exit keeps these, since freeing them would first copy their pages.
+        self._kept = [value for value in memo.values() if _is_native_data(value)]
 
     def finish(self, own: bytes) -> Task:
-        self._stream.__init__(own)  # type: ignore[misc]
-        unpickler, self._unpickler = self._unpickler, None
-        return Task(*unpickler.load())
+        try:
+            return Task(*self._codec.unpickler(own, self._known).load())
+        finally:
+            self._known.clear()  # The task alone owns the function now, so its end runs the finalizers.
 
 
-def open_for_forks(common: bytes, codec: Codec) -> Opened | None:
+def _is_native_data(value: Any) -> bool:
+    """Whether an extension module built this from its pickled state, and it has no finalizer."""
+    native = isinstance(getattr(type(value), "__setstate__", None), types.MethodDescriptorType)
+    return native and not hasattr(type(value), "__del__") and not getattr(value, "__dict__", None)
+
+
+def open_for_forks(common: Common, codec: Codec) -> Opened | None:
     """Unpickle `common`, unless forks of the result would differ from fresh unpicklings of it."""
     if not os.path.isdir("/proc/self/fd"):
         return None

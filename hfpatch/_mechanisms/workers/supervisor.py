@@ -14,6 +14,7 @@ from typing import Any, Callable, Generator, Iterator, Sequence
 from hfpatch._mechanisms.backoff import Backoff
 from hfpatch._mechanisms.host import cpus, memory
 from hfpatch._mechanisms.workers import child, failures, growth, parcel, stacks
+from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.crew import Crew, Worker
 
 log = logging.getLogger("hfpatch")
@@ -119,10 +120,10 @@ class _Supervisor:
     def _assemble(self) -> Crew:
         job = self._job
         package = type(job.context).__module__.partition(".")[0]
-        codec = parcel.Codec(importlib.import_module(f"{package}.reduction").ForkingPickler, self._forks)
+        codec = Codec(importlib.import_module(f"{package}.reduction").ForkingPickler, self._forks)
         self._cleanup.callback(codec.close)
         # In this thread, not a helper: pickling imports modules, and this one may hold their locks.
-        self._packed = parcel.pack(job.tasks, codec)
+        self._packed = parcel.pack(job.tasks, codec, fork_each=self._forks and job.fresh)
         self._oom_kills = memory.oom_kills()
         self._stacks, writer = map(self._cleanup.enter_context, job.context.Pipe(duplex=False))
         inherited = self._packed if self._forks else None
