@@ -38,7 +38,15 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
         for scenario, stock, patched in comparisons:
             verdict = "FAILED" if not patched.ok else "not in this release" if stock.ok else "cured"
             row = {"patch": scenario.patch, "scenario": scenario.name, "fault": scenario.fault}
-            rows.append({**row, "stock": stock.seen, "hfpatch": patched.seen, "verdict": verdict.lower()})
+            rows.append(
+                {
+                    **row,
+                    "stock": stock.seen,
+                    "stock_ok": stock.ok,
+                    "hfpatch": patched.seen,
+                    "verdict": verdict.lower(),
+                }
+            )
             if not as_json:
                 print(
                     _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict)),

@@ -24,8 +24,7 @@ wrapt.register_post_import_hook(
 
 
 def build(jobs, name, method, processes, extra="", **options):
-    (jobs.folder / "squares").mkdir(exist_ok=True)
-    (jobs.folder / "squares/squares.py").write_text(extra + neighbours.TFDS_BUILDER)
+    neighbours.write_builder(jobs.folder, extra)
     (jobs.folder / "site").mkdir(exist_ok=True)
     (jobs.folder / "site/sitecustomize.py").write_text(SET_UP)
     tfds = str(Path(sys.executable).with_name("tfds"))

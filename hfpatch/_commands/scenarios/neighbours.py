@@ -81,7 +81,7 @@ def too_many_loaders(folder: Path) -> Result:
     return workers <= len(cpus), f"{workers} workers"
 
 
-TFDS_BUILDER = """
+_TFDS_BUILDER = """
 import numpy as np
 import tensorflow_datasets as tfds
 
@@ -101,14 +101,19 @@ class Squares(tfds.core.GeneratorBasedBuilder):
 """
 
 
+def write_builder(folder: Path, preamble: str = "") -> None:
+    (folder / "squares").mkdir(exist_ok=True)
+    (folder / "squares" / "__init__.py").touch()
+    (folder / "squares" / "squares.py").write_text(preamble + _TFDS_BUILDER)
+
+
 def local_builder(folder: Path) -> Result:
     from tensorflow_datasets.core.utils import gcs_utils
     from tensorflow_datasets.scripts.cli import main
 
     gcs_utils._is_gcs_disabled = True  # Or it contacts Google Cloud. Forked workers inherit this.
     multiprocessing.set_start_method("fork")
-    (folder / "squares").mkdir()
-    (folder / "squares" / "squares.py").write_text(TFDS_BUILDER)
+    write_builder(folder)
     options = [f"--data_dir={folder / 'data'}", "--file_format=array_record", "--num-processes=2"]
     sys.argv = ["tfds", "build", str(folder / "squares"), *options]
     stage.arm()

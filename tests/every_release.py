@@ -1,0 +1,85 @@
+"""Runs the `datasets` scenarios on the last patch release of every minor version since 2.0.
+
+    python tests/every_release.py [VERSION ...]
+
+Each release gets the dependencies of its day, in an environment that is then deleted. The output
+is the table in docs/compatibility.md. It needs uv and pip, and takes about half a minute a release.
+"""
+
+import datetime
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PATCHES = ["pool-exit", "worker-cap", "worker-watch", "cache-lock", "build-lock", "stable-fingerprint"]
+PYTHONS = {(2, 0): "3.8", (2, 14): "3.9", (2, 18): "3.10", (3, 0): "3.11", (4, 0): "3.12", (4, 5): "3.13"}
+
+
+def output(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def numbers(version):
+    return tuple(map(int, version.split(".")))
+
+
+def releases():
+    listed = output(sys.executable, "-m", "pip", "index", "versions", "datasets", "--ignore-requires-python")
+    versions = sorted(set(re.findall(r"\b\d+\.\d+\.\d+\b", listed)), key=numbers)
+    return list({numbers(version)[:2]: version for version in versions if numbers(version) >= (2,)}.values())
+
+
+def verify(version, folder):
+    python = PYTHONS[max(since for since in PYTHONS if since <= numbers(version))]
+    output("uv", "venv", "-q", "--python", python, folder)
+    environ = {**os.environ, "VIRTUAL_ENV": folder, "UV_COMPILE_BYTECODE": "1"}
+    pin = f"datasets=={version}"
+    lock = output(
+        "uv", "pip", "compile", "-q", "-", "--no-deps", "--format=pylock.toml", input=pin, env=environ
+    )
+    day = datetime.date.fromisoformat(re.search(r"upload-time = (\d+-\d+-\d+)", lock)[1])
+    cutoff = f"--exclude-newer={day + datetime.timedelta(days=1)}"
+    output("uv", "pip", "install", "-q", cutoff, pin, "transformers", env=environ)
+    output("uv", "pip", "install", "-q", ROOT, env=environ)
+    done = subprocess.run([f"{folder}/bin/hfpatch", "verify", "--json", *PATCHES], stdout=subprocess.PIPE)
+    return python, {row["scenario"]: row for row in json.loads(done.stdout)["results"]}
+
+
+def main():
+    results = {}
+    for version in sys.argv[1:] or releases():
+        with tempfile.TemporaryDirectory() as folder:
+            results[version] = python, rows = verify(version, folder)
+        print(
+            version, python, {name: row["verdict"] for name, row in rows.items()}, file=sys.stderr, flush=True
+        )
+
+    print("| datasets | Python | Faults on stock | Faults with hfpatch |\n|---|---|---|---|")
+    for version, (python, rows) in results.items():
+        stock = sum(not row["stock_ok"] for row in rows.values())
+        failed = [name for name, row in rows.items() if row["verdict"] == "failed"]
+        print(f"| {version} | {python} | {stock} of {len(rows)} | {', '.join(failed) or 'none'} |")
+
+    print("\n| Fault | datasets | Stock | With hfpatch |\n|---|---|---|---|")
+    newest = list(results.values())[-1][1]
+    for name in sorted(newest, key=lambda name: (PATCHES.index(newest[name]["patch"]), name)):
+        runs = []  # of consecutive releases that show the same, counts aside
+        for version, row in ((version, rows[name]) for version, (_, rows) in results.items() if name in rows):
+            seen = [re.sub(r"^[1-4] of 4", "some of 4", row[way]) for way in ("stock", "hfpatch")]
+            if runs and runs[-1][1] == seen:
+                runs[-1][0].append(version)
+            else:
+                runs.append(([version], seen))
+        for versions, (stock, patched) in runs:
+            span = versions[0] + f" to {versions[-1]}" * (len(versions) > 1)
+            print(f"| {newest[name]['fault']} | {span} | {stock} | {patched} |")
+    return any(row["verdict"] == "failed" for _, rows in results.values() for row in rows.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
