@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import sys
 from contextlib import ExitStack
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from hfpatch._engine.patch import Call, Hook
@@ -22,6 +23,10 @@ class _View:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_module"), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # dill can copy a module's globals along with a function that was defined in it.
+        return importlib.import_module, (self._module.__name__,)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if callable(value) or isinstance(value, _View) or name in vars(self):
@@ -60,6 +65,8 @@ def install(hook: Hook, undo: ExitStack) -> None:
     if parent is module and getattr(original, "__module__", None) == hook.module:
         for other, alias in _aliases(hook.module, original):
             _replace(other, alias, original, patched, undo)
+    elif parent is module:  # It came from elsewhere, but pickle must find the replacement here.
+        patched.__module__, patched.__name__, patched.__qualname__ = hook.module, name, name
 
 
 def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
@@ -74,14 +81,17 @@ def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
     live = [hook.wrapper]
     undo.callback(live.clear)
 
-    # A plain function, because wrapt's own wrappers cannot be pickled for workers or fingerprints.
-    @functools.wraps(original, updated=("__dict__",) if inspect.isfunction(original) else ())
+    make_call = Call
+
     def patched(*args: Any, **kwargs: Any) -> Any:
         for wrapper in live:
-            return wrapper(Call(original, args, kwargs, positional))
+            return wrapper(make_call(original, args, kwargs, positional))
         return original(*args, **kwargs)
 
-    return patched
+    # A plain function, because wrapt's own wrappers cannot be pickled for workers or fingerprints.
+    # It has no globals, because dill before 0.3.6 pickles a method together with those.
+    plain = FunctionType(patched.__code__, {"__name__": __name__}, closure=patched.__closure__)
+    return functools.wraps(original, updated=("__dict__",) if inspect.isfunction(original) else ())(plain)
 
 
 def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack) -> None:

@@ -76,7 +76,12 @@ _DISABLED = "disabled by HFPATCH_DISABLE"
 
 def _apply(patch: Patch, target: Target) -> None:
     key = (patch.name, target.module)
-    version = str(sys.modules[target.module.partition(".")[0]].__version__)
+    package = sys.modules[target.module.partition(".")[0]]
+    if not hasattr(package, "__version__"):  # Many projects have a folder of their own called `datasets`.
+        reason = f"{package!r} has no version, so it is not the library"
+        _outcomes[key] = Status(patch.name, target.distribution, None, "skipped", reason)
+        return
+    version = str(package.__version__)
     refusal = _refusal(patch, target, version)
     if refusal:
         _outcomes[key] = Status(patch.name, target.distribution, version, "skipped", refusal)

@@ -78,8 +78,8 @@ def install() -> None:
 
 def uninstall() -> None:
     _watched.clear()
-    # A new list, since another thread may be part-way through the old one.
-    sys.meta_path = [finder for finder in sys.meta_path if finder is not _FINDER]
+    while _FINDER in sys.meta_path:
+        sys.meta_path.remove(_FINDER)
 
 
 def _is_imported(name: str) -> bool:

@@ -17,11 +17,15 @@ def target(hooks: Callable[[Release], Sequence[Hook]]) -> Target:
     return Target("datasets", "datasets", (2, 0), 5, lambda release: [*hooks(release), *_same_hashes()])
 
 
-def _same_hashes() -> list[Hook]:
-    """Before 0.3.5, dill hashes a method by its code and globals, so show it the stock ones."""
+def dill_release() -> Release:
     from packaging.version import Version
 
-    if Version(sys.modules["dill"].__version__).release >= (0, 3, 5):
+    return Version(sys.modules["dill"].__version__).release[:3]
+
+
+def _same_hashes() -> list[Hook]:
+    """Before 0.3.6, dill hashes a method by its code and globals, so show it the stock ones."""
+    if dill_release() >= (0, 3, 6):
         return []
     return [
         Hook(PY_UTILS, "Pickler.save", _save_stock, needs=("obj",)),

@@ -13,7 +13,7 @@ from hfpatch._engine import registry, settings
 from hfpatch._engine.hooks import stock
 from hfpatch._engine.log import warn_once
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._mechanisms.host import cpus
+from hfpatch._mechanisms.host import cpus, processes
 from hfpatch._mechanisms.workers import child, codec
 from hfpatch._mechanisms.workers.parcel import Task
 from hfpatch._mechanisms.workers.pool import Pool
@@ -98,7 +98,8 @@ def _plan(size: int, tasks: Sequence[Task]) -> Policy:
             )
         return policy(min(size, config.max_workers))
     machine = cpus.measure()
-    if wanted <= machine.share or _uses_rank(tasks[0].kwargs):
+    # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.
+    if wanted <= machine.share or _uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
         return policy(size)
     ranks = f" for {machine.ranks} ranks" if machine.ranks > 1 else ""
     warn_once(

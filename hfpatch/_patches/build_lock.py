@@ -171,8 +171,8 @@ def _downloading(lock: str, step: Any) -> Iterator[None]:
         if work is None:
             raise _Produced(target)
         step.work = work
-        # A holder that we displaced may still be writing to this file, and another user's is read-only.
-        if work.lease.displaced or not os.access(target + ".incomplete", os.W_OK):
+        # An earlier holder may still be writing to this file, and another user's is read-only.
+        if work.lease.holders or not os.access(target + ".incomplete", os.W_OK):
             files.remove(target + ".incomplete")
         yield
 

@@ -7,13 +7,15 @@ still follows, and passes at once, so the collectives that a rank runs are the s
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import weakref
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, ContextManager, Iterator
 
 from hfpatch._engine import settings
+from hfpatch._engine.log import log
 from hfpatch._engine.patch import Call, Hook, Patch, Release, Target
 from hfpatch._mechanisms.meeting import MainFailed, Meeting
 
@@ -48,38 +50,40 @@ PATCH = Patch(
     ),
 )
 
-_meetings: weakref.WeakKeyDictionary[Any, Meeting] = weakref.WeakKeyDictionary()  # by process group
-_groups_seen = 0
+_meetings: weakref.WeakKeyDictionary[Any, Meeting | None] = weakref.WeakKeyDictionary()  # by process group
+_groups = itertools.count()
 
 
 def _meeting(state: Any) -> Meeting | None:
     """The meeting of the current process group, or None where this patch has nothing to offer."""
-    global _groups_seen
     dist = sys.modules.get("torch.distributed")
-    if dist is None or not dist.is_available() or not dist.is_initialized() or dist.get_world_size() < 2:
+    if dist is None or not dist.is_available() or not dist.is_initialized():
         return None
-    kind = getattr(getattr(state, "distributed_type", None), "value", "NO")
-    if kind in _NO_BARRIER or not any(
-        name in str(dist.get_backend()) for name in ("gloo", "ccl", "undefined")
-    ):
+    if getattr(getattr(state, "distributed_type", None), "value", "NO") in _NO_BARRIER:
         return None
-    group = dist.group.WORLD
-    if group not in _meetings:
-        _groups_seen += 1
-        # torchrun's store outlives both a restart of the ranks and a new group in the same ones.
-        prefix = f"hfpatch/1/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{_groups_seen}"
-        store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
-        _meetings[group] = Meeting(
-            store, dist.get_rank(), dist.get_world_size(), store.timeout.total_seconds()
-        )
-    return _meetings[group]
+    try:
+        if dist.group.WORLD not in _meetings:
+            _meetings[dist.group.WORLD] = _convene(dist)
+        return _meetings[dist.group.WORLD]
+    except Exception as error:  # a backend whose group or store is unlike the usual ones
+        log.info("main-first leaves this process group as it is: %r", error)
+        return None
+
+
+def _convene(dist: Any) -> Meeting | None:
+    served = any(name in str(dist.get_backend()) for name in ("gloo", "ccl", "undefined"))
+    if not served or dist.get_world_size() < 2:
+        return None
+    # torchrun's store outlives both a restart of the ranks and a new group in the same ones.
+    prefix = f"hfpatch/1/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_groups)}"
+    store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+    return Meeting(store, dist.get_rank(), dist.get_world_size(), store.timeout.total_seconds())
 
 
 def _announce(call: Call) -> None:
     """Say early that this rank has hfpatch, so that it is not taken for stock if it comes late."""
     call()
-    with suppress(Exception):
-        _meeting(call.args[0])
+    _meeting(call.args[0])
 
 
 def _goes_first(call: Call) -> Iterator[None]:
@@ -109,14 +113,13 @@ def _ordered(
                 yield
             meeting.meet(silence)
         return
-    with ExitStack() as stack:
-        try:
-            if meeting is not None:
-                meeting.meet(silence)
-        except MainFailed as failure:
-            if barrier_on_error and failure.raised:  # It is in stock's barrier now, and must be let out.
-                with suppress(Exception), stock:
-                    pass
-            raise
-        stack.enter_context(stock)
+    try:
+        if meeting is not None:
+            meeting.meet(silence)
+    except MainFailed as failure:
+        if barrier_on_error and failure.raised:  # It is in stock's barrier now, and must be let out.
+            with suppress(Exception), stock:
+                pass
+        raise
+    with stock:
         yield

@@ -10,7 +10,6 @@ from __future__ import annotations
 import copyreg
 import dataclasses
 import functools
-import io
 import numbers
 import os
 import sys
@@ -28,7 +27,9 @@ _NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
 
 def _hooks(release: Release) -> list[Hook]:
     module = "datasets.utils._dill" if release >= (2, 16) else _datasets.PY_UTILS
+    lost_globals = release[:2] == (2, 3) and _datasets.dill_release() == (0, 3, 5)
     return [
+        *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
         Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
     ]
@@ -76,6 +77,19 @@ def _random_fingerprint(call: Call) -> str:
     return os.urandom(digits).hex()[:digits]
 
 
+def _reattach_globals(call: Call) -> Any:
+    """2.3 pickles a sorted copy of a function's globals, then has dill fill in the original.
+
+    That raises for any function that uses a global, so each process gets a random fingerprint.
+    """
+    pickled_globals = call.args[1][1][1]
+    call.kwargs["postproc_list"] = [
+        (step, (pickled_globals, dict(sorted(args[1].items()))) if step.__name__ == "_setitems" else args)
+        for step, args in call.kwargs["postproc_list"]
+    ]
+    return call()
+
+
 def _reduce_set(pickler: Any, value: Any, release: Release) -> Any:
     kind: Any = type(value)
     if len(value) < 2:
@@ -91,13 +105,25 @@ def _reduce_set(pickler: Any, value: Any, release: Release) -> Any:
     if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
         return None
 
-    def pickled(member: Any) -> bytes:
-        stream = io.BytesIO()
-        type(pickler)(stream, recurse=True).dump(member)
-        return stream.getvalue()
-
-    members = sorted(value) if all(type(member) is str for member in value) else sorted(value, key=pickled)
+    try:
+        members = sorted(value, key=_place)
+    except Exception:
+        return None
     return (kind, (members,), *value.__reduce__()[2:])
+
+
+def _place(value: Any) -> str:
+    """A sort key that is the same in every process. It orders members, and is no part of the hash.
+
+    Pickling each member for its key would take for ever on a graph whose nodes hold sets of nodes.
+    """
+    if isinstance(value, (tuple, frozenset)):
+        parts = [_place(member) for member in value]
+        return f"({','.join(sorted(parts) if isinstance(value, frozenset) else parts)})"
+    text = f"{type(value).__qualname__} {value!r}"
+    if type(value) not in (str, bytes) and " at 0x" in text:
+        raise TypeError("only its address tells it from the others")
+    return text
 
 
 def _holds_frozenset(values: Any) -> bool:

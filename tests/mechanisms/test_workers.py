@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import time
 
 import pytest
@@ -87,3 +88,13 @@ def test_leaving_early_abandons_the_queued_work(jobs):
         return multiprocessing.active_children()
 
     assert jobs.run(job).value == []
+
+
+def test_a_job_that_ignores_sigchld_is_not_kept_waiting(jobs):
+    def job():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        with pool.Pool(multiprocessing.get_context("fork"), 6, lambda *_: supervisor.Policy(2)) as workers:
+            return workers.map(abs, range(-6, 0))
+
+    ended = jobs.run(job)
+    assert ended.value == [6, 5, 4, 3, 2, 1] and ended.output == ""

@@ -146,3 +146,15 @@ def test_the_log_needs_no_set_up_and_is_not_doubled_by_one(jobs):
     script = "import logging, hfpatch; logging.basicConfig(); import torch"
     script = f"import sys; sys.path.insert(0, {str(jobs.folder)!r}); {script}"
     assert jobs.run(script, env={"HFPATCH_LOG": "info"}).output.count("applied dataloader-args") == 1
+
+
+def test_a_projects_own_datasets_package_is_left_alone_in_silence(jobs):
+    ended = jobs.run(
+        """
+        import pathlib, hfpatch
+        pathlib.Path("datasets.py").write_text("")
+        import datasets
+        print({record.state for record in hfpatch.status() if record.target == "datasets"})
+        """
+    )
+    assert ended.output == "{'skipped'}\n"

@@ -132,3 +132,30 @@ def test_a_release_of_another_shape_fails_one_patch_whole_and_keeps_the_rest(job
     assert ended.value.pop("cache-lock") == "failed"
     assert set(ended.value.values()) == {"applied"}
     assert ended.output.count("cache-lock could not be applied") == 1
+
+
+def test_the_patched_modules_can_still_be_copied_by_dill(jobs):
+    """dill copies a module's globals along with a decorated function, and 2.3 to 2.8 make one per map."""
+
+    def job():
+        import datasets
+        import dill
+
+        def pickles(value):
+            try:
+                return bool(dill.dumps(value))
+            except Exception:
+                return False
+
+        modules = (
+            datasets.arrow_dataset,
+            datasets.builder,
+            datasets.utils.py_utils,
+            datasets.utils.file_utils,
+        )
+        return [
+            f"{m.__name__}.{name}" for m in modules for name, value in vars(m).items() if not pickles(value)
+        ]
+
+    stock, patched = jobs.both(job)
+    assert patched == stock

@@ -105,3 +105,15 @@ def test_a_used_tokenizer_hashes_as_the_unused_one_did_on_stock(jobs):
             assert stock[f"{name} used"] != stock[f"{name} unused"]
             assert patched[f"{name} raw differs"]
             assert patched[f"{name} set by hand"] != patched[f"{name} unused"]
+
+
+def test_a_graph_of_sets_can_still_be_hashed(jobs):
+    def job():
+        from datasets.fingerprint import Hasher
+
+        nodes = [type("Node", (), {})() for _ in range(12)]
+        for node in nodes:
+            node.others = frozenset(nodes) - {node}
+        return len(Hasher.hash(nodes))
+
+    assert jobs.both(job) == [16, 16]

@@ -1,5 +1,7 @@
 """pool-exit and worker-cap, in every call that opens a pool."""
 
+import http.server
+import json
 import multiprocessing
 import os
 import signal
@@ -8,6 +10,7 @@ import threading
 import time
 
 import pytest
+from jobs import needs
 
 from hfpatch._commands.scenarios import pools, stage
 
@@ -214,3 +217,39 @@ def test_a_functions_finalizer_still_runs_in_every_worker(jobs):
         return len((folder / "log").read_text())
 
     assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == 240
+
+
+@needs("datasets", 4, 0)
+def test_push_to_hub_uploads_every_shard_from_capped_workers(jobs):
+    """The Hub is a loopback server that answers the one request that an uploading worker makes."""
+    uploads = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            files = [{**file, "uploadMode": "regular", "shouldIgnore": False} for file in request["files"]]
+            uploads.extend(file["path"] for file in files)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"files": files}).encode())
+
+    def job(folder):
+        import inspect
+
+        from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
+
+        push = stage.numbers(folder)._push_parquet_shards_to_hub
+        repository = HfFileSystemResolvedRepositoryPath("dataset", "a/b", "main", "")
+        known = {"repo_id": "a/b", "resolved_output_path": repository, "data_dir": "data", "split": "train"}
+        known.update(token="none", num_shards=3, num_proc=3)
+        push(**{name: known.get(name) for name in inspect.signature(push).parameters})
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0"}
+        try:
+            ended = jobs.run(job, env={**env, "HFPATCH_MAX_WORKERS": "1"})
+        finally:
+            server.shutdown()
+    assert sorted(uploads) == [f"data/train-0000{shard}-of-00003.parquet" for shard in range(3)]
+    assert "running 3 shards 1 at a time" in ended.output

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import socket
@@ -45,13 +46,18 @@ def is_alive(other: Mapping[str, Any]) -> bool | None:
     stat = _stat(pid)
     if stat:  # The start time tells the process from a later one that was given its pid.
         return stat[_STARTED] == other["started"] and stat[_STATE] not in "ZX"
+    return None if exists(pid) else False  # /proc may hide other users' processes.
+
+
+def exists(pid: int) -> bool:
     try:
-        os.kill(pid, 0)
+        if os.name == "posix":  # On Windows this signal is not a mere test.
+            os.kill(pid, 0)
     except ProcessLookupError:
         return False
-    except OSError:  # It exists, but /proc hides other users' processes.
+    except OSError:
         pass
-    return None
+    return True
 
 
 def runnable_threads(pid: int) -> int | None:
@@ -74,6 +80,7 @@ def start_environment(pid: int) -> dict[str, str]:
     return {name: value for name, equals, value in entries if equals}
 
 
+@functools.lru_cache(maxsize=None)
 def hash_seed_is_fixed() -> bool:
     """Whether PYTHONHASHSEED was set when Python started. Scripts also set it later, to no effect."""
     if not sys.flags.hash_randomization:

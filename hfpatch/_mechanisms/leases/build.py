@@ -49,6 +49,7 @@ def exclusive(
 ) -> Iterator[Build | None]:
     """Wait for as long as a holder lives. Yield None if it has produced `target` by then."""
     lease = Lease(target, timing, patience=patience)
+    lease.sweeps_silent = True  # A half-built output can be as large as the dataset.
     claim = Claim(lease, done)
     outcome = claim.wait()
     if outcome is Outcome.DONE:
@@ -56,8 +57,6 @@ def exclusive(
         return
     build = Build(lease, leased=outcome is Outcome.HELD)
     try:
-        for scratch in lease.displaced:  # It can be as large as the dataset, so it is not left behind.
-            files.sweep(scratch)
         yield build
     except Exception as error:
         build.check()  # A successor sweeps our files away, which can fail us in any number of ways.

@@ -5,10 +5,15 @@ from __future__ import annotations
 import errno
 import glob
 import hashlib
+import itertools
 import os
 import shutil
 from contextlib import suppress
+from typing import Callable
 
+from hfpatch._mechanisms.host import libc
+
+_MANY_FILES = 100
 _LONGEST_NAME = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
 
 
@@ -43,18 +48,26 @@ def sweep(prefix: str) -> None:
 
 
 def sync(path: str) -> None:
-    """Flush a file, or every file in a folder, so that a crash cannot leave it published but empty."""
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-    for file in paths if os.path.isdir(path) else [path]:
+    """Flush a file, or all of a folder, so that a crash cannot leave it published but empty."""
+    inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    paths = list(itertools.islice(inside, _MANY_FILES)) if os.path.isdir(path) else [path]
+    if len(paths) == _MANY_FILES:  # An archive can have millions, and each fsync waits for the disk.
+        _flush(path, lambda descriptor: libc.call("syncfs", descriptor))
+    else:
+        for file in filter(os.path.isfile, paths):
+            _flush(file, os.fsync)
+
+
+def _flush(path: str, flush: Callable[[int], object]) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            descriptor = os.open(file, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):  # The rest mean "not supported".
-                raise OSError(error.errno, error.strerror, file) from None
+            flush(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):  # The rest mean "not supported".
+            raise OSError(error.errno, error.strerror, path) from None
 
 
 def publish_file(source: str, destination: str, overwrite: bool = True) -> None:

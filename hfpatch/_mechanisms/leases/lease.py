@@ -62,7 +62,8 @@ class Lease:
         self.holder: dict[str, Any] = {}  # the record last seen in another's lease
         self.holders: set[str] = set()  # the tokens of all that were seen
         self.stalled = False
-        self.displaced: list[str] = []  # the scratch prefixes of silent holders that we replaced
+        # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
+        self.sweeps_silent = False
         self._timing = timing
         self._seconds = max(timing.lease_seconds, patience)
         self.record = os.path.join(self.path, self.token)
@@ -161,11 +162,8 @@ class Lease:
             with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):  # Another was first.
                 os.unlink(entry)
         token = os.path.basename(entry)
-        if re.fullmatch("[0-9a-f]{16}", token):
-            if certain:
-                files.sweep(self._scratch(token))
-            else:
-                self.displaced.append(self._scratch(token))
+        if re.fullmatch("[0-9a-f]{16}", token) and (certain or self.sweeps_silent):
+            files.sweep(self._scratch(token))
 
     def _scratch(self, token: str) -> str:
         return os.path.join(os.path.dirname(self.target), f".hfpatch-{token}")

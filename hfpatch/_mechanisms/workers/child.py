@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import faulthandler
-import functools
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
+from hfpatch._mechanisms.host import libc
 from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.failures import Failure
 from hfpatch._mechanisms.workers.parcel import Common, Opened
@@ -88,7 +88,7 @@ def detach(parent: int | None) -> None:
     if parent is None:
         return
     # The kernel's signal needs no GIL, but only follows a direct parent, and only from now on.
-    if not (call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL) == 0 and os.getppid() == parent):
+    if not (libc.call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL) == 0 and os.getppid() == parent):
         threading.Thread(target=_follow, args=(parent,), name="hfpatch-orphan", daemon=True).start()
 
 
@@ -118,23 +118,6 @@ def _send(kind: int, value: Any = None) -> None:
                 stream.flush()
     with _link.lock:
         _link.connection.send_bytes(data)
-
-
-def call_libc(name: str, *arguments: int) -> int | None:
-    """The result of a C library function, or None where there is no such function."""
-    function = _libc(name)
-    return None if function is None else int(function(*arguments))
-
-
-@functools.lru_cache(maxsize=None)
-def _libc(name: str) -> Any:
-    try:
-        import ctypes
-
-        function = getattr(ctypes.CDLL(None), name)
-    except (ImportError, AttributeError, OSError, TypeError):
-        return None
-    return lambda *arguments: function(*map(ctypes.c_ulong, arguments))
 
 
 def _follow(parent: int) -> None:

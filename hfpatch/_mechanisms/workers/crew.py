@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.workers import child, launch
 
 log = logging.getLogger("hfpatch")
@@ -30,6 +31,11 @@ class Worker:
     hung_up: bool = False
     deadline: float | None = None  # set once it has been told to leave
     signals_sent: int = 0
+
+
+def _has_ended(process: Any) -> bool:
+    # There is no exit code to collect if the job ignores SIGCHLD, or reaps all its children itself.
+    return process.exitcode is not None or not processes.exists(process.pid)
 
 
 class Crew:
@@ -93,7 +99,7 @@ class Crew:
             self._checked = now
         ended = []
         for worker in self.workers:
-            if (check_all or worker.hung_up) and worker.process.exitcode is not None:
+            if (check_all or worker.hung_up) and _has_ended(worker.process):
                 if worker.hung_up or not worker.connection.poll():  # Hear its last words first.
                     ended.append(worker)
             elif worker.deadline is not None and now > worker.deadline and not self._hurry(worker):

@@ -57,7 +57,7 @@ class Failure:
 
 def death(where: str, pid: int, exit_code: int | None, out_of_memory: bool, workers: int) -> RuntimeError:
     if exit_code is None:
-        how = "stopped answering"
+        how = "has gone"
     elif exit_code >= 0:
         how = f"exited with code {exit_code}"
     else:

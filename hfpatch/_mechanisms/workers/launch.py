@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any, Callable
 
+from hfpatch._mechanisms.host import libc
 from hfpatch._mechanisms.workers import child, parcel
 
 _ANSWER_SECONDS = 60.0
@@ -134,14 +135,14 @@ def _serve(connection: Any, context: Any, brief: child.Brief, parent: int | None
 
     child.detach(parent)
     assert brief.packed is not None
-    gc.freeze()
+    gc.freeze()  # Or a collection would copy every page that holds one of the job's objects.
     try:
         opened = parcel.open_for_forks(brief.packed[0][0], brief.codec)
     except Exception:  # An ordinary worker meets the same error and reports it.
         opened = None
-    child.call_libc("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
+    libc.call("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
     connection.send(opened is not None)
-    gc.freeze()  # Or each worker's first collection would copy every page that holds an object.
+    gc.freeze()
     sys.modules[type(context).__module__.partition(".")[0]].current_process().daemon = False
     workers: dict[int, Any] = {}
     with suppress(EOFError, OSError):
