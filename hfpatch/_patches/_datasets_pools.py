@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 import tempfile
-import threading
 from typing import Any, Iterator, Sequence
 
 from hfpatch._engine import registry, settings
@@ -18,9 +17,8 @@ from hfpatch._mechanisms.workers import child, codec
 from hfpatch._mechanisms.workers.parcel import Task
 from hfpatch._mechanisms.workers.pool import Pool
 from hfpatch._mechanisms.workers.supervisor import Policy
+from hfpatch._patches import _datasets_environ
 from hfpatch._patches._datasets import ARROW, BUILDER, PY_UTILS
-
-_PARALLELISM = "TOKENIZERS_PARALLELISM"
 
 
 def hooks(release: Release) -> list[Hook]:
@@ -41,13 +39,11 @@ def hooks(release: Release) -> list[Hook]:
             Hook(PY_UTILS, "iflatmap_unordered", _stream, ("pool", "func", "kwargs_iterable")),
         ),
         (release[:2] == (2, 7), Hook(PY_UTILS, "iflatmap_unordered", _stream, ("pool", "func", "iterable"))),
-        (True, Hook(ARROW, "Dataset.map", _map)),
-        (True, Hook(ARROW, "deepcopy", _keep_environ)),
         (True, Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file)),
         (release < (2, 10), Hook(ARROW, "logging.tqdm", _report_rows)),
         (release < (2, 16), Hook("datasets.table", "Table.__getstate__", _table_state)),
     ]
-    return [hook for needed, hook in table if needed]
+    return [*(hook for needed, hook in table if needed), *_datasets_environ.HOOKS]
 
 
 def _open(call: Call) -> Any:
@@ -116,39 +112,6 @@ def _uses_rank(kwargs: dict[str, Any]) -> bool:
         # `filter` always passes with_rank to `map`, and keeps the user's choice in this partial.
         return bool(dict(zip(inspect.signature(function.func).parameters, function.args)).get("with_rank"))
     return bool(kwargs.get("with_rank"))
-
-
-# A parallel `map` copies os.environ, sets TOKENIZERS_PARALLELISM, and then puts the copy in
-# os.environ's place. Here the "copy" is the real one, and the variable is restored when the last
-# such `map` in the process ends, because our workers start all through the call.
-_environ_lock = threading.Lock()
-_parallel_maps: set[object] = set()
-_saved: dict[str, str | None] = {}
-_this = threading.local()
-
-
-def _map(call: Call) -> Any:
-    outer, _this.map = getattr(_this, "map", None), object()
-    try:
-        return call()
-    finally:
-        if _this.map in _parallel_maps:
-            with _environ_lock:
-                _parallel_maps.remove(_this.map)
-                if not _parallel_maps:
-                    os.environ.pop(_PARALLELISM, None)
-                    if (value := _saved.pop(_PARALLELISM)) is not None:
-                        os.environ[_PARALLELISM] = value
-        _this.map = outer
-
-
-def _keep_environ(call: Call) -> Any:
-    if not call.args or call.args[0] is not os.environ or getattr(_this, "map", None) is None:
-        return call()
-    with _environ_lock:
-        _saved.setdefault(_PARALLELISM, os.environ.get(_PARALLELISM))
-        _parallel_maps.add(_this.map)
-    return os.environ
 
 
 def _temporary_file(call: Call) -> Any:

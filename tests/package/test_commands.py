@@ -8,10 +8,13 @@ import sys
 from importlib import metadata
 
 import pytest
+from jobs import needs
 
 from hfpatch._commands import trials
 from hfpatch._commands.scenarios import stage
 from hfpatch._mechanisms.host import processes
+
+pytestmark = needs("datasets")
 
 HFPATCH = [sys.executable, "-m", "hfpatch"]
 
