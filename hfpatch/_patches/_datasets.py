@@ -36,7 +36,13 @@ def _same_hashes() -> list[Hook]:
 def _save_stock(call: Call) -> Any:
     value = call.args[1]
     original = engine_hooks.stock(value)
-    by_name = callable(value) and original is not value and sys.modules["dill"]._dill._locate_function(value)
+    # An original that stock saves by name is no longer found under it, but its replacement is.
+    by_name = (
+        original is not value
+        and callable(value)
+        and value.__module__ == original.__module__
+        and sys.modules["dill"]._dill._locate_function(value)
+    )
     return call.function(call.args[0], value if by_name else original, *call.args[2:], **call.kwargs)
 
 

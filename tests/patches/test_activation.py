@@ -77,7 +77,8 @@ def test_deactivate_restores_every_original_and_activate_keeps_what_users_can_se
         assert not any("hfpatch" in getattr(*key).__code__.co_filename for key in functions)
 
         hfpatch.activate()
-        assert [looks(*key) for key in functions] == stock
+        for key, expected in zip(functions, stock):
+            assert looks(*key) == expected, key
         assert callable(dill.loads(dill.dumps(datasets.Dataset.map)))
         hfpatch.deactivate()
         after = attributes()

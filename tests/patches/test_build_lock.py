@@ -231,8 +231,10 @@ def test_long_lock_names_are_one_lock_for_all(jobs):
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become a second user")
 def test_a_second_user_reads_and_adds_to_a_shared_cache(jobs):
     def job(folder):
-        import datasets  # noqa: F401
+        import datasets
 
+        # Old releases look for a ready-made copy, through these.
+        datasets.config.HF_DATASETS_CACHE = datasets.config.DOWNLOADED_DATASETS_PATH = folder
         os.umask(0o022)
         builds.build(folder / "warm", lambda: None)
         stage.ranks(1, lambda _: builds.build(folder / "cold", lambda: os._exit(9)))
@@ -294,7 +296,8 @@ def test_two_nodes_build_map_and_save_once(jobs, nodes):
             with hfpatch.once(mount / "saved") as todo:
                 if todo:
                     datasets.Dataset.from_dict({"x": rows}).save_to_disk(str(mount / "saved"))
-            mapped = datasets.load_from_disk(str(mount / "saved")).map(work, batched=True, num_proc=4)
+            os.chdir(mount)  # Old releases hash the path, which real nodes would agree on.
+            mapped = datasets.load_from_disk("saved").map(work, batched=True, num_proc=4)
             mapped.save_to_disk(str(mount / "out"))
             return list(datasets.load_from_disk(str(mount / "out"))["y"]) == list(range(100))
 

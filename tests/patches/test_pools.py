@@ -76,11 +76,12 @@ def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jo
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         seen = stage.numbers(folder).map(lambda _: {"y": int(signal.getsignal(signal.SIGTERM))}, num_proc=2)
-        downloads = map_nested(eval, ["__import__('signal').getsignal(15)"] * 20, num_proc=2)
+        handler = "__import__('signal').getsignal(15)"
+        downloads = map_nested(eval, [handler] * 20, num_proc=2)
         own = []
         for package in (multiprocessing, multiprocess):
             pool = package.Pool(3)
-            own.append([len(pool._pool), int(pool.apply(signal.getsignal, [signal.SIGTERM]))])
+            own.append([len(pool._pool), int(pool.apply(eval, [handler]))])
             pool.close()
             pool.join()
         return seen[0]["y"], int(downloads[0]), own
