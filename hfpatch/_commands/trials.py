@@ -17,7 +17,8 @@ from typing import Generator, Mapping, Sequence
 from hfpatch._commands.run import python_path
 from hfpatch._commands.scenarios import stage
 from hfpatch._commands.scenarios.stage import Scenario
-from hfpatch._mechanisms.host import cgroups, processes
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.cgroups import read
 
 _AT_ONCE = 2  # scenarios
 _HANG_SECONDS = 4.0  # Stock has hung once it takes this much more than twice the patched run's time.
@@ -57,10 +58,7 @@ def end_all(leader: subprocess.Popen[bytes], folder: Path) -> None:
     while (pids := survivors(folder)) and time.monotonic() - began < 10:
         for pid in pids:
             # A resource tracker unlinks the others' semaphores once they are gone, and then exits.
-            if (
-                "resource_tracker" not in cgroups.read(Path(f"/proc/{pid}/cmdline"))
-                or time.monotonic() - began > 2
-            ):
+            if "resource_tracker" not in read(Path(f"/proc/{pid}/cmdline")) or time.monotonic() - began > 2:
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)
@@ -109,22 +107,16 @@ class Trial:
                 self._armed = now
             self.seconds = now - (self._armed or self._started)
             code = self._process.poll()
-            if (
-                code is not None
-                or (self._armed and self.seconds > limit)
-                or now - self._started > stage.LIMIT_SECONDS
-            ):
-                result = cgroups.read(self._folder / "result")
-                ok, seen = (
-                    (False, "hang")
-                    if code is None
-                    else json.loads(result)
-                    if result
-                    else (False, f"exit {code}")
-                )
-                self.observation = Observation(ok, seen, cgroups.read(self._folder / "output"))
-                self.close()
+            if code is not None:
+                result = read(self._folder / "result")
+                self._end(*(json.loads(result) if result else (False, f"exit {code}")))
+            elif (self._armed and self.seconds > limit) or now - self._started > stage.LIMIT_SECONDS:
+                self._end(False, "hang")
         return self.observation
+
+    def _end(self, ok: bool, seen: str) -> None:
+        self.observation = Observation(ok, seen, read(self._folder / "output"))
+        self.close()
 
     def close(self) -> None:
         self._cleanup.close()

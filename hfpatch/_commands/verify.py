@@ -37,10 +37,11 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
     with closing(trials.compare(runnable, cache_dir and os.path.expanduser(cache_dir))) as comparisons:
         for scenario, stock, patched in comparisons:
             verdict = "FAILED" if not patched.ok else "not in this release" if stock.ok else "cured"
-            row = {"patch": scenario.patch, "scenario": scenario.name, "fault": scenario.fault}
             rows.append(
                 {
-                    **row,
+                    "patch": scenario.patch,
+                    "scenario": scenario.name,
+                    "fault": scenario.fault,
                     "stock": stock.seen,
                     "stock_ok": stock.ok,
                     "hfpatch": patched.seen,
@@ -48,10 +49,8 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
                 }
             )
             if not as_json:
-                print(
-                    _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict)),
-                    flush=True,
-                )
+                line = _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict))
+                print(line, flush=True)
             if not patched.ok:
                 disabled = scenario.patch in settings.current().disable
                 why = f"{scenario.patch} is off in HFPATCH_DISABLE." if disabled else patched.output[-3000:]

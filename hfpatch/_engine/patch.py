@@ -63,7 +63,6 @@ class Target:
 class Patch:
     name: str
     cures: str
-
     targets: tuple[Target, ...]
     upstream: str = ""  # a link to the report or the fix, where there is one
     opt_in: bool = False

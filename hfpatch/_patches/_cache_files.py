@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator
 
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Call
+from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.leases.transform import Transform, is_reusable
 from hfpatch._patches._datasets import ARROW
 
@@ -55,12 +55,10 @@ def _may_share(call: Call) -> bool:
     return bool(reuse) and not any(call.get(name) for name in ("keep_in_memory", "cache_only", "generator"))
 
 
-def around_transform(call: Call) -> Any:
-    return _run(call, call.function.__name__, _may_share(call))
-
-
-def around_map(call: Call) -> Any:
-    return _run(call, "map", _may_share(call))
+def around(method: str, *needs: str) -> Hook:
+    """The hook that runs this method of `Dataset` as a transform."""
+    needs = ("load_from_cache_file", "keep_in_memory", *needs)
+    return Hook(ARROW, f"Dataset.{method}", lambda call: _run(call, method, _may_share(call)), needs)
 
 
 def around_select(call: Call) -> Any:
@@ -70,9 +68,6 @@ def around_select(call: Call) -> Any:
     if call.get("indices_cache_file_name") is None or for_another_transform:
         return call()
     return _run(call, "select", share=False)
-
-
-# The file operations of stock's transforms.
 
 
 def exists(call: Call) -> Any:

@@ -114,8 +114,5 @@ def _collect(kwargs: dict[str, Any]) -> Iterator[Any]:
         info.task_templates = None
     size = kwargs.get("batch_size") if kwargs.get("batched") and kwargs.get("drop_last_batch") else None
     yield rank, False, len(shard) - (len(shard) % size if size and size > 0 else 0)
-    yield (
-        rank,
-        True,
-        sys.modules[ARROW].Dataset.from_file(kwargs["cache_file_name"], info=info, split=shard.split),
-    )
+    loaded = sys.modules[ARROW].Dataset.from_file(kwargs["cache_file_name"], info=info, split=shard.split)
+    yield rank, True, loaded

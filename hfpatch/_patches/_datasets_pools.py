@@ -117,12 +117,8 @@ def _uses_rank(kwargs: dict[str, Any]) -> bool:
 def _temporary_file(call: Call) -> Any:
     if child.in_worker():
         call.kwargs["prefix"] = (call.get("prefix") or "tmp") + os.urandom(6).hex()
-        folder = call.get("dir")
-        child.report_scratch(
-            os.path.join(
-                os.path.abspath(tempfile.gettempdir() if folder is None else folder), call.kwargs["prefix"]
-            )
-        )
+        folder = tempfile.gettempdir() if call.get("dir") is None else call.get("dir")
+        child.report_scratch(os.path.join(os.path.abspath(folder), call.kwargs["prefix"]))
     return call()
 
 

@@ -16,10 +16,8 @@ from hfpatch._engine.patch import Call, Hook, Release, Target
 
 _HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
 
-_calls: dict[
-    int, tuple[Any, Any]
-] = {}  # id of a tokenizer -> its settings before any call, and after the last
-
+# The id of a tokenizer -> its settings before any call, and after the last.
+_calls: dict[int, tuple[Any, Any]] = {}
 
 # What each pickler has come across. Not kept in its `__dict__`, since touching that slows it by a tenth.
 _notes: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()

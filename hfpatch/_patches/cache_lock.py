@@ -11,29 +11,21 @@ from hfpatch._engine.patch import Hook, Patch, Release
 from hfpatch._patches import _cache_files, _cache_shards, _datasets, _save_to_disk
 from hfpatch._patches._datasets import ARROW, PY_UTILS
 
-_REUSE = ("load_from_cache_file", "keep_in_memory")
+_SHARD = ("shard", "cache_file_name", "features", "rank")
 
 
 def _hooks(release: Release) -> list[Hook]:
     if release < (2, 10):  # `_map_single` looks in the cache itself, as `sort` does.
-        mapping = [Hook(ARROW, "Dataset._map_single", _cache_files.around_transform, (*_REUSE, "cache_only"))]
+        mapping = [_cache_files.around("_map_single", "cache_only")]
     else:  # `map` looks, and `_map_single` is a generator that computes a missing shard.
         mapping = [
-            Hook(ARROW, "Dataset.map", _cache_files.around_map, _REUSE),
-            Hook(
-                ARROW,
-                "Dataset._map_single",
-                _cache_shards.one,
-                ("shard", "cache_file_name", "features", "rank"),
-            ),
+            _cache_files.around("map"),
+            Hook(ARROW, "Dataset._map_single", _cache_shards.one, _SHARD),
             Hook(PY_UTILS, "iflatmap_unordered", _cache_shards.many, ("pool", "func", "kwargs_iterable")),
         ]
     return [
         *mapping,
-        *(
-            Hook(ARROW, f"Dataset.{name}", _cache_files.around_transform, _REUSE)
-            for name in ("sort", "shuffle", "train_test_split")
-        ),
+        *map(_cache_files.around, ("sort", "shuffle", "train_test_split")),
         Hook(ARROW, "Dataset.select", _cache_files.around_select, ("indices_cache_file_name",)),
         Hook(ARROW, "os.path.exists", _cache_files.exists),
         Hook(ARROW, "tempfile.NamedTemporaryFile", _cache_files.temporary_file),

@@ -123,9 +123,8 @@ def raise_if_full(error: BaseException | None, path: str) -> None:
         if not isinstance(cause, Exception):
             return
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
-            if str(cause.filename or path).startswith(os.path.dirname(path)) and "Cannot write" not in str(
-                cause
-            ):
+            ours = str(cause.filename or path).startswith(os.path.dirname(path))
+            if ours and "Cannot write" not in str(cause):
                 raise unwritable(cause, path) from error
             return
         cause = cause.__context__
