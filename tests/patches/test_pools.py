@@ -254,3 +254,28 @@ def test_push_to_hub_uploads_every_shard_from_capped_workers(jobs):
             server.shutdown()
     assert sorted(uploads) == [f"data/train-0000{shard}-of-00003.parquet" for shard in range(3)]
     assert "running 3 shards 1 at a time" in ended.output
+
+
+@needs("dill", 0, 3, 5)  # Before it, threads cannot pickle at the same time on stock either.
+def test_threads_take_turns_to_fork(jobs):
+    """Newer `filelock` releases raise in a fork that begins during another."""
+
+    def job(folder):
+        from concurrent.futures import ThreadPoolExecutor
+
+        data = stage.numbers(folder)
+        forking, most = set(), []
+
+        def hold_open():
+            forking.add(threading.get_ident())
+            stage.wait_until(lambda: len(forking) > 1, 0.3)
+            most.append(len(forking))
+
+        def work(size):
+            return len(data.map(dict, batched=True, batch_size=size, num_proc=2, new_fingerprint=f"n{size}"))
+
+        os.register_at_fork(before=hold_open, after_in_parent=lambda: forking.discard(threading.get_ident()))
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(work, [10, 20])), max(most)
+
+    assert jobs.run(job).value == [[240, 240], 1]

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from typing import Any, Callable
 
@@ -13,6 +14,8 @@ from hfpatch._mechanisms.host import libc
 from hfpatch._mechanisms.workers import child, parcel
 
 _ANSWER_SECONDS = 60.0
+
+_forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
 
 def start(context: Any, target: Callable[..., None], *args: Any) -> tuple[Any, Any]:
@@ -39,7 +42,8 @@ def _start(process: Any, context: Any) -> Any:
     # A fork has the job's handlers until `child.detach`, so it must not get these signals before then.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
     try:
-        process.start()
+        with _forking:
+            process.start()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return process
@@ -163,3 +167,12 @@ def _serve(connection: Any, context: Any, brief: child.Brief, parent: int | None
                 except OSError:  # The pid stays None, and the job forks this worker itself.
                     pass
             connection.send(process.pid)
+
+
+def _after_fork() -> None:
+    global _forking
+    _forking = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
