@@ -20,6 +20,7 @@ from importlib import metadata, util
 from measure import Bench
 
 import hfpatch
+from hfpatch._mechanisms.host import memory
 
 CPUS = hfpatch.usable_cpus()
 
@@ -51,7 +52,11 @@ def many_shards(bench):
 
 def tiny_shards(bench):
     """Tokenize and pack 1,000 rows, num_proc=256"""
-    results = bench.compare(ways(floor=True, job="pack", rows=1000, num_proc=256), memory=True)
+    num_proc = 256
+    if memory.available() < 22 * 2**30:  # Stock takes about 80 MiB for each worker.
+        num_proc = 128
+        print("  memory is short, so num_proc=128")
+    results = bench.compare(ways(floor=True, job="pack", rows=1000, num_proc=num_proc), memory=True)
     report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=8)
 
 
