@@ -64,11 +64,13 @@ class Bench:
             raise SystemExit(f"hfpatch's rows differ from stock's: {runs}")
         results = {}
         for name, options in ways.items():
-            median = statistics.median_low(run[name]["seconds"] for run in runs)
+            times = [run[name]["seconds"] for run in runs]
+            median = statistics.median_low(times)
             result = results[name] = next(run[name] for run in runs if run[name]["seconds"] == median)
             result["pss"] = self.once(options, sample=True)["pss"] if memory else 0
             pss = f"{result['pss'] / 2**20:7.0f} MiB peak PSS" if memory else ""
-            print(f"  {name:8}{result['seconds']:8.3f} s {result['rows']:7} rows{pss}", flush=True)
+            spread = f"({min(times):.2f} to {max(times):.2f})"
+            print(f"  {name:8}{median:8.3f} s {spread:19}{result['rows']:7} rows{pss}", flush=True)
         return results
 
     def _corpus(self, rows):

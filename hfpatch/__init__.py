@@ -4,7 +4,7 @@ Importing this package activates it. Under ``sitecustomize`` every Python proces
 file and the import trigger, so everything else is imported only when it is needed.
 """
 
-from hfpatch._engine import trigger as _trigger
+from hfpatch import _trigger
 
 __all__ = ["activate", "deactivate", "once", "status", "usable_cpus"]
 __version__ = "0.1.0"

@@ -10,7 +10,7 @@ from typing import Sequence
 import hfpatch
 from hfpatch._commands import run, status, switch, verify
 from hfpatch._engine import settings
-from hfpatch._engine.trigger import CATALOG
+from hfpatch._trigger import CATALOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:

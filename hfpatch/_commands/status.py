@@ -16,8 +16,8 @@ from typing import Any
 import hfpatch
 from hfpatch._commands import switch
 from hfpatch._engine import registry, settings
-from hfpatch._engine.trigger import CATALOG
 from hfpatch._mechanisms.host import cpus
+from hfpatch._trigger import CATALOG
 
 
 def main(as_json: bool) -> int:

@@ -1,1 +1,1 @@
-"""Notices imports, gates by version, applies and undoes patches, and reads the settings."""
+"""Gates by version, applies and undoes patches, and reads the settings."""

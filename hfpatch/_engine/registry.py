@@ -9,7 +9,8 @@ import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from hfpatch._engine import hooks, settings, trigger
+from hfpatch import _trigger
+from hfpatch._engine import hooks, settings
 from hfpatch._engine.log import log, warn_once
 from hfpatch._engine.patch import Hook, Patch, Release, Target
 
@@ -41,7 +42,7 @@ def is_applied(name: str, module: str) -> bool:
 
 def imported(module: str) -> None:
     """Apply the patches for `module`. Nothing is raised, unless HFPATCH_STRICT asks for it."""
-    for name, modules in trigger.CATALOG.items():
+    for name, modules in _trigger.CATALOG.items():
         if module not in modules or (name, module) in _outcomes:
             continue
         library = module.partition(".")[0]
@@ -68,7 +69,7 @@ def undo_all() -> None:
 
 
 def status() -> list[Status]:
-    return [_summarize(load(name)) for name in trigger.CATALOG]
+    return [_summarize(load(name)) for name in _trigger.CATALOG]
 
 
 _DISABLED = "disabled by HFPATCH_DISABLE"
@@ -96,7 +97,7 @@ def _apply(patch: Patch, target: Target) -> None:
         if hook.module not in sys.modules:
             importlib.import_module(hook.module)
     with _lock, ExitStack() as undo:
-        if key in _outcomes or not trigger.installed():
+        if key in _outcomes or not _trigger.installed():
             return
         for hook in wanted:
             if hook not in _installed:
@@ -143,7 +144,7 @@ def _describe(patch: Patch, target: Target) -> Status:
         state, reason = outcome.state, outcome.reason
     elif sys.modules.get(package) is None and util.find_spec(package) is None:
         state, reason = "skipped", f"{target.distribution} is not installed"
-    elif not trigger.installed():
+    elif not _trigger.installed():
         state, reason = "skipped", "hfpatch is deactivated"
     else:
         refusal = _refusal(patch, target, None)

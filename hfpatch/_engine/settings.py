@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from hfpatch._engine.log import log, warn_once
-from hfpatch._engine.trigger import CATALOG
+from hfpatch._trigger import CATALOG
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")

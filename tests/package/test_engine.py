@@ -7,7 +7,7 @@ import pytest
 
 import hfpatch
 from hfpatch._engine import log, registry, settings
-from hfpatch._engine.trigger import CATALOG
+from hfpatch._trigger import CATALOG
 
 LOADER = """
 class DataLoader:

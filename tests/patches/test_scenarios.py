@@ -6,7 +6,7 @@ import pytest
 from jobs import observe, release, scenario
 
 from hfpatch._commands import trials
-from hfpatch._engine.trigger import CATALOG
+from hfpatch._trigger import CATALOG
 
 # What stock shows, and the release that fixed it, if one has.
 STOCK = {

@@ -1,6 +1,7 @@
 """Tells the registry when a target module has finished importing.
 
-This runs at the start of every interpreter, so it uses only modules that Python has loaded already.
+This runs at the start of every interpreter, so it uses only modules that Python has loaded already,
+and lies outside `_engine` to save loading that package.
 """
 
 import _thread
