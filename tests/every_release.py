@@ -3,7 +3,7 @@
     python tests/every_release.py [VERSION ...]
 
 Each release gets the dependencies of its day, in an environment that is then deleted. The output
-is the table in docs/compatibility.md. It needs uv and pip, and takes about half a minute a release.
+is the table in docs/compatibility.md. It needs uv and pip, and takes about a minute a release.
 """
 
 import datetime

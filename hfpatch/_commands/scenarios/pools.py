@@ -84,7 +84,8 @@ def too_many_workers(folder: Path) -> Result:
             counts.append(_descendants())
 
     threading.Thread(target=count, daemon=True).start()
-    packed = data.map(pack, batched=True, remove_columns=["x"], num_proc=12)
+    # In memory: workers that wait for a slow disk leave the CPUs idle, and then more of them start.
+    packed = data.map(pack, batched=True, remove_columns=["x"], num_proc=12, keep_in_memory=True)
     finished.set()
     if [block[0] for block in packed["block"]] != [shard * 20 + at for shard in range(12) for at in (0, 7)]:
         return False, "wrong rows"
