@@ -74,6 +74,7 @@ def test_random_fingerprints_differ_between_forks_and_leave_the_users_draws_alon
 
 
 @needs("transformers")
+@pytest.mark.brief
 def test_a_used_tokenizer_hashes_as_the_unused_one_did_on_stock(jobs):
     def job():
         from datasets.fingerprint import Hasher

@@ -15,6 +15,7 @@ from jobs import needs
 from hfpatch._commands.scenarios import pools, stage
 
 
+@pytest.mark.brief
 def test_every_pool_is_capped_and_gives_stocks_output(jobs):
     def job(folder):
         import datasets
@@ -221,6 +222,7 @@ def test_a_functions_finalizer_still_runs_in_every_worker(jobs):
 
 
 @needs("datasets", 4, 0)
+@pytest.mark.brief
 def test_push_to_hub_uploads_every_shard_from_capped_workers(jobs):
     """The Hub is a loopback server that answers the one request that an uploading worker makes."""
     uploads = []

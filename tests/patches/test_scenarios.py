@@ -8,6 +8,8 @@ from jobs import observe, release, scenario
 from hfpatch._commands import trials
 from hfpatch._trigger import CATALOG
 
+pytestmark = pytest.mark.brief
+
 # What stock shows, and the release that fixed it, if one has.
 STOCK = {
     "map-hang": ("hang", (3, 3, 2)),
