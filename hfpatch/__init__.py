@@ -17,30 +17,28 @@ if TYPE_CHECKING:
     from hfpatch._engine.registry import Status
 del TYPE_CHECKING
 
-# Each patch is the file of that name in `_patches`. It is loaded when one of these modules is.
-_trigger.CATALOG.update(
-    {
-        "pool-exit": ("datasets",),
-        "worker-cap": ("datasets",),
-        "worker-watch": ("datasets",),
-        "cache-lock": ("datasets",),
-        "build-lock": ("datasets",),
-        "stable-fingerprint": (
-            "datasets",
-            "transformers.tokenization_utils_fast",
-            "transformers.tokenization_utils_tokenizers",
-        ),
-        "main-first": ("accelerate", "transformers.training_args"),
-        "dataloader-args": ("torch",),
-        "dataloader-cap": ("torch",),
-        "tfds-workers": ("tensorflow_datasets.scripts.cli.build",),
-    }
+# The target modules of `_patches/catalog.py`, which is loaded only when one of them is.
+_WATCHED = (
+    "datasets",
+    "transformers.tokenization_utils_fast",
+    "transformers.tokenization_utils_tokenizers",
+    "transformers.training_args",
+    "accelerate",
+    "torch",
+    "tensorflow_datasets.scripts.cli.build",
 )
+
+
+def _on_import(module: str, ran: bool) -> None:
+    from hfpatch._engine import registry
+    from hfpatch._patches.catalog import CATALOG
+
+    registry.on_import(CATALOG, module, ran)
 
 
 def activate() -> None:
     """Patch the libraries that are loaded now, and the others as they are imported."""
-    _trigger.install()
+    _trigger.install(_WATCHED, _on_import)
 
 
 def deactivate() -> None:
@@ -52,10 +50,11 @@ def deactivate() -> None:
 
 
 def status() -> "list[Status]":
-    """Return one record per patch: ``name``, ``target``, ``version``, ``state`` and ``reason``."""
+    """One record a patch: ``name``, ``target``, ``version``, ``state``, ``reason``, ``replaces``."""
     from hfpatch._engine import registry
+    from hfpatch._patches.catalog import CATALOG
 
-    return registry.status()
+    return registry.status(CATALOG)
 
 
 def usable_cpus() -> int:

@@ -1,4 +1,4 @@
-"""Tells the registry when a target module has finished importing.
+"""Calls back just before a watched module runs, and again when it has finished.
 
 This runs at the start of every interpreter, so it uses only modules that Python has loaded already,
 and lies outside `_engine` to save loading that package.
@@ -11,11 +11,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, Sequence
+    from typing import Any, Callable, Sequence
 
-CATALOG: "dict[str, tuple[str, ...]]" = {}  # patch name -> the modules whose import loads it
-
-_watched: "dict[str, None]" = {}  # an ordered set
+_watched: "dict[str, Callable[[str, bool], None]]" = {}  # A callback takes the name, and whether it has run.
 _searching: "set[tuple[int, str]]" = set()
 
 
@@ -55,9 +53,14 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         if self._spec.loader is self:  # type: ignore[comparison-overlap]
             self._spec.loader = module.__loader__ = self._real
+        self._announce(module, False)
         self._real.exec_module(module)
-        if installed() and sys.modules.get(self._spec.name) is module:
-            _announce(self._spec.name)
+        self._announce(module, True)
+
+    def _announce(self, module: "ModuleType", ran: bool) -> None:
+        callback = _watched.get(self._spec.name)
+        if callback is not None and sys.modules.get(self._spec.name) is module:
+            callback(self._spec.name, ran)
 
 
 _FINDER = _Finder()
@@ -67,14 +70,13 @@ def installed() -> bool:
     return bool(_watched)
 
 
-def install() -> None:
-    names = {module: None for modules in CATALOG.values() for module in modules}
-    _watched.update(names)
+def install(names: "Sequence[str]", callback: "Callable[[str, bool], None]") -> None:
+    _watched.update(dict.fromkeys(names, callback))
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     for name in names:
         if _is_imported(name):
-            _announce(name)
+            callback(name, True)
 
 
 def uninstall() -> None:
@@ -91,9 +93,3 @@ def _is_imported(name: str) -> bool:
         machinery._lock_unlock_module(name)
     module = sys.modules.get(name)
     return module is not None and not getattr(getattr(module, "__spec__", None), "_initializing", False)
-
-
-def _announce(name: str) -> None:
-    from hfpatch._engine import registry
-
-    registry.imported(name)

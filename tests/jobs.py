@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from hfpatch._commands import trials
-from hfpatch._commands.scenarios import SCENARIOS, stage
+from hfpatch._commands import runner
+from hfpatch._commands.scenarios import SCENARIOS, harness
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -40,12 +40,12 @@ def scenario(name):
 
 def observe(name, **variables):
     """Run one of the scenarios of `hfpatch verify`."""
-    trial = trials.Trial(scenario(name), variables)
+    run = runner.ScenarioRun(scenario(name), variables)
     try:
-        stage.wait_until(trial.poll, 2 * stage.LIMIT_SECONDS)
-        return trial.observation
+        harness.wait_until(run.poll, 2 * harness.LIMIT_SECONDS)
+        return run.observation
     finally:
-        trial.close()
+        run.close()
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Job:
         with open(home / "output", "wb") as output:
             self.process = subprocess.Popen(
                 command,
-                env={**trials.environment(home), **env},
+                env={**runner.environment(home), **env},
                 cwd=home,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -82,7 +82,7 @@ class Job:
         return Ended(code, json.loads(result.read_text()) if result.exists() else None, self.output())
 
     def survivors(self):
-        return trials.survivors(self.home)
+        return runner.survivors(self.home)
 
 
 def script(function, arguments):
@@ -140,4 +140,4 @@ class Jobs:
 
     def close(self):
         for job in self._started:
-            trials.end_all(job.process, job.home)
+            runner.end_all(job.process, job.home)

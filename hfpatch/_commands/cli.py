@@ -8,9 +8,9 @@ import sys
 from typing import Sequence
 
 import hfpatch
-from hfpatch._commands import run, status, switch, verify
+from hfpatch._commands import enable, run, status, verify
 from hfpatch._engine import settings
-from hfpatch._trigger import CATALOG
+from hfpatch._patches.catalog import CATALOG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     try:
         if options.command == "verify":
-            names = [name for typed in options.patches for name in settings.patch_names(typed)]
+            names = [name for typed in options.patches for name in settings.patch_names(typed, CATALOG)]
             for name in names:
                 if name != "all" and name not in CATALOG:
                     parser.error(f"{name!r} is no patch. Choose from {', '.join(CATALOG)}.")
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return run.main(words)
         if options.command == "status":
             return status.main(options.json)
-        return switch.enable() if options.command == "enable" else switch.disable()
+        return enable.enable() if options.command == "enable" else enable.disable()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # The reader has gone, as with `| head`.

@@ -9,15 +9,16 @@ import os
 import platform
 import subprocess
 import sys
+import textwrap
 from contextlib import redirect_stdout
 from importlib import metadata, util
 from typing import Any
 
 import hfpatch
-from hfpatch._commands import switch
+from hfpatch._commands import enable
 from hfpatch._engine import registry, settings
 from hfpatch._mechanisms.host import cpus
-from hfpatch._trigger import CATALOG
+from hfpatch._patches.catalog import CATALOG
 
 
 def main(as_json: bool) -> int:
@@ -36,6 +37,8 @@ def _report() -> dict[str, Any]:
         for record in hfpatch.status()
     ]
     machine = cpus.measure()
+    chosen = {"disable": registry.disabled(CATALOG), "enable": registry.enabled(CATALOG)}
+    values = {**dataclasses.asdict(settings.current()), **chosen}
     return {
         "hfpatch": hfpatch.__version__,
         "wrapt": metadata.version("wrapt") if util.find_spec("wrapt") else None,
@@ -48,9 +51,7 @@ def _report() -> dict[str, Any]:
             "ranks": machine.ranks,
             "share": machine.share,
         },
-        "settings": {
-            f"HFPATCH_{name.upper()}": value for name, value in dataclasses.asdict(settings.current()).items()
-        },
+        "settings": {f"HFPATCH_{name.upper()}": value for name, value in values.items()},
         "patches": [dataclasses.asdict(record) for record in patches],
     }
 
@@ -58,7 +59,7 @@ def _report() -> dict[str, Any]:
 def _import_targets(name: str) -> str | None:
     """Only an import shows whether a patch applies. Return what stopped one, if anything did."""
     problem = None
-    for target in registry.load(name).targets:
+    for target in CATALOG[name].targets:
         if not target.auxiliary and util.find_spec(target.module.partition(".")[0]):
             try:
                 importlib.import_module(target.module)
@@ -70,16 +71,24 @@ def _import_targets(name: str) -> str | None:
 def _auto_activation() -> dict[str, Any]:
     probe = [sys.executable, "-c", "import sys; sys.exit(3 * ('hfpatch' in sys.modules))"]
     on = subprocess.run(probe, capture_output=True, cwd=os.sep).returncode == 3
-    files = switch.enabled_files()
+    files = enable.enabled_files()
     return {"on": on, "by": (str(files[0]) if files else "a sitecustomize or .pth file") if on else None}
 
 
 def _text(report: dict[str, Any]) -> str:
     auto, machine = report["auto_activation"], report["cpus"]
     ranks = f"; {machine['share']} for each of {machine['ranks']} ranks" if machine["ranks"] > 1 else ""
+    columns = ("name", "target", "version", "state", "reason")
     rows = [
-        ("patch", "target", "version", "state", "reason"),
-        *(tuple(str(value or "-") for value in record.values()) for record in report["patches"]),
+        ("patch", *columns[1:]),
+        *([record[key] or "-" for key in columns] for record in report["patches"]),
+    ]
+    replaced = [
+        textwrap.fill(
+            f"{record['name']} replaces {', '.join(record['replaces'])}", 110, subsequent_indent="  "
+        )
+        for record in report["patches"]
+        if record["replaces"]
     ]
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(
@@ -91,6 +100,8 @@ def _text(report: dict[str, Any]) -> str:
             "",
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
             "",
+            *replaced,
+            *[""] * bool(replaced),
             *(f"{name}={_as_typed(value)}" for name, value in report["settings"].items()),
         ]
     )

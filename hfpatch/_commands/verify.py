@@ -11,9 +11,10 @@ from importlib import metadata
 from typing import Any, Sequence
 
 import hfpatch
-from hfpatch._commands import trials
+from hfpatch._commands import runner
 from hfpatch._commands.scenarios import SCENARIOS
-from hfpatch._engine import settings
+from hfpatch._engine import registry
+from hfpatch._patches.catalog import CATALOG
 
 _ROW = "{:<19} {:<32} {:<24} {:<22} {}"
 _COLOURS = {"cured": 32, "FAILED": 31}
@@ -34,7 +35,7 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
         print(_ROW.format("patch", "fault", "stock", "with hfpatch", "verdict"), flush=True)
 
     rows = []
-    with closing(trials.compare(runnable, cache_dir and os.path.expanduser(cache_dir))) as comparisons:
+    with closing(runner.compare(runnable, cache_dir and os.path.expanduser(cache_dir))) as comparisons:
         for scenario, stock, patched in comparisons:
             verdict = "FAILED" if not patched.ok else "not in this release" if stock.ok else "cured"
             rows.append(
@@ -52,7 +53,7 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
                 line = _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict))
                 print(line, flush=True)
             if not patched.ok:
-                disabled = scenario.patch in settings.current().disable
+                disabled = scenario.patch in registry.disabled(CATALOG)
                 why = f"{scenario.patch} is off in HFPATCH_DISABLE." if disabled else patched.output[-3000:]
                 print(f"{scenario.name} failed with hfpatch. {why}", file=sys.stderr, flush=True)
 

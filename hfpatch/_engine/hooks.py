@@ -12,6 +12,21 @@ from typing import Any
 
 from hfpatch._engine.patch import Call, Hook
 
+
+class _Seam:
+    """One replaced attribute. With no hooks left, references that others took behave as stock."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self.hooks: list[Hook] = []
+        self.wrappers: list[Any] = []
+        self.positional: list[str] = []
+
+    def use(self, hooks: list[Hook]) -> None:
+        self.hooks, self.wrappers[:] = hooks, [hook.wrapper for hook in hooks]
+
+
+_seams: dict[tuple[int, str], _Seam] = {}  # by the id of the attribute's owner, and its name
 _originals: dict[int, tuple[Any, Any]] = {}  # id of a replacement -> (it, what it replaced)
 
 
@@ -44,48 +59,54 @@ def stock(value: Any) -> Any:
 
 def install(hook: Hook, undo: ExitStack) -> None:
     """Install `hook`, whose module is imported, and push each step's reversal on `undo`."""
-    import wrapt
-
-    module = sys.modules[hook.module]
     *steps, name = hook.path.split(".")
-    parent: Any = module
+    parent: Any = sys.modules[hook.module]
     for step in steps:
-        if isinstance(getattr(parent, step), ModuleType):
-            real = getattr(parent, step)
+        if isinstance(real := getattr(parent, step), ModuleType):
             _replace(parent, step, real, _View(real), undo)
         parent = getattr(parent, step)
-    original = wrapt.resolve_path(parent, name)[2]
-    if hook.raw:
-        patched = hook.wrapper(original)
-    elif isinstance(original, (staticmethod, classmethod)):
-        patched = type(original)(_wrap(original.__func__, hook, undo))
-    else:
-        patched = _wrap(original, hook, undo)
-    _replace(parent, name, original, patched, undo)
-    if parent is module and getattr(original, "__module__", None) == hook.module:
-        for other, alias in _aliases(hook.module, original):
-            _replace(other, alias, original, patched, undo)
-    elif parent is module:  # It came from elsewhere, but pickle must find the replacement here.
-        patched.__module__, patched.__name__, patched.__qualname__ = hook.module, name, name
+    seam = _seams.get((id(parent), name)) or _open_seam(parent, name, hook, undo)
+    if hook in seam.hooks:
+        return
+    layers = [other.layer for other in (*seam.hooks, hook)]
+    if seam.hooks and (None in layers or len(set(layers)) < len(layers) or hook.raw or seam.hooks[0].raw):
+        raise TypeError(f"{hook.module}.{hook.path} has another hook, and they do not each declare a layer")
+    if hook.needs:
+        parameters = inspect.signature(seam.original).parameters
+        for missing in set(hook.needs) - set(parameters):
+            raise TypeError(f"{hook.module}.{hook.path} has no parameter {missing!r}")
+        seam.positional[:] = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    undo.callback(seam.use, seam.hooks)
+    seam.use(sorted([*seam.hooks, hook], key=lambda hook: hook.layer or 0))
 
 
-def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
-    if not callable(original):
+def _open_seam(parent: Any, name: str, hook: Hook, undo: ExitStack) -> _Seam:
+    import wrapt
+
+    original: Any = wrapt.resolve_path(parent, name)[2]
+    decorated = isinstance(original, (staticmethod, classmethod))
+    seam = _Seam(original.__func__ if decorated else original)
+    if not callable(seam.original):
         raise TypeError(f"{hook.module}.{hook.path} is not callable")
-    parameters = inspect.signature(original).parameters if hook.needs else {}
-    for name in hook.needs:
-        if name not in parameters:
-            raise TypeError(f"{hook.module}.{hook.path} has no parameter {name!r}")
-    positional = tuple(name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD)
-    # Emptied on undo, so that references which others took meanwhile also behave as stock.
-    live = [hook.wrapper]
-    undo.callback(live.clear)
+    patched = hook.wrapper(original) if hook.raw else _wrap(seam.original, seam.wrappers, seam.positional)
+    places = [(parent, name)]
+    if isinstance(parent, ModuleType) and getattr(original, "__module__", None) == hook.module:
+        places = _aliases(hook.module, original)
+    elif isinstance(parent, ModuleType):  # It came from elsewhere, but pickle must find the replacement here.
+        patched.__module__, patched.__name__, patched.__qualname__ = hook.module, name, name
+    for owner, alias in places:
+        _replace(owner, alias, original, type(original)(patched) if decorated else patched, undo)
+        _seams[id(owner), alias] = seam
+        undo.callback(_seams.pop, (id(owner), alias))
+    return seam
 
+
+def _wrap(original: Any, wrappers: list[Any], positional: list[str]) -> Any:
     make_call = Call
 
     def patched(*args: Any, **kwargs: Any) -> Any:
-        for wrapper in live:
-            return wrapper(make_call(original, args, kwargs, positional))
+        for first in wrappers:
+            return first(make_call(original, args, kwargs, positional, wrappers[1:]))
         return original(*args, **kwargs)
 
     # A plain function, because wrapt's own wrappers cannot be pickled for workers or fingerprints.
@@ -116,7 +137,7 @@ def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: Exit
     undo.callback(restore)
 
 
-def _aliases(defining_module: str, function: Any) -> list[tuple[ModuleType, str]]:
+def _aliases(defining_module: str, function: Any) -> list[tuple[Any, str]]:
     """The names under which the library's own modules have imported `function`."""
     package = defining_module.partition(".")[0]
     return [

@@ -1,28 +1,36 @@
-"""The form that every patch is written in."""
+"""The changes that a patch can make to a library: a `Hook`, a `Supply` or a `Plug`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Callable, Sequence, Tuple
+from typing import Any, Callable, Sequence, Tuple, Union
 
 Release = Tuple[int, ...]
 
 
 @dataclass
 class Call:
-    """One call of a patched function. Calling this runs the original."""
+    """One call of a patched function. Calling this runs the next layer, and in the end the original."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    positional: tuple[str, ...]  # the names of the parameters that `args` fills
+    positional: Sequence[str] = ()  # the names of the parameters that `args` fills
+    layers: Sequence[Callable[[Call], Any]] = ()
 
     def __call__(self) -> Any:
+        if self.layers:
+            return self.layers[0](
+                Call(self.function, self.args, self.kwargs, self.positional, self.layers[1:])
+            )
         return self.function(*self.args, **self.kwargs)
 
+    def arguments(self) -> dict[str, Any]:
+        """By name, whether they were passed by position or by keyword."""
+        return {**dict(zip(self.positional, self.args)), **self.kwargs}
+
     def get(self, name: str, default: Any = None) -> Any:
-        """The argument `name`, whether it was passed by position or by keyword."""
-        return dict(zip(self.positional, self.args)).get(name, self.kwargs.get(name, default))
+        return self.arguments().get(name, default)
 
     def set(self, name: str, value: Any) -> None:
         if name in self.positional[: len(self.args)]:
@@ -44,25 +52,26 @@ class Hook:
     path: str
     wrapper: Callable[..., Any]  # takes a `Call`
     needs: tuple[str, ...] = ()  # the parameters that the wrapper uses; the original must have them
+    layer: int | None = None  # Different hooks on one attribute each need their own. The lowest runs first.
     raw: bool = False  # for a hot path: `wrapper` takes the original once, and returns its replacement
 
 
-@dataclass(frozen=True)
-class Target:
-    """The part of a patch that belongs to one library. It is applied whole or not at all."""
+@dataclass(frozen=True, eq=False)
+class Supply:
+    """Gives `module` back an attribute that it has dropped. Only code in the package `seen_by` finds it."""
 
-    distribution: str
-    module: str  # applied once this module is imported
-    since: Release
-    newest_major: int  # later major versions have not been tested and are skipped
-    hooks: Callable[[Release], Sequence[Hook]]  # raises if the library is not shaped as expected
-    auxiliary: bool = False  # it only assists another target, so `status` leaves it out unless it fails
+    module: str
+    path: str
+    value: Any
+    seen_by: str
 
 
-@dataclass(frozen=True)
-class Patch:
-    name: str
-    cures: str
-    targets: tuple[Target, ...]
-    upstream: str = ""  # a link to the report or the fix, where there is one
-    opt_in: bool = False
+@dataclass(frozen=True, eq=False)
+class Plug:
+    """Adds `value` to a list of a seam's owner. This is how a patch has a say in a shared seam."""
+
+    socket: list[Any]
+    value: Any
+
+
+Change = Union[Hook, Supply, Plug]

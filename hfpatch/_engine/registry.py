@@ -1,4 +1,4 @@
-"""Decides which patches apply, applies them, and records what happened."""
+"""Decides which patches of a catalog apply, applies them, and records what happened."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Mapping, Sequence
 
 from hfpatch import _trigger
-from hfpatch._engine import hooks, settings
-from hfpatch._engine.log import log, warn_once
-from hfpatch._engine.patch import Hook, Patch, Release, Target
+from hfpatch._engine import gates, hooks, settings, supplies
+from hfpatch._engine.gates import Patch, Target
+from hfpatch._engine.patch import Change, Hook, Plug, Supply
+from hfpatch._log import log, warn_once
+
+Catalog = Mapping[str, Patch]
 
 
 @dataclass(frozen=True)
@@ -22,40 +26,33 @@ class Status:
     version: str | None
     state: str  # pending, applied, skipped or failed
     reason: str
+    replaces: tuple[str, ...] = ()
 
 
-_outcomes: dict[tuple[str, str], Status] = {}  # by patch name and target module
-_installed: set[Hook] = set()
+_DISABLED = "disabled by HFPATCH_DISABLE"
+
+_outcomes: dict[tuple[str, str], tuple[str, str, tuple[str, ...]]] = {}  # by patch name and target module
 _undo = ExitStack()
 _lock = threading.RLock()
 
 
-def load(name: str) -> Patch:
-    patch: Patch = importlib.import_module(f"hfpatch._patches.{name.replace('-', '_')}").PATCH
-    return patch
-
-
 def is_applied(name: str, module: str) -> bool:
-    outcome = _outcomes.get((name, module))
-    return outcome is not None and outcome.state == "applied"
+    return _outcomes.get((name, module), ("",))[0] == "applied"
 
 
-def imported(module: str) -> None:
+def on_import(catalog: Catalog, module: str, ran: bool) -> None:
     """Apply the patches for `module`. Nothing is raised, unless HFPATCH_STRICT asks for it."""
-    for name, modules in _trigger.CATALOG.items():
-        if module not in modules or (name, module) in _outcomes:
+    for patch, target in ((each, target) for each in catalog.values() for target in each.targets):
+        key = (patch.name, module)
+        if target.module != module or key in _outcomes or not (ran or target.early):
             continue
-        library = module.partition(".")[0]
         try:
-            if name in settings.current().disable:  # Not even loaded: this is the way to roll back.
-                _outcomes[name, module] = Status(name, library, None, "skipped", _DISABLED)
-            else:
-                patch = load(name)
-                _apply(patch, next(target for target in patch.targets if target.module == module))
+            if refusal := _switched_off(catalog, patch) or _apply(patch, target, ran):
+                _outcomes[key] = ("skipped", refusal, ())
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"
-            _outcomes[name, module] = Status(name, library, None, "failed", reason)
-            message = f"{name} could not be applied to {library} ({reason})"
+            _outcomes[key] = ("failed", reason, ())
+            message = f"{patch.name} could not be applied to {target.distribution} ({reason})"
             if settings.current().strict:
                 raise RuntimeError(f"hfpatch: {message}, and HFPATCH_STRICT is on.") from error
             warn_once(f"{message}. The job goes on without this patch.")
@@ -64,109 +61,101 @@ def imported(module: str) -> None:
 def undo_all() -> None:
     with _lock:
         _undo.close()
-        _installed.clear()
         _outcomes.clear()
 
 
-def status() -> list[Status]:
-    return [_summarize(load(name)) for name in _trigger.CATALOG]
+def disabled(catalog: Catalog) -> tuple[str, ...]:
+    return settings.chosen(settings.current().disable, catalog, "HFPATCH_DISABLE")
 
 
-_DISABLED = "disabled by HFPATCH_DISABLE"
+def enabled(catalog: Catalog) -> tuple[str, ...]:
+    return settings.chosen(settings.current().enable, catalog, "HFPATCH_ENABLE")
 
 
-def _apply(patch: Patch, target: Target) -> None:
-    key = (patch.name, target.module)
-    package = sys.modules[target.module.partition(".")[0]]
-    if not hasattr(package, "__version__"):  # Many projects have a folder of their own called `datasets`.
-        reason = f"{package!r} has no version, so it is not the library"
-        _outcomes[key] = Status(patch.name, target.distribution, None, "skipped", reason)
-        return
-    version = str(package.__version__)
-    refusal = _refusal(patch, target, version)
-    if refusal:
-        _outcomes[key] = Status(patch.name, target.distribution, version, "skipped", refusal)
-        if _release(version)[0] > target.newest_major:
-            warn_once(f"{refusal}, so it is not patched. Upgrade hfpatch.")
-        return
-
-    # All importing comes before the lock: a thread that waits for it may hold an import lock.
-    importlib.import_module("wrapt")
-    wanted = target.hooks(_release(version))
-    for hook in wanted:
-        if hook.module not in sys.modules:
-            importlib.import_module(hook.module)
-    with _lock, ExitStack() as undo:
-        if key in _outcomes or not _trigger.installed():
-            return
-        for hook in wanted:
-            if hook not in _installed:
-                hooks.install(hook, undo)
-        _undo.push(undo.pop_all())
-        _installed.update(wanted)
-        _outcomes[key] = Status(patch.name, target.distribution, version, "applied", patch.cures)
-    log.info("applied %s to %s %s", patch.name, target.distribution, version)
-
-
-def _release(version: str) -> Release:
-    from packaging.version import Version
-
-    return (*Version(version).release, 0, 0)[:3]
-
-
-def _refusal(patch: Patch, target: Target, version: str | None) -> str | None:
-    if patch.name in settings.current().disable:
+def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
+    if patch.name in disabled(catalog):
         return _DISABLED
-    if patch.opt_in and patch.name not in settings.current().enable:
+    if patch.name not in enabled(catalog) and patch.opt_in:
         return f"opt-in: set HFPATCH_ENABLE={patch.name}"
-    if version is None:
-        return None
-    if _release(version) < target.since:
-        oldest = ".".join(map(str, target.since))
-        return f"{target.distribution} {version} is older than {oldest}, the oldest that this patch covers"
-    if _release(version)[0] > target.newest_major:
-        return f"{target.distribution} {version} is newer than {target.newest_major}.x, the newest tested"
     return None
 
 
-def _describe(patch: Patch, target: Target) -> Status:
-    from importlib import metadata, util
+def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
+    """Apply `target`, or return why not."""
+    package = target.module.partition(".")[0]
+    version = gates.version(target.distribution, package)
+    # Many projects have a folder of their own called `datasets`.
+    if version is None or (ran and not hasattr(sys.modules[package], "__version__")):
+        return f"{sys.modules[package]!r} has no version, so it is not the library"
+    if refusal := gates.refusal(target, version):
+        if gates.release(version)[0] > target.newest_major:
+            warn_once(f"{refusal}, so it is not patched. Upgrade hfpatch.")
+        return refusal
+    if ran and target.early:
+        warn_once(f"{patch.name} came too late to help. Import hfpatch before {package}.")
+        return f"{target.module} was imported before hfpatch"
+
+    # All importing comes before the lock: a thread that waits for it may hold an import lock.
+    importlib.import_module("wrapt")
+    code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
+    changes: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
+    replaced = [change for change in changes if not isinstance(change, Plug)]
+    for module in {change.module for change in replaced} - set(sys.modules):
+        importlib.import_module(module)
+    with _lock, ExitStack() as undo:
+        if (patch.name, target.module) not in _outcomes and _trigger.installed():
+            for change in changes:
+                _install(change, undo)
+            _undo.push(undo.pop_all())
+            names = tuple(sorted({f"{change.module}.{change.path}" for change in replaced}))
+            _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
+            log.info("applied %s to %s %s", patch.name, target.distribution, version)
+    return None
+
+
+def _install(change: Change, undo: ExitStack) -> None:
+    if isinstance(change, Hook):
+        hooks.install(change, undo)
+    elif isinstance(change, Supply):
+        supplies.install(change, undo)
+    else:
+        change.socket.append(change.value)
+        undo.callback(change.socket.remove, change.value)
+
+
+def status(catalog: Catalog) -> list[Status]:
+    return [_summarize(catalog, patch) for patch in catalog.values()]
+
+
+def _summarize(catalog: Catalog, patch: Patch) -> Status:
+    """One record for a patch with several targets: the state that matters most, with its reasons."""
+    parts = {target: _describe(catalog, patch, target) for target in patch.targets}
+    replaces = tuple(name for part in parts.values() for name in part[2])
+    parts = {target: part for target, part in parts.items() if not target.auxiliary or part[0] == "failed"}
+    state = min((part[0] for part in parts.values()), key=["failed", "applied", "pending", "skipped"].index)
+    reason = "; ".join(dict.fromkeys(part[1] for part in parts.values()))
+    others = [name for name in patch.included_in if _is_on(catalog, catalog[name])]
+    if others and reason == _DISABLED:
+        reason += f", but {patch.included} comes with {' and '.join(others)}"
+    versions = [gates.version(target.distribution, target.module.partition(".")[0]) for target in parts]
+    version = ", ".join(version or "-" for version in versions) if any(versions) else None
+    return Status(patch.name, ", ".join(t.distribution for t in parts), version, state, reason, replaces)
+
+
+def _is_on(catalog: Catalog, patch: Patch) -> bool:
+    return any(_describe(catalog, patch, target)[0] in ("applied", "pending") for target in patch.targets)
+
+
+def _describe(catalog: Catalog, patch: Patch, target: Target) -> tuple[str, str, tuple[str, ...]]:
+    from importlib import util
 
     package = target.module.partition(".")[0]
-    version = getattr(sys.modules.get(package), "__version__", None)
-    if version is None:
-        try:
-            version = metadata.version(target.distribution)
-        except metadata.PackageNotFoundError:
-            version = None
-    outcome = _outcomes.get((patch.name, target.module))
-    if outcome is not None:
-        state, reason = outcome.state, outcome.reason
-    elif sys.modules.get(package) is None and util.find_spec(package) is None:
-        state, reason = "skipped", f"{target.distribution} is not installed"
-    elif not _trigger.installed():
-        state, reason = "skipped", "hfpatch is deactivated"
-    else:
-        refusal = _refusal(patch, target, None)
-        state, reason = (
-            ("skipped", refusal) if refusal else ("pending", f"{target.module} is not imported yet")
-        )
-    return Status(patch.name, target.distribution, version and str(version), state, reason)
-
-
-def _summarize(patch: Patch) -> Status:
-    """One record for a patch with several targets: the state that matters most, with its reasons."""
-    described = [(target, _describe(patch, target)) for target in patch.targets]
-    parts = [part for target, part in described if not target.auxiliary or part.state == "failed"]
-    state = min((part.state for part in parts), key=["failed", "applied", "pending", "skipped"].index)
-    versions = [part.version for part in parts]
-    return Status(
-        name=patch.name,
-        target=", ".join(part.target for part in parts),
-        version=", ".join(version or "-" for version in versions) if any(versions) else None,
-        state=state,
-        reason="; ".join(dict.fromkeys(part.reason for part in parts)),
-    )
+    if (patch.name, target.module) in _outcomes:
+        return _outcomes[patch.name, target.module]
+    if sys.modules.get(package) is None and util.find_spec(package) is None:
+        return "skipped", f"{target.distribution} is not installed", ()
+    refusal = _switched_off(catalog, patch) if _trigger.installed() else "hfpatch is deactivated"
+    return ("skipped", refusal, ()) if refusal else ("pending", f"{target.module} is not imported yet", ())
 
 
 def _after_fork() -> None:

@@ -7,10 +7,9 @@ import math
 import os
 import re
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, Collection
 
-from hfpatch._engine.log import log, warn_once
-from hfpatch._trigger import CATALOG
+from hfpatch._log import log, warn_once
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")
@@ -20,8 +19,8 @@ _PADDING = " \t\r\n\"'\u00a0\u2018\u2019\u201c\u201d"
 
 @dataclass(frozen=True)
 class Settings:
-    disable: tuple[str, ...] = ()
-    enable: tuple[str, ...] = ()
+    disable: str = ""  # as typed; `chosen` reads these two
+    enable: str = ""
     max_workers: int | None = None
     stall_seconds: float = 300.0
     lease_seconds: float = 60.0
@@ -50,14 +49,6 @@ def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
             values[variable[len("HFPATCH_") :].lower()] = read(text)
         except ValueError:
             problems.append(f"{variable}={typed!r} is not valid, so the default holds. Use {choices}.")
-    for field in ("disable", "enable"):
-        names = values.get(field, [])
-        problems += [
-            f"HFPATCH_{field.upper()} names {name!r}, which is no patch. Use all, {', '.join(CATALOG)}."
-            for name in names
-            if name != "all" and name not in CATALOG
-        ]
-        values[field] = tuple(name for name in CATALOG if name in names or "all" in names)
     if "log" in values:
         log.setLevel(values["log"].upper())
     for problem in problems:
@@ -65,11 +56,19 @@ def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
     return Settings(**values)
 
 
-def patch_names(text: str) -> list[str]:
+def chosen(text: str, known: Collection[str], variable: str) -> tuple[str, ...]:
+    """The `known` patches that the value of `variable` names."""
+    names = patch_names(text, known)
+    for name in set(names) - {"all", *known}:
+        warn_once(f"{variable} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
+    return tuple(name for name in known if name in names or "all" in names)
+
+
+def patch_names(text: str, known: Collection[str]) -> list[str]:
     names: list[str] = []
     for piece in re.split("[,;]", text.lower().replace("_", "-")):
         words = [word.strip(_PADDING) for word in piece.split() if word.strip(_PADDING)]
-        names += ["-".join(words)] if "-".join(words) in CATALOG else words
+        names += ["-".join(words)] if "-".join(words) in known else words
     return names
 
 
@@ -100,8 +99,8 @@ def _level(text: str) -> str:
 
 
 _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "HFPATCH_DISABLE": (patch_names, "patch names"),
-    "HFPATCH_ENABLE": (patch_names, "patch names"),
+    "HFPATCH_DISABLE": (str, "patch names"),
+    "HFPATCH_ENABLE": (str, "patch names"),
     "HFPATCH_MAX_WORKERS": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),

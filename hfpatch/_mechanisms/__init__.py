@@ -1,1 +1,1 @@
-"""How the cures work. Nothing here imports the engine or a patched library."""
+"""How the cures work. None imports another, `host` aside, or the engine, or a patched library."""

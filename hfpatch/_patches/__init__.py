@@ -1,1 +1,1 @@
-"""One file per patch. Files that start with an underscore hold what several patches share."""
+"""One folder for each library. `catalog.py` lists the patches, and each is the file of its name."""

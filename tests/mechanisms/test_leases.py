@@ -11,10 +11,9 @@ import time
 import pytest
 
 import hfpatch
-from hfpatch._commands.scenarios import stage
+from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
-from hfpatch._mechanisms import backoff
-from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host import backoff, processes
 from hfpatch._mechanisms.leases import arrow_stream
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
@@ -40,16 +39,16 @@ def test_64_processes_never_overlap_even_as_holders_die(jobs):
                 lease = Lease(str(folder / "file"), Settings())
                 assert Claim(lease, None).wait() is Outcome.HELD
                 os.mkdir(folder / "inside")
-                count = stage.tally(folder / "turns", 0)
+                count = harness.tally(folder / "turns", 0)
                 time.sleep(0.002)
-                assert stage.tally(folder / "turns") == count + 1
+                assert harness.tally(folder / "turns") == count + 1
                 os.rmdir(folder / "inside")
                 if turn == 2 and number % 2:
                     os._exit(0)
                 lease.release()
             return "done"
 
-        return stage.ranks(64, rank), stage.tally(folder / "turns", 0)
+        return harness.ranks(64, rank), harness.tally(folder / "turns", 0)
 
     assert jobs.run(job).value == [["done", "exit 0"] * 32, 192]
 
@@ -62,7 +61,7 @@ def test_a_holder_on_another_host_is_dead_only_after_silence_whatever_the_file_t
         assert not lease.attempt()
         time.sleep(0.1)
     assert processes.describe(lease.holder) == "pid 7 on far (rank 3)"
-    assert stage.wait_until(lease.attempt, 10)
+    assert harness.wait_until(lease.attempt, 10)
     assert json.loads((tmp_path / LEASE_FOLDER / lease.token).read_text()).keys() == RECORD.keys()
     lease.release()
     assert os.listdir(tmp_path) == []
@@ -98,7 +97,7 @@ def test_a_garbled_lease_heals(tmp_path, garbage):
     else:
         plant(tmp_path, garbage)
     lease = Lease(str(tmp_path / "file"), QUICK)
-    assert stage.wait_until(lease.attempt, 10)
+    assert harness.wait_until(lease.attempt, 10)
     lease.release()
     assert os.listdir(tmp_path) == []
 
@@ -106,7 +105,7 @@ def test_a_garbled_lease_heals(tmp_path, garbage):
 def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path):
     path = str(tmp_path / "file")
     successor = Lease(path, QUICK)
-    with Transform(QUICK, frozenset()) as loser:
+    with Transform(QUICK) as loser:
         assert not loser.find(path)
         os.remove(tmp_path / LEASE_FOLDER / loser.about(path).token)
         assert successor.attempt()
@@ -162,7 +161,7 @@ def test_once_gives_true_to_one_process_and_holds_the_rest(jobs):
             socket.gethostname = lambda: f"node{number}"
             with hfpatch.once(folder / "new" / "corpus") as todo:
                 if todo:
-                    attempt = stage.tally(folder / "attempts")
+                    attempt = harness.tally(folder / "attempts")
                     time.sleep(1.5 if attempt == 3 else 0)  # longer than the lease, so the heartbeat counts
                     if attempt == 1:
                         raise ValueError
@@ -171,7 +170,7 @@ def test_once_gives_true_to_one_process_and_holds_the_rest(jobs):
                     (folder / "ready").touch()
                 return f"{todo} {(folder / 'ready').exists()}"
 
-        return sorted(stage.ranks(6, rank)), os.listdir(folder / "new"), "datasets" in sys.modules
+        return sorted(harness.ranks(6, rank)), os.listdir(folder / "new"), "datasets" in sys.modules
 
     results, files, imported = jobs.run(job, env={"HFPATCH_LEASE_SECONDS": "1"}).value
     assert results == ["False True"] * 3 + ["True True", "ValueError", "exit -9"]

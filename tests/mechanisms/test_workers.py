@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from hfpatch._commands.scenarios import stage
+from hfpatch._commands.scenarios import harness
 from hfpatch._mechanisms.host import cpus, memory
-from hfpatch._mechanisms.workers import growth, pool, supervisor
+from hfpatch._mechanisms.workers import autoscaler, pool, supervisor
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ from hfpatch._mechanisms.workers import growth, pool, supervisor
     ],
 )
 def test_the_limit_follows_what_the_workers_want(limit, demand, idle, share, expected):
-    assert growth.next_limit(limit, demand, idle, share, usable=8) == expected
+    assert autoscaler.next_limit(limit, demand, idle, share, usable=8) == expected
 
 
 def test_growth_stops_before_memory_runs_out(jobs):
@@ -35,17 +35,16 @@ def test_growth_stops_before_memory_runs_out(jobs):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
         peak = []
 
-        def gate(index):
+        def admit(index):
             peak.append(len(multiprocessing.active_children()))
-            return supervisor.Turn.RUN
+            return supervisor.Admission.RUN
 
         def start():
             globals()["ballast"] = b"x" * 50 * 2**20
 
         policy = supervisor.Policy(11, cpus.measure())
         with pool.Pool(multiprocessing.get_context("fork"), 11, lambda *_: policy, start) as workers:
-            workers.gate = gate
-            workers.map(time.sleep, [1.0] * 12)
+            list(workers.stream([pool.Task(map, (time.sleep, [1.0]))] * 12, admit))
         return max(peak)
 
     assert jobs.run(job, free=400 * 2**20).value < 7
@@ -83,7 +82,7 @@ def test_a_death_is_noticed_while_the_workers_own_child_holds_its_pipe(jobs):
 def test_leaving_early_abandons_the_queued_work(jobs):
     def job():
         with pool.Pool(multiprocessing.get_context("fork"), 2, lambda *_: supervisor.Policy(2)) as workers:
-            results = workers.imap(time.sleep, [0] + [stage.LIMIT_SECONDS] * 50)
+            results = workers.imap(time.sleep, [0] + [harness.LIMIT_SECONDS] * 50)
             next(results)
         return multiprocessing.active_children()
 

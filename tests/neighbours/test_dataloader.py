@@ -5,7 +5,7 @@ import os
 import pytest
 from jobs import needs, scenario
 
-from hfpatch._commands import trials
+from hfpatch._commands import runner
 
 pytestmark = needs("torch")
 
@@ -14,7 +14,7 @@ pytestmark = needs("torch")
     ("name", "seen"), [("worker-arguments", "ValueError"), ("too-many-loaders", "8 workers")]
 )
 def test_the_fault_shows_on_stock_and_not_with_hfpatch(name, seen):
-    [(_, stock, patched)] = trials.compare([scenario(name)])
+    [(_, stock, patched)] = runner.compare([scenario(name)])
     assert stock.seen == seen and patched.ok, patched.output
 
 

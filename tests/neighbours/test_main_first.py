@@ -12,14 +12,14 @@ import pytest
 from jobs import ROOT, needs, scenario
 
 import hfpatch
-from hfpatch._commands import trials
-from hfpatch._commands.scenarios import neighbours, stage
+from hfpatch._commands import runner
+from hfpatch._commands.scenarios import harness, neighbours
 
 pytestmark = needs("accelerate")
 
 
 def test_a_preparation_that_outlasts_the_timeout_kills_stock_and_finishes_with_hfpatch():
-    [(_, stock, patched)] = trials.compare([scenario("slow-main-process")])
+    [(_, stock, patched)] = runner.compare([scenario("slow-main-process")])
     assert (stock.seen, patched.seen) == ("barrier times out", "ok"), patched.output
 
 
@@ -53,7 +53,7 @@ def test_order_holds_when_repeated_and_nested_and_the_groups_timeout_stays(jobs)
             with contextlib.suppress(RuntimeError):
                 dist.barrier()
             note("timed-out")
-        stage.wait_until(lambda: "timed-out" in (folder / "order").read_text(), 20)
+        harness.wait_until(lambda: "timed-out" in (folder / "order").read_text(), 20)
 
     jobs.run(job, launcher=neighbours.torchrun(2))
     expected = "transformers0 transformers1 local0 local1 nested0 nested1 timed-out1 "
@@ -114,7 +114,7 @@ def test_a_job_with_a_stock_rank_falls_back(jobs, stock_rank):
         state, seen = accelerate.PartialState(cpu=True), []
         for _ in range(2):
             with state.main_process_first():
-                seen.append(stage.tally(folder / "entered"))
+                seen.append(harness.tally(folder / "entered"))
             state.wait_for_everyone()
         return seen
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from jobs import ROOT, needs, scenario
 
-from hfpatch._commands import trials
+from hfpatch._commands import runner
 from hfpatch._commands.scenarios import neighbours
 
 pytestmark = needs("tensorflow-datasets")
@@ -37,7 +37,7 @@ def build(jobs, name, method, processes, extra="", **options):
         f"--num-processes={processes}",
     ]
     path = os.pathsep.join(
-        [str(ROOT / "sitecustomize_example"), str(jobs.folder / "site"), trials.python_path()]
+        [str(ROOT / "sitecustomize_example"), str(jobs.folder / "site"), runner.python_path()]
     )
     script = f"import os; os.chdir({str(jobs.folder)!r}); os.execv({tfds!r}, {words!r})"
     return jobs.start(script, env={"PYTHONPATH": path, "METHOD": method}, **options).wait(check=False)
@@ -48,7 +48,7 @@ def records(folder):
 
 
 def test_the_fault_shows_on_stock_and_not_with_hfpatch():
-    [(_, stock, patched)] = trials.compare([scenario("local-builder")])
+    [(_, stock, patched)] = runner.compare([scenario("local-builder")])
     assert not stock.ok and patched.ok, (stock, patched)
 
 

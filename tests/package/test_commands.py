@@ -10,8 +10,8 @@ from importlib import metadata
 import pytest
 from jobs import needs
 
-from hfpatch._commands import trials
-from hfpatch._commands.scenarios import stage
+from hfpatch._commands import runner
+from hfpatch._commands.scenarios import harness
 from hfpatch._mechanisms.host import processes
 
 pytestmark = needs("datasets")
@@ -20,7 +20,7 @@ HFPATCH = [sys.executable, "-m", "hfpatch"]
 
 
 def hfpatch(folder, *words, **env):
-    environ = {**trials.environment(folder), **env}
+    environ = {**runner.environment(folder), **env}
     return subprocess.run([*HFPATCH, *words], env=environ, capture_output=True, text=True, timeout=200)
 
 
@@ -53,11 +53,11 @@ def test_an_interrupted_verify_leaves_no_file_and_no_process(jobs, number):
 
     with subprocess.Popen(
         [*HFPATCH, "verify", "pool-exit"],
-        env=trials.environment(jobs.folder),
+        env=runner.environment(jobs.folder),
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        assert stage.wait_until(lambda: len(running()) > 5)
+        assert harness.wait_until(lambda: len(running()) > 5)
         process.send_signal(number)
         assert process.communicate(timeout=60)[1] == b""
     assert process.returncode == 128 + number
@@ -74,7 +74,9 @@ def test_status_says_what_applies_and_why(jobs):
         "version": metadata.version("datasets"),
         "state": "skipped",
         "reason": "disabled by HFPATCH_DISABLE",
+        "replaces": [],
     }
     text = hfpatch(jobs.folder, "status", **env).stdout
     assert f"Usable CPUs: {report['cpus']['usable']}, set by " in text
+    assert "\npool-exit replaces datasets.arrow_dataset." in text
     assert "HFPATCH_MAX_WORKERS=3" in text and "Auto-activation: off" in text

@@ -1,13 +1,16 @@
 """Importing, gating and settings. A made-up `torch` stands for libraries of shapes that no release has."""
 
+import dataclasses
+import importlib
 import logging
 import sys
 
 import pytest
 
 import hfpatch
-from hfpatch._engine import log, registry, settings
-from hfpatch._trigger import CATALOG
+from hfpatch import _log
+from hfpatch._engine import registry, settings
+from hfpatch._patches.catalog import CATALOG
 
 LOADER = """
 class DataLoader:
@@ -32,10 +35,12 @@ def test_the_import_is_light(jobs):
     assert ended.output == "[]\nTrue\n"
 
 
-def test_the_catalog_and_the_patch_files_agree():
-    for name, modules in CATALOG.items():
-        patch = registry.load(name)
-        assert (patch.name, tuple(target.module for target in patch.targets)) == (name, modules)
+def test_the_trigger_the_catalog_and_the_patch_files_agree():
+    assert {target.module for patch in CATALOG.values() for target in patch.targets} == set(hfpatch._WATCHED)
+    for name, patch in CATALOG.items():
+        code = importlib.import_module(f"{patch.folder}.{name.replace('-', '_')}")
+        assert set(code.CHANGES) == {target.module for target in patch.targets}
+        assert code.__doc__.startswith(f"{name}: ")
 
 
 def with_torch(jobs, version, loader=LOADER, env=None, before=""):
@@ -115,7 +120,10 @@ def test_a_missing_library_is_skipped(jobs):
 )
 def test_settings_are_read_as_people_type_them(monkeypatch, caplog, variable, typed, value):
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
-    assert getattr(settings.current(), variable.lower()) == value
+    read = (
+        registry.disabled(CATALOG) if variable == "DISABLE" else getattr(settings.current(), variable.lower())
+    )
+    assert read == value
     assert not caplog.records
 
 
@@ -132,9 +140,11 @@ def test_settings_are_read_as_people_type_them(monkeypatch, caplog, variable, ty
     ],
 )
 def test_a_bad_setting_gets_one_warning_and_the_default(monkeypatch, caplog, variable, typed, choices):
-    monkeypatch.setattr(log, "_said", set())
+    monkeypatch.setattr(_log, "_said", set())
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
-    assert settings.current() == settings.current() == settings.Settings()
+    for _ in range(2):
+        assert registry.disabled(CATALOG) == ()
+        assert dataclasses.replace(settings.current(), disable="") == settings.Settings()
     [record] = caplog.records
     assert record.levelno == logging.WARNING
     assert f"HFPATCH_{variable}" in record.message and choices in record.message

@@ -97,7 +97,7 @@ def test_enable_and_disable_are_idempotent_and_status_knows(installed):
 
 def test_enable_explains_a_read_only_site(installed):
     code = (
-        "import os, sys; from hfpatch._commands import cli, switch; cli._parser(); switch._sites();"
+        "import os, sys; from hfpatch._commands import cli, enable; cli._parser(); enable._sites();"
         "os.geteuid() or os.setuid(65534); sys.exit(cli.main(['enable']))"
     )
     installed.site.chmod(0o555)

@@ -1,12 +1,17 @@
 """The engine against the real `datasets`."""
 
+import functools
 import inspect
+import os
 import pickle
+import random
 import sys
+import time
 
 import pytest
 
 import hfpatch
+from hfpatch._commands.scenarios import harness
 
 CHECK = """
 states = [record.state for record in hfpatch.status() if record.target == "datasets"]
@@ -92,7 +97,8 @@ def test_disabling_all_loads_no_patch(jobs):
     def job():
         import datasets
 
-        loaded = [name for name in sys.modules if name.startswith(("hfpatch._patches", "wrapt"))]
+        hfpatch.status()
+        loaded = [name for name in sys.modules if name.startswith(("hfpatch._patches.datasets", "wrapt"))]
         return loaded, "hfpatch" in datasets.Dataset.map.__code__.co_filename
 
     assert jobs.run(job, stock=True).value == [[], False]
@@ -100,21 +106,106 @@ def test_disabling_all_loads_no_patch(jobs):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_have_the_patches(jobs, method):
-    ended = jobs.run(
-        f"""
+    script = f"""
         import datasets, multiprocess
 
-        def states(row):
-            import hfpatch
-            return {{"states": [r.state for r in hfpatch.status() if r.target == "datasets"]}}
+        def look(row):
+            import datasets
+            return {{"patched": "hfpatch" in datasets.Dataset.sort.__code__.co_filename}}
 
         if __name__ == "__main__":
-            import hfpatch
+            import hfpatch  # A spawned worker does not run this line.
             multiprocess.set_start_method("{method}", force=True)
-            print(list(datasets.Dataset.from_dict({{"x": [1, 2]}}).map(states, num_proc=2)["states"]))
+            print(list(datasets.Dataset.from_dict({{"x": [1, 2]}}).map(look, num_proc=2)["patched"]))
         """
+    patched, stock = jobs.start(script), jobs.start(script, stock=True)
+    assert "[True, True]" in patched.wait().output and "[False, False]" in stock.wait().output
+
+
+@pytest.mark.brief
+def test_the_order_of_the_catalog_makes_no_difference(jobs):
+    def job(folder):
+        from hfpatch._engine import hooks
+        from hfpatch._patches.catalog import CATALOG
+
+        data, seen = harness.numbers(folder), []
+        for seed in range(6):
+            hfpatch.deactivate()
+            for name in random.Random(seed).sample(sorted(CATALOG), len(CATALOG)):
+                CATALOG[name] = CATALOG.pop(name)
+            hfpatch.activate()
+
+            def count(batch, tally):
+                harness.tally(tally, len(batch["x"]))
+                time.sleep(0.3)
+                return batch
+
+            options = {"batched": True, "num_proc": 3, "fn_kwargs": {"tally": folder / str(seed)}}
+            rows = harness.ranks(2, lambda _, options=options: len(data.map(count, **options)))
+            layers = {(s.hooks[0].path, *(hook.layer for hook in s.hooks)) for s in hooks._seams.values()}
+            states = {record.state for record in hfpatch.status() if record.target == "datasets"}
+            seen.append(
+                [rows, harness.tally(folder / str(seed), 0), sorted(states), sorted(map(str, layers))]
+            )
+        return seen
+
+    seen = jobs.run(job).value
+    assert seen == [[[240, 240], 240, ["applied"], seen[0][3]]] * 6
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize("tracer", ["above", "below"])
+def test_a_tracer_on_the_shard_function_is_entered_as_often_as_on_stock(jobs, tracer):
+    def job(folder, tracer):
+        import datasets
+
+        if tracer == "below":
+            hfpatch.deactivate()
+        stock = datasets.Dataset._map_single
+
+        @functools.wraps(stock)
+        def traced(*args, **kwargs):
+            harness.tally(os.environ["TALLY"], not kwargs.get("cache_only"))
+            return stock(*args, **kwargs)
+
+        static = isinstance(vars(datasets.Dataset)["_map_single"], staticmethod)
+        datasets.Dataset._map_single = staticmethod(traced) if static else traced
+        hfpatch.activate()
+        data, os.environ["TALLY"] = harness.numbers(folder), str(folder / "entered")
+        return [(len(data.map(dict, num_proc=n)), harness.tally(folder / "entered", 0)) for n in (None, 3)]
+
+    assert jobs.both(job, tracer=tracer) == [[[240, 1], [240, 4]]] * 2
+
+
+def test_status_says_what_each_patch_replaces_and_where_a_disabled_cure_stays(jobs):
+    def job():
+        import datasets  # noqa: F401
+
+        return {record.name: [record.reason, record.replaces] for record in hfpatch.status()}
+
+    one, all_three = (
+        jobs.run(job, env={"HFPATCH_DISABLE": names}).value
+        for names in ("pool-exit", "pool-exit,worker-cap,worker-watch")
     )
-    assert str([["applied"] * 6] * 2) in ended.output
+    included = "disabled by HFPATCH_DISABLE, but its cure comes with worker-cap and worker-watch"
+    assert one["pool-exit"] == [included, []]
+    assert all_three["pool-exit"] == all_three["worker-watch"] == ["disabled by HFPATCH_DISABLE", []]
+    assert "datasets.arrow_dataset.Dataset.sort" in one["cache-lock"][1]
+    assert "datasets.io.csv.multiprocessing.Pool" in one["worker-cap"][1]
+
+
+def test_without_worker_watch_the_environment_is_left_as_stock_leaves_it(jobs):
+    def job(folder):
+        environ, name = os.environ, "TOKENIZERS_PARALLELISM"
+        mapped = harness.numbers(folder).map(lambda row: {"y": os.environ[name]}, num_proc=8)
+        return sorted(set(mapped["y"])), os.environ is environ, os.environ.get(name), environ.get(name)
+
+    stock = jobs.run(job, stock=True, folder=jobs.folder / "stock").value
+    assert (
+        jobs.run(job, env={"HFPATCH_DISABLE": "worker-watch"}).value
+        == stock
+        == [["false"], False, None, "false"]
+    )
 
 
 def test_a_release_of_another_shape_fails_one_patch_whole_and_keeps_the_rest(jobs):

@@ -16,7 +16,7 @@ import time
 import pytest
 from jobs import needs
 
-from hfpatch._commands.scenarios import builds, stage
+from hfpatch._commands.scenarios import builds, harness
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def download(folder, url, flock):
         path = cached_path(url, download_config=config)
         return sum(entry.stat().st_size for entry in os.scandir(path))
 
-    return stage.ranks(4, rank)
+    return harness.ranks(4, rank)
 
 
 @pytest.mark.parametrize("flock", ["works", "blind", "ENOLCK", "ENOSYS"])
@@ -96,7 +96,7 @@ def test_load_dataset_and_from_generator_give_stocks_cache(jobs):
         import datasets
 
         def generate():
-            stage.gather(os.environ["TALLY"], 4, 0.5)
+            harness.gather(os.environ["TALLY"], 4, 0.5)
             yield {"x": 3}
 
         def rank(_):
@@ -108,13 +108,13 @@ def test_load_dataset_and_from_generator_give_stocks_cache(jobs):
         os.environ["TALLY"] = str(folder / "tally")
         if os.environ.get("HFPATCH_DISABLE") is None:
             fcntl.flock = lambda *_: None
-        results = stage.ranks(count, rank)
+        results = harness.ranks(count, rank)
         files = sorted(
             path for path in (folder / "cache").rglob("*") if path.is_file() and path.suffix != ".lock"
         )
         return (
             results,
-            stage.tally(folder / "tally", 0),
+            harness.tally(folder / "tally", 0),
             {str(f.relative_to(folder)): f.read_bytes().hex() for f in files},
         )
 
@@ -128,22 +128,26 @@ def test_a_dead_builders_output_is_cleared_and_a_live_one_is_never_displaced(job
         import datasets  # noqa: F401
 
         fcntl.flock = lambda *_: None
-        killed = stage.ranks(
+        killed = harness.ranks(
             1, lambda _: builds.build(folder / "c", lambda: os.kill(os.getpid(), signal.SIGKILL))
         )
         assert killed == ["exit -9"] and list(folder.rglob("*.incomplete"))
 
         def slowly():
-            stage.tally(folder / "builds")
+            harness.tally(folder / "builds")
             time.sleep(3)  # three times both limits
 
         def rank(number):
             if number == 2:
-                stage.wait_until((folder / "builds").exists)
+                harness.wait_until((folder / "builds").exists)
                 socket.gethostname = lambda: "another-node"
             return builds.build(folder / "c", slowly) == list(range(100))
 
-        return stage.ranks(3, rank), stage.tally(folder / "builds", 0), [f.name for f in folder.rglob(".*")]
+        return (
+            harness.ranks(3, rank),
+            harness.tally(folder / "builds", 0),
+            [f.name for f in folder.rglob(".*")],
+        )
 
     env = {"HFPATCH_LEASE_SECONDS": "1", "HFPATCH_STALL_SECONDS": "1"}
     assert jobs.run(job, env=env).value == [[True] * 3, 1, []]
@@ -165,10 +169,10 @@ def test_a_builder_taken_for_dead_spoils_nothing_when_it_wakes(jobs):
 
         def rank(number):
             socket.gethostname = lambda: f"node{number}"
-            stage.wait_until(lambda: number == 0 or (folder / "frozen").exists())
+            harness.wait_until(lambda: number == 0 or (folder / "frozen").exists())
             return builds.build(folder / "c", wake_the_other if number else freeze) == list(range(100))
 
-        return stage.ranks(2, rank), [file.name for file in folder.rglob(".*")]
+        return harness.ranks(2, rank), [file.name for file in folder.rglob(".*")]
 
     ended = jobs.run(job, env={"HFPATCH_LEASE_SECONDS": "1"})
     assert ended.value == [[True, True], []]
@@ -191,7 +195,7 @@ def test_a_killed_extraction_is_not_taken_for_whole(jobs):
             tarfile.TarFile.makefile = lambda *args: os._exit(9) if args[1].name == "2" else write(*args)
             extract(0)
 
-        return stage.ranks(1, die_half_way) + stage.ranks(1, extract)
+        return harness.ranks(1, die_half_way) + harness.ranks(1, extract)
 
     assert jobs.both(job) == [["exit 9", 2], ["exit 9", 4]]
 
@@ -206,11 +210,11 @@ def test_an_unpatched_neighbour_and_a_patched_rank_wait_for_each_other(jobs):
             if number == 0:
                 hfpatch.deactivate()
             tally = folder / f"builds{first}"
-            stage.wait_until(lambda: number == first or tally.exists())
-            rows = builds.build(folder / str(first), lambda: stage.gather(tally, 2, 1))
-            return len(rows), stage.tally(tally, 0)
+            harness.wait_until(lambda: number == first or tally.exists())
+            rows = builds.build(folder / str(first), lambda: harness.gather(tally, 2, 1))
+            return len(rows), harness.tally(tally, 0)
 
-        return [stage.ranks(2, lambda number, first=first: rank(number, first)) for first in (0, 1)]
+        return [harness.ranks(2, lambda number, first=first: rank(number, first)) for first in (0, 1)]
 
     assert jobs.run(job).value == [[[100, 1]] * 2] * 2
 
@@ -218,13 +222,13 @@ def test_an_unpatched_neighbour_and_a_patched_rank_wait_for_each_other(jobs):
 def test_long_lock_names_are_one_lock_for_all(jobs):
     def job(folder):
         def midway():
-            stage.gather(folder / "builds", 2, 3)
+            harness.gather(folder / "builds", 2, 3)
 
         return len(builds.build(folder.joinpath(*["d" * 90] * 3), midway))
 
     started = [jobs.start(job) for _ in range(2)]
     assert [job.wait().value for job in started] == [100, 100]
-    assert stage.tally(jobs.folder / "builds", 0) == 1
+    assert harness.tally(jobs.folder / "builds", 0) == 1
     assert len(list(jobs.folder.joinpath(*["d" * 90] * 3).glob("*.lock"))) == 1
 
 
@@ -237,7 +241,7 @@ def test_a_second_user_reads_and_adds_to_a_shared_cache(jobs):
         datasets.config.HF_DATASETS_CACHE = datasets.config.DOWNLOADED_DATASETS_PATH = folder
         os.umask(0o022)
         builds.build(folder / "warm", lambda: None)
-        stage.ranks(1, lambda _: builds.build(folder / "cold", lambda: os._exit(9)))
+        harness.ranks(1, lambda _: builds.build(folder / "cold", lambda: os._exit(9)))
         for path in [folder.parent, folder, *folder.rglob("*")]:
             if path.is_dir() and not path.name.startswith(".") and path.name != "0.0.0":
                 path.chmod(0o777)
@@ -248,7 +252,7 @@ def test_a_second_user_reads_and_adds_to_a_shared_cache(jobs):
             os.setuid(65534)
             return len(builds.build(folder / ["warm", "cold"][number], lambda: None))
 
-        return stage.ranks(2, second_user)
+        return harness.ranks(2, second_user)
 
     stock, patched = jobs.both(job)
     assert stock == ["PermissionError"] * 2 and patched == [100, 100]
@@ -285,14 +289,14 @@ def test_two_nodes_build_map_and_save_once(jobs, nodes):
         import hfpatch
 
         def work(batch):
-            stage.gather(os.environ["ROWS"] + "-entered", 99, 0.3)
-            stage.tally(os.environ["ROWS"], len(batch["x"]))
+            harness.gather(os.environ["ROWS"] + "-entered", 99, 0.3)
+            harness.tally(os.environ["ROWS"], len(batch["x"]))
             return {"y": batch["x"]}
 
         def rank(number):
             mount = folder / "ab"[number % 2] / name
             socket.gethostname = lambda: f"node{number % 2}"
-            rows = builds.build(mount / "cache", lambda: stage.gather(folder / f"{name}-builds", 2))
+            rows = builds.build(mount / "cache", lambda: harness.gather(folder / f"{name}-builds", 2))
             with hfpatch.once(mount / "saved") as todo:
                 if todo:
                     datasets.Dataset.from_dict({"x": rows}).save_to_disk(str(mount / "saved"))
@@ -302,8 +306,8 @@ def test_two_nodes_build_map_and_save_once(jobs, nodes):
             return list(datasets.load_from_disk(str(mount / "out"))["y"]) == list(range(100))
 
         os.environ["ROWS"] = str(folder / f"{name}-rows")
-        return stage.ranks(4, rank), [
-            stage.tally(folder / f"{name}-{what}", 0) for what in ("builds", "rows")
+        return harness.ranks(4, rank), [
+            harness.tally(folder / f"{name}-{what}", 0) for what in ("builds", "rows")
         ]
 
     assert jobs.run(job, name="patched").value == [[True] * 4, [1, 100]]

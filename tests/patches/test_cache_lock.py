@@ -9,7 +9,7 @@ import time
 import pytest
 from jobs import needs, release
 
-from hfpatch._commands.scenarios import stage
+from hfpatch._commands.scenarios import harness
 
 POOLS_OFF = {"HFPATCH_DISABLE": "pool-exit,worker-cap,worker-watch"}
 
@@ -19,13 +19,13 @@ def test_ranks_and_threads_compute_each_row_once(jobs, env):
     def job(folder, threads):
         from concurrent.futures import ThreadPoolExecutor
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         counts = []
 
         def work(name, num_proc, method):
             def even(batch):
-                stage.gather(folder / f"entered-{name}", 99, 0.3)
-                stage.tally(folder / name, len(batch["x"]))
+                harness.gather(folder / f"entered-{name}", 99, 0.3)
+                harness.tally(folder / name, len(batch["x"]))
                 keep = [x % 2 == 0 for x in batch["x"]]
                 return keep if method == "filter" else {"x": [x - x % 2 for x in batch["x"]]}
 
@@ -33,14 +33,14 @@ def test_ranks_and_threads_compute_each_row_once(jobs, env):
             return sorted(set(result["x"])), result._fingerprint
 
         for name, options in enumerate([(None, "map"), (3, "map"), (None, "filter"), (2, "filter")]):
-            results = stage.ranks(6, lambda _, name=name, options=options: work(f"ranks{name}", *options))
+            results = harness.ranks(6, lambda _, name=name, options=options: work(f"ranks{name}", *options))
             assert results == [(list(range(0, 240, 2)), results[0][1])] * 6, results
-            counts.append(stage.tally(folder / f"ranks{name}", 0))
+            counts.append(harness.tally(folder / f"ranks{name}", 0))
             if threads and options[1] == "map":
                 with ThreadPoolExecutor(4) as pool:
                     futures = [pool.submit(work, f"threads{name}", *options) for _ in range(4)]
                 assert all(future.result()[0] == results[0][0] for future in futures)
-                counts.append(stage.tally(folder / f"threads{name}", 0))
+                counts.append(harness.tally(folder / f"threads{name}", 0))
         return counts, [name for name in os.listdir(folder / "numbers") if name.startswith((".", "tmp"))]
 
     # dill 0.3.4 keeps its state in globals, so on stock too, threads cannot hash at the same time.
@@ -53,13 +53,13 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
     def job(folder):
         import tqdm
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         bars, close = [], tqdm.tqdm.close
         tqdm.tqdm.close = lambda bar: (bars.append((bar.n, bar.total)), close(bar))
 
         def work(batch):
-            stage.gather(folder / "together", 4, 60)  # Passes only if four ranks each have a shard.
-            stage.tally(folder / "rows", len(batch["x"]))
+            harness.gather(folder / "together", 4, 60)  # Passes only if four ranks each have a shard.
+            harness.tally(folder / "rows", len(batch["x"]))
             return {"by": [os.environ["RANK"]] * len(batch["x"])}
 
         def rank(number):
@@ -67,10 +67,10 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
             result = data.map(work, batched=True, num_proc=8)
             return sorted(set(result["by"])), list(result["x"]), result.cache_files, bars[-1]
 
-        results = stage.ranks(4, rank)
-        once = stage.tally(folder / "rows", 0)
+        results = harness.ranks(4, rank)
+        once = harness.tally(folder / "rows", 0)
         os.remove(results[0][2][3]["filename"])
-        return results, once, stage.ranks(1, rank)[0][3]
+        return results, once, harness.ranks(1, rank)[0][3]
 
     results, rows, late_bar = jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value
     assert results == [[list("0123"), list(range(240)), results[0][2], [240, 240]]] * 4
@@ -79,15 +79,15 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
 
 def test_these_run_side_by_side_as_on_stock(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
 
         def meet(name, batch):
-            stage.tally(folder / name)
-            assert stage.wait_until(lambda: stage.tally(folder / name, 0) >= 3, 20), name
+            harness.tally(folder / name)
+            assert harness.wait_until(lambda: harness.tally(folder / name, 0) >= 3, 20), name
             return {"by": [int(os.environ["RANK"])] * len(batch["x"])}
 
         def checks(batch):
-            stage.tally(folder / "checked", len(batch["x"]))
+            harness.tally(folder / "checked", len(batch["x"]))
             if batch["x"][0] % 120 == 60:
                 meet(f"nothing{batch['x'][0]}", batch)
             time.sleep(0.06)
@@ -103,14 +103,14 @@ def test_these_run_side_by_side_as_on_stock(jobs):
                 set(result["by"]) == {number} for result in results
             ], unchanged.cache_files == data.cache_files
 
-        return stage.ranks(3, rank), stage.tally(folder / "checked", 0)
+        return harness.ranks(3, rank), harness.tally(folder / "checked", 0)
 
     assert jobs.run(job).value == [[[[True] * 3, True]] * 3, 720]
 
 
 def test_a_sharded_function_that_returns_nothing_and_nested_maps_behave_as_on_stock(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         path = str(folder / "explicit.arrow")
 
         def outer(batch, **options):
@@ -118,12 +118,12 @@ def test_a_sharded_function_that_returns_nothing_and_nested_maps_behave_as_on_st
             return {"y": [inner[0]["x"]] * len(batch["x"])}
 
         def look(batch):
-            stage.tally(folder / "seen", len(batch["x"]))
+            harness.tally(folder / "seen", len(batch["x"]))
 
-        stage.ranks(3, lambda _: len(data.map(look, batched=True, num_proc=2)))
-        nested = stage.ranks(3, lambda _: [data.map(outer, batched=True, num_proc=n)[5] for n in (None, 2)])
+        harness.ranks(3, lambda _: len(data.map(look, batched=True, num_proc=2)))
+        nested = harness.ranks(3, lambda _: [data.map(outer, batched=True, num_proc=n)[5] for n in (None, 2)])
         same_file = data.map(outer, batched=True, cache_file_name=path, fn_kwargs={"cache_file_name": path})
-        return stage.tally(folder / "seen", 0), nested, same_file[5]
+        return harness.tally(folder / "seen", 0), nested, same_file[5]
 
     row = {"x": 5, "y": -239}
     assert jobs.run(job).value == [720, [[row, row]] * 3, row]
@@ -132,7 +132,7 @@ def test_a_sharded_function_that_returns_nothing_and_nested_maps_behave_as_on_st
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
     def job(folder, num_proc):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
 
         def work(row, how):
             if row["x"] == 5 and os.environ["RANK"] == "0":
@@ -142,18 +142,18 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
                     os.kill(int(os.environ["RANK_PID"]), signal.SIGKILL)
                     time.sleep(60)
                 raise ValueError
-            stage.tally(folder / f"rows-{how}", row["x"] == 6)
+            harness.tally(folder / f"rows-{how}", row["x"] == 6)
             return {"y": 1}
 
         def rank(number, how):
             os.environ["RANK_PID"] = str(os.getpid())
-            stage.wait_until(lambda: number == 0 or (folder / how).exists())
+            harness.wait_until(lambda: number == 0 or (folder / how).exists())
             return sum(data.map(work, fn_kwargs={"how": how}, num_proc=num_proc)["y"])
 
         results = [
             [
-                stage.ranks(4, lambda number, how=how: rank(number, how)),
-                stage.tally(folder / f"rows-{how}", 0),
+                harness.ranks(4, lambda number, how=how: rank(number, how)),
+                harness.tally(folder / f"rows-{how}", 0),
             ]
             for how in ("raise", "kill")
         ]
@@ -167,21 +167,21 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
 
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
 
         def collective(batch):
-            stage.gather(folder / "collective", 3, 600)
+            harness.gather(folder / "collective", 3, 600)
             return batch
 
         def slow(batch):
             time.sleep(0.1)
-            stage.tally(folder / "slow", len(batch["x"]))
+            harness.tally(folder / "slow", len(batch["x"]))
             return batch
 
-        first = stage.ranks(3, lambda _: len(data.map(collective, batched=True)))
+        first = harness.ranks(3, lambda _: len(data.map(collective, batched=True)))
         print("second", flush=True)
-        second = stage.ranks(2, lambda _: len(data.map(slow, batched=True, batch_size=4)))
-        return first, second, stage.tally(folder / "slow", 0)
+        second = harness.ranks(2, lambda _: len(data.map(slow, batched=True, batch_size=4)))
+        return first, second, harness.tally(folder / "slow", 0)
 
     ended = jobs.run(job, env={"HFPATCH_STALL_SECONDS": "2"})
     assert ended.value == [[240] * 3, [240] * 2, 240]
@@ -197,13 +197,13 @@ def test_every_cached_write_is_published_once(jobs):
     def job(folder):
         import datasets
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         write = datasets.arrow_writer.ArrowWriter.finalize
 
         def slow_write(writer, *args, **kwargs):
             if writer._path:
-                stage.tally(folder / "writes")
-                stage.gather(folder / os.environ["CASE"], 3, 0.4)
+                harness.tally(folder / "writes")
+                harness.gather(folder / os.environ["CASE"], 3, 0.4)
             return write(writer, *args, **kwargs)
 
         reverse = data.select(range(239, -1, -1))
@@ -225,10 +225,10 @@ def test_every_cached_write_is_published_once(jobs):
                 result = case()
                 return list(result["x"]), os.stat(result.cache_files[-1]["filename"]).st_ino
 
-            results = stage.ranks(3, rank)
+            results = harness.ranks(3, rank)
             assert all(result[0] == results[0][0] for result in results), results
             report[os.environ["CASE"]] = (
-                stage.tally(folder / "writes", 0),
+                harness.tally(folder / "writes", 0),
                 len({inode for _, inode in results}),
             )
             (folder / "writes").unlink()
@@ -245,7 +245,7 @@ def test_a_warm_or_read_only_cache_takes_no_lease_and_a_cold_one_says_why(jobs):
     def job(folder):
         import sys
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
 
         def transforms():
             mapped = [data.map(lambda row: {"y": 1}, num_proc=n) for n in (None, 2)]
@@ -267,7 +267,7 @@ def test_a_warm_or_read_only_cache_takes_no_lease_and_a_cold_one_says_why(jobs):
         os.chmod(folder, 0o755)
         os.chmod(folder / "numbers", 0o555)
         try:
-            return stage.ranks(1, as_a_reader)[0]
+            return harness.ranks(1, as_a_reader)[0]
         finally:
             os.chmod(folder / "numbers", 0o755)
 
@@ -278,7 +278,7 @@ def test_a_warm_or_read_only_cache_takes_no_lease_and_a_cold_one_says_why(jobs):
 
 def test_a_cut_file_is_reported_and_recomputed_wherever_it_is_cut(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         runs = [
             lambda: data.map(lambda row: {"y": 1}, writer_batch_size=50),
             lambda: data.map(lambda row: {"y": 2}, num_proc=2),
@@ -304,7 +304,7 @@ def test_ranks_save_to_one_folder(jobs):
     def job(folder):
         import datasets
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         splits = datasets.DatasetDict(a=data, b=data.select(range(7)))
 
         def rank(_):
@@ -319,7 +319,7 @@ def test_ranks_save_to_one_folder(jobs):
         try:
             data.save_to_disk(str(folder / "numbers"))
         except PermissionError:
-            return stage.ranks(4, rank), [file.name for file in folder.rglob(".*")]
+            return harness.ranks(4, rank), [file.name for file in folder.rglob(".*")]
 
     assert jobs.run(job).value == [[[[sum(range(240)), 240, 7]] * 3] * 4, []]
 
@@ -328,10 +328,10 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
     def job(folder, first):
         import datasets
 
-        data = stage.numbers(folder) if first else datasets.load_from_disk(str(folder / "numbers"))
+        data = harness.numbers(folder) if first else datasets.load_from_disk(str(folder / "numbers"))
         for name in ("a", "b")[: 2 - first]:
             data.map(
-                lambda batch, name: {"y": [stage.tally(name)] * 120},
+                lambda batch, name: {"y": [harness.tally(name)] * 120},
                 batched=True,
                 num_proc=2,
                 fn_kwargs={"name": str(folder / name)},
@@ -340,4 +340,4 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
     jobs.run(job, first=True, stock=True)
     jobs.run(job, first=False)
     jobs.run(job, first=False, stock=True)
-    assert [stage.tally(jobs.folder / name, 0) for name in "ab"] == [2, 2]
+    assert [harness.tally(jobs.folder / name, 0) for name in "ab"] == [2, 2]

@@ -15,7 +15,7 @@ import time
 
 import pytest
 
-from hfpatch._commands.scenarios import builds, stage
+from hfpatch._commands.scenarios import builds, harness
 
 
 @pytest.fixture
@@ -66,6 +66,10 @@ def chaos(folder, seeds):
                 os._exit(28)
             raise
 
+    def holders(ranks):
+        records = subprocess.getoutput(f"find {cache} -path '*-lease/*' -exec cat {{}} +")
+        return [process for process in ranks if f'"pid": {process.pid},' in records]
+
     def play(chance, faults):
         context = multiprocessing.get_context("fork")
         ranks = [
@@ -77,15 +81,15 @@ def chaos(folder, seeds):
         stopped = []
         for fault in faults:
             time.sleep(chance.uniform(0, 0.4))
-            holders = subprocess.getoutput(f"find {cache} -path '*-lease/*' -exec cat {{}} +")
-            holding = [process for process in ranks if f'"pid": {process.pid},' in holders]
-            victim = chance.choice(holding or ranks)
+            harness.wait_until(lambda: holders(ranks), 1)
+            victim = chance.choice(holders(ranks) or ranks)
             if fault == "full":
                 subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
             elif victim.is_alive():
+                os.kill(victim.pid, signal.SIGSTOP)  # First, so that what it holds cannot change.
+                seen[f"{fault} of a {'holder' if holders([victim]) else 'bystander'}"] += 1
                 os.kill(victim.pid, getattr(signal, fault))
                 stopped.append(victim)
-                seen[f"{fault} of a {'holder' if holding else 'bystander'}"] += 1
         time.sleep(chance.choice([0, 2.5]) if "SIGSTOP" in faults else 0)
         for process in stopped:
             if process.is_alive():
@@ -114,11 +118,12 @@ def test_no_wrong_row_no_hung_survivor_and_the_next_job_succeeds(jobs, small_dis
     seen = jobs.start(chaos, seeds=(first, first + rounds), env=env).wait(120 + 30 * rounds).value
     print(seen)
     assert seen["rounds"] == rounds
+    assert seen.get("SIGKILL of a holder", 0) + seen.get("SIGSTOP of a holder", 0) >= rounds / 2
 
 
 def test_a_full_disk_is_named_and_damages_nothing(jobs, small_disk):
     def job(folder):
-        data = stage.numbers(folder / "disk")
+        data = harness.numbers(folder / "disk")
         before = {path: path.read_bytes() for path in (folder / "disk").rglob("*.*")}
         big = data.map(lambda row: {"y": "x" * 50_000}, keep_in_memory=True)
         messages = []

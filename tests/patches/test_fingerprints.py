@@ -6,7 +6,7 @@ import random
 import pytest
 from jobs import needs, release
 
-from hfpatch._commands.scenarios import fingerprints, stage
+from hfpatch._commands.scenarios import fingerprints, harness
 
 
 def hashes():
@@ -60,13 +60,13 @@ def test_a_fixed_hash_seed_keeps_stocks_fingerprints(jobs, seed):
 
 def test_random_fingerprints_differ_between_forks_and_leave_the_users_draws_alone(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
 
         def rank(number):
             random.seed(0)
             return data.map(fingerprints.Unhashable(number))._fingerprint, random.random()
 
-        return stage.ranks(2, rank)
+        return harness.ranks(2, rank)
 
     stock, patched = jobs.both(job)
     assert stock[0][0] == stock[1][0] and patched[0][0] != patched[1][0]

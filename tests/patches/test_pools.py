@@ -12,7 +12,7 @@ import time
 import pytest
 from jobs import needs
 
-from hfpatch._commands.scenarios import pools, stage
+from hfpatch._commands.scenarios import harness, pools
 
 
 @pytest.mark.brief
@@ -22,7 +22,7 @@ def test_every_pool_is_capped_and_gives_stocks_output(jobs):
         from datasets.utils.py_utils import map_nested
 
         version = tuple(map(int, datasets.__version__.split(".")[:2]))
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         out = {}
         home = os.getpid()
         forks = []
@@ -38,8 +38,10 @@ def test_every_pool_is_capped_and_gives_stocks_output(jobs):
             return (folder / name).read_text()
 
         def to_sql():
-            data.to_sql("numbers", f"sqlite:///{folder}/db", num_proc=6, batch_size=240)
-            return sqlite3.connect(folder / "db").execute("select x from numbers").fetchall()
+            with sqlite3.connect(folder / "db") as database:  # Or the workers would race to make it.
+                database.execute("create table numbers (x integer)")
+            data.to_sql("numbers", f"sqlite:///{folder}/db", num_proc=6, batch_size=20, if_exists="append")
+            return database.execute("select x from numbers order by x").fetchall()
 
         def generate(parts):
             yield from ({"x": part} for part in parts)
@@ -61,12 +63,12 @@ def test_every_pool_is_capped_and_gives_stocks_output(jobs):
         if (2, 8) <= version < (4, 8):
             out["save"] = crowded(save)
         if version >= (3, 0):
-            out["sql"] = [None, to_sql()]
+            out["sql"] = crowded(to_sql)
         return out
 
     stock, patched = jobs.both(job, env={"HFPATCH_MAX_WORKERS": "2"})
     assert {name: result for name, (_, result) in patched.items()} == {n: r for n, (_, r) in stock.items()}
-    assert all(crowded is not False for crowded, _ in stock.values())
+    assert all(crowded for crowded, _ in stock.values())
     assert not any(crowded for crowded, _ in patched.values())
 
 
@@ -76,7 +78,7 @@ def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jo
         from datasets.utils.py_utils import map_nested
 
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        seen = stage.numbers(folder).map(lambda _: {"y": int(signal.getsignal(signal.SIGTERM))}, num_proc=2)
+        seen = harness.numbers(folder).map(lambda _: {"y": int(signal.getsignal(signal.SIGTERM))}, num_proc=2)
         handler = "__import__('signal').getsignal(15)"
         downloads = map_nested(eval, [handler] * 20, num_proc=2)
         own = []
@@ -92,9 +94,9 @@ def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jo
 
 def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
     def job(folder):
-        from hfpatch._mechanisms.workers import crew
+        from hfpatch._mechanisms.workers import worker_set
 
-        crew._JOIN_SECONDS = 0.5
+        worker_set._JOIN_SECONDS = 0.5
 
         def stubborn(row):
             if row["x"] == 0:
@@ -102,7 +104,7 @@ def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
                 threading.Thread(target=time.sleep, args=[600]).start()
             return row
 
-        return len(stage.numbers(folder).map(stubborn, num_proc=2)), pools._descendants()
+        return len(harness.numbers(folder).map(stubborn, num_proc=2)), pools._descendants()
 
     ended = jobs.run(job)
     assert ended.value == [240, 0]
@@ -112,7 +114,7 @@ def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
 
 def test_the_cap_is_announced_once_and_allows_for_the_ranks(jobs):
     def job(folder):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         for size in (10, 20):
             data.map(lambda batch: batch, batched=True, batch_size=size, num_proc=12)
 
@@ -127,13 +129,13 @@ def test_shards_that_wait_all_get_to_run_together(jobs, with_rank):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
 
         def meet(batch, *rank):
-            stage.tally(folder / "here")
-            while stage.tally(folder / "here", 0) < 6:
+            harness.tally(folder / "here")
+            while harness.tally(folder / "here", 0) < 6:
                 if not rank:  # Waiting lets the cap grow. With a rank, not even spinning holds it back.
                     time.sleep(0.1)
             return batch
 
-        return len(stage.numbers(folder).map(meet, batched=True, with_rank=with_rank, num_proc=6))
+        return len(harness.numbers(folder).map(meet, batched=True, with_rank=with_rank, num_proc=6))
 
     assert jobs.run(job, with_rank=with_rank).value == 240
 
@@ -145,7 +147,7 @@ def test_max_workers_is_a_hard_ceiling(jobs):
             time.sleep(0.3)
             return {"span": [[began, time.monotonic()]]}
 
-        spans = stage.numbers(folder).map(
+        spans = harness.numbers(folder).map(
             visit, batched=True, with_rank=True, remove_columns=["x"], num_proc=6
         )
         return max(sum(start <= at < end for start, end in spans["span"]) for at, _ in spans["span"])
@@ -161,18 +163,18 @@ def test_an_in_memory_dataset_is_not_copied_for_each_shard(jobs, method):
         import numpy
         import pyarrow
 
-        from hfpatch._mechanisms.workers import parcel
+        from hfpatch._mechanisms.workers import task_pickle
 
         multiprocess.set_start_method(method, force=True)
         data = datasets.Dataset(pyarrow.table({"x": numpy.arange(500_000)}))
-        sizes, pack = [], parcel.pack
+        sizes, pack = [], task_pickle.pack
 
         def measured(*args, **kwargs):
             packed = pack(*args, **kwargs)
             sizes.extend(len(common.data) + len(own) for common, own in packed)
             return packed
 
-        parcel.pack = measured
+        task_pickle.pack = measured
         options = {"batched": True, "batch_size": 250_000, "remove_columns": ["x"], "num_proc": 2}
         sums = data.map(lambda batch: {"sum": [sum(batch["x"])]}, **options)
         return sum(sums["sum"]), len(sizes), max(sizes)
@@ -196,7 +198,7 @@ def test_what_unpickling_makes_for_one_process_is_not_shared(jobs):
 
         function = Seeded()
         function.state = None
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         result = data.map(function, batched=True, remove_columns=["x"], num_proc=8)
 
         reader, writer = multiprocess.Pipe(duplex=False)  # Its pickle can be loaded only once.
@@ -215,7 +217,7 @@ def test_a_functions_finalizer_still_runs_in_every_worker(jobs):
                 self.file = self.file or open(folder / "log", "a")  # noqa: SIM115  (flushed by its finalizer)
                 self.file.write(".")
 
-        stage.numbers(folder).map(Logger(), num_proc=8)
+        harness.numbers(folder).map(Logger(), num_proc=8)
         return len((folder / "log").read_text())
 
     assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == 240
@@ -241,7 +243,7 @@ def test_push_to_hub_uploads_every_shard_from_capped_workers(jobs):
 
         from huggingface_hub.hf_file_system import HfFileSystemResolvedRepositoryPath
 
-        push = stage.numbers(folder)._push_parquet_shards_to_hub
+        push = harness.numbers(folder)._push_parquet_shards_to_hub
         repository = HfFileSystemResolvedRepositoryPath("dataset", "a/b", "main", "")
         known = {"repo_id": "a/b", "resolved_output_path": repository, "data_dir": "data", "split": "train"}
         known.update(token="none", num_shards=3, num_proc=3)
@@ -265,12 +267,12 @@ def test_threads_take_turns_to_fork(jobs):
     def job(folder):
         from concurrent.futures import ThreadPoolExecutor
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         forking, most = set(), []
 
         def hold_open():
             forking.add(threading.get_ident())
-            stage.wait_until(lambda: len(forking) > 1, 0.3)
+            harness.wait_until(lambda: len(forking) > 1, 0.3)
             most.append(len(forking))
 
         def work(size):
@@ -281,3 +283,12 @@ def test_threads_take_turns_to_fork(jobs):
             return list(threads.map(work, [10, 20])), max(most)
 
     assert jobs.run(job).value == [[240, 240], 1]
+
+
+def test_a_slow_flush_does_not_raise_the_cap(jobs):
+    def job(folder):
+        os.fsync = lambda descriptor: time.sleep(0.5)
+        return pools.too_many_workers(folder)
+
+    ok, seen = jobs.run(job).value
+    assert ok, seen

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, example, given, seed, settings
 from hypothesis import strategies as st
 from jobs import release
 
-from hfpatch._commands.scenarios import stage
+from hfpatch._commands.scenarios import harness
 
 FUNCTIONS = ["pack", "count", "reopen", "nothing", "filter"]
 FUNCTIONS += ["async"] * (release() >= (3, 3))
@@ -20,6 +20,7 @@ FUNCTIONS += ["thread"] * (release() >= (2, 10))  # Before, stock hashed it in t
 CASES = st.fixed_dictionaries(
     {
         "rows": st.integers(12, 300),
+        "ranks": st.integers(1, 3),
         "num_proc": st.integers(2, 7),
         "batch_size": st.integers(1, 40),
         "function": st.sampled_from(FUNCTIONS),
@@ -33,6 +34,7 @@ CASES = st.fixed_dictionaries(
 
 PLAIN = {
     **{"rows": 240, "num_proc": 12, "batch_size": 9, "function": "pack", "format": None, "on_disk": True},
+    "ranks": 3,
     **dict.fromkeys(
         ["with_indices", "with_rank", "drop_last_batch", "keep_in_memory", "shuffled", "dict"], False
     ),
@@ -40,7 +42,7 @@ PLAIN = {
 
 
 def serve(folder, method):
-    """Answer each case that appears in `folder` twice: without the patches, and with them."""
+    """Answer each case that appears in `folder` twice: on one stock rank, and on its patched ranks."""
     import json
 
     import datasets
@@ -48,7 +50,6 @@ def serve(folder, method):
 
     import hfpatch
 
-    multiprocess.set_start_method(method, force=True)
     (folder / "resource").write_text("0123456789")
 
     class Function:
@@ -77,7 +78,7 @@ def serve(folder, method):
         await asyncio.sleep(0)
         return {"note": [repr(extras)] * len(batch["x"])}
 
-    def outcome(case):
+    def outcomes(case, ranks):
         shutil.rmtree(folder / "data", ignore_errors=True)
         rows = range(case["rows"])
         data = datasets.Dataset.from_dict(
@@ -86,6 +87,14 @@ def serve(folder, method):
         if case["on_disk"]:
             data.save_to_disk(str(folder / "data"))
             data = datasets.load_from_disk(str(folder / "data"))
+        results = harness.ranks(ranks, lambda _: outcome(case, data))
+        files = sorted((folder / "data").iterdir()) if case["on_disk"] and "parts" in results[0] else []
+        return results, [
+            [f.name, f.stat().st_mode, hashlib.sha256(f.read_bytes()).hexdigest()] for f in files
+        ]
+
+    def outcome(case, data):
+        multiprocess.set_start_method(method, force=True)
         data = data.shuffle(seed=1) if case["shuffled"] else data
         data.set_format(case["format"] if case["function"] != "filter" else None)
         data = datasets.DatasetDict(a=data, b=data.select(range(9))) if case["dict"] else data
@@ -103,24 +112,22 @@ def serve(folder, method):
                     **{name: case[name] for name in ("with_rank", "drop_last_batch")},
                     **options,
                 )
-        except Exception:  # Stock refuses some of these mixtures, and which shard fails first varies.
-            return "refused"
+        except Exception as error:  # Stock refuses some of these mixtures.
+            return {"error": [type(error).__name__, str(error)]}
         parts = result.values() if case["dict"] else [result]
-        files = sorted((folder / "data").iterdir()) if case["on_disk"] else []
         return {
             "parts": [
                 [p.with_format(None)[:], p._fingerprint, str(p.format), str(p.features)] for p in parts
             ],
-            "files": [[f.name, f.stat().st_mode, hashlib.sha256(f.read_bytes()).hexdigest()] for f in files],
         }
 
-    while stage.wait_until((folder / "case").exists, 120):
+    while harness.wait_until((folder / "case").exists, 120):
         case = json.loads((folder / "case").read_text())
         os.remove(folder / "case")
         hfpatch.deactivate()
-        stock = outcome(case)
+        stock = outcomes(case, 1)
         hfpatch.activate()
-        (folder / "draft").write_text(json.dumps([stock, outcome(case)]))
+        (folder / "draft").write_text(json.dumps([stock, outcomes(case, case["ranks"])]))
         os.rename(folder / "draft", folder / "answer")
 
 
@@ -146,14 +153,19 @@ def test_results_equal_stocks(jobs, method, examples):
     @given(CASES)
     def check(case):
         if method == "spawn":  # Each process takes a second to start.
-            case = {**case, "num_proc": min(3, case["num_proc"]), "dict": False}
+            case = {
+                **case,
+                "num_proc": min(3, case["num_proc"]),
+                "dict": False,
+                "ranks": min(2, case["ranks"]),
+            }
         (jobs.folder / "next").write_text(json.dumps(case))
         os.rename(jobs.folder / "next", jobs.folder / "case")
-        assert stage.wait_until((jobs.folder / "answer").exists, 120), server.output()
+        assert harness.wait_until((jobs.folder / "answer").exists, 120), server.output()
         stock, patched = json.loads((jobs.folder / "answer").read_text())
         os.remove(jobs.folder / "answer")
-        assert patched == stock
-        compared.append(stock != "refused")
+        assert patched == [stock[0] * case["ranks"], stock[1]]
+        compared.append("parts" in stock[0][0])
 
     check()
     assert sum(compared) > len(compared) / 2

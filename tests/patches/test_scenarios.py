@@ -5,8 +5,8 @@ import re
 import pytest
 from jobs import observe, release, scenario
 
-from hfpatch._commands import trials
-from hfpatch._trigger import CATALOG
+from hfpatch._commands import runner
+from hfpatch._patches.catalog import CATALOG
 
 pytestmark = pytest.mark.brief
 
@@ -32,7 +32,7 @@ STOCK = {
 
 @pytest.mark.parametrize("name", STOCK)
 def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
-    [(_, stock, patched)] = trials.compare([scenario(name)])
+    [(_, stock, patched)] = runner.compare([scenario(name)])
     assert patched.ok, patched
     seen, fixed_in = STOCK[name]
     if fixed_in and release() >= fixed_in:
@@ -50,5 +50,16 @@ def test_each_patch_works_with_the_others_disabled(name):
     assert observation.ok, observation
 
 
-def test_disabling_the_cap_runs_every_shard_at_once():
-    assert observe("too-many-workers", HFPATCH_DISABLE="worker-cap").seen == "12 processes"
+@pytest.mark.parametrize(
+    ("name", "seen"),
+    [
+        ("too-many-workers", "12 processes"),
+        ("killed-worker", "no cause given"),
+        ("orphans", "workers live on"),
+        ("repeated-map", "6x the work"),
+        ("partial-extraction", "3 of 4 see part of it"),
+        ("set-order", "ranks disagree"),
+    ],
+)
+def test_disabling_one_patch_brings_its_fault_back(name, seen):
+    assert observe(name, HFPATCH_DISABLE=scenario(name).patch).seen == seen

@@ -12,18 +12,18 @@ from pathlib import Path
 import pytest
 from jobs import needs
 
-from hfpatch._commands.scenarios import pools, stage
-from hfpatch._mechanisms.host import cgroups
+from hfpatch._commands.scenarios import harness, pools
+from hfpatch._mechanisms.host import cgroups, textfiles
 
 
 def test_a_dead_worker_is_named_leaves_nothing_and_a_rerun_does_only_the_rest(jobs):
     def job(folder):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         before = set(os.listdir(folder / "numbers"))
 
         def work(row):
-            stage.tally(folder / "rows")
+            harness.tally(folder / "rows")
             how = os.environ["DIE"]
             if row["x"] == 200 and how:
                 ctypes.string_at(0) if how == "segv" else os._exit(7) if how == "exit" else os.kill(
@@ -41,7 +41,7 @@ def test_a_dead_worker_is_named_leaves_nothing_and_a_rerun_does_only_the_rest(jo
         os.environ["DIE"] = ""
         (folder / "rows").unlink()
         rows = len(data.map(work, num_proc=4, new_fingerprint="work"))
-        return messages, left, pools._descendants(), rows, stage.tally(folder / "rows", 0)
+        return messages, left, pools._descendants(), rows, harness.tally(folder / "rows", 0)
 
     messages, left, children, rows, redone = jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value
     for message, cause in zip(messages, ["SIGSEGV", "exited with code 7", "SIGKILL"]):
@@ -65,7 +65,7 @@ def test_a_dead_worker_hangs_no_other_pool(jobs):
             def __reduce__(self):
                 return os._exit, (3,)
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         calls = [lambda: map_nested(os._exit, [3] * 20, num_proc=2)]
         if tuple(map(int, datasets.__version__.split(".")[:2])) >= (2, 9):
             parts = {"parts": [0, 1]}
@@ -94,7 +94,7 @@ def test_a_dead_worker_in_save_to_disk_leaves_no_folder(jobs):
             def __reduce__(self):
                 return os._exit, (3,)
 
-        data, shard = stage.numbers(folder), datasets.Dataset.shard
+        data, shard = harness.numbers(folder), datasets.Dataset.shard
 
         def doomed(*args, **kwargs):
             part = shard(*args, **kwargs)
@@ -114,7 +114,7 @@ def test_a_dead_worker_in_save_to_disk_leaves_no_folder(jobs):
 
 def test_an_out_of_memory_kill_says_so(jobs):
     def job(folder, group):
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         Path(group, "cgroup.procs").write_text("0")
         try:
             data.map(lambda row: {"y": len(b"x" * 2**30)}, num_proc=2)
@@ -128,7 +128,7 @@ def test_an_out_of_memory_kill_says_so(jobs):
         pytest.skip(f"cannot make a memory cgroup: {error}")
     try:
         limits = [group / name for name in ("memory.max", "memory.limit_in_bytes") if (group / name).exists()]
-        if not limits or cgroups.number(Path("/proc/meminfo"), "SwapTotal"):
+        if not limits or textfiles.number(Path("/proc/meminfo"), "SwapTotal"):
             pytest.skip("needs a memory controller and no swap")
         limits[0].write_text(str(300 * 2**20))
         message = jobs.run(job, group=group).value
@@ -142,7 +142,7 @@ def test_an_exception_stops_the_other_shards_and_keeps_its_type(jobs):
     ended = jobs.run(
         """
         import hfpatch, os, pathlib, threading, time, traceback
-        from hfpatch._commands.scenarios import stage
+        from hfpatch._commands.scenarios import harness
 
         class Plain(Exception):
             pass
@@ -161,14 +161,14 @@ def test_an_exception_stops_the_other_shards_and_keeps_its_type(jobs):
 
         def work(row, rank, make):
             if row["x"] == 1:
-                stage.tally("writing")
+                harness.tally("writing")
                 time.sleep(600)
             if rank == 1:
-                stage.wait_until(lambda: os.path.exists("writing"))
+                harness.wait_until(lambda: os.path.exists("writing"))
                 raise make()
             return row
 
-        data = stage.numbers(pathlib.Path("."))
+        data = harness.numbers(pathlib.Path("."))
         before = sorted(os.listdir("numbers"))
         for make, kind, text in [
             (lambda: Plain("plain"), Plain, "plain"),
@@ -196,7 +196,7 @@ def test_a_task_that_cannot_be_pickled_or_unpickled_reports_the_real_error(jobs)
             def __reduce__(self):
                 return __import__, ("only_on_the_login_node",)
 
-        data, errors = stage.numbers(folder), []
+        data, errors = harness.numbers(folder), []
         for value in (Unloadable(), (x for x in [])):
             try:
                 data.map(lambda row, value: row, fn_kwargs={"value": value}, num_proc=8)
@@ -216,14 +216,14 @@ def test_ctrl_c_leaves_no_process_and_no_file(jobs, disabled):
 
         def work(row):
             if row["x"] % 30 == 1:
-                stage.tally(folder / "writing")
+                harness.tally(folder / "writing")
                 time.sleep(600)
             return row
 
-        stage.numbers(folder).map(work, num_proc=8)
+        harness.numbers(folder).map(work, num_proc=8)
 
     started = jobs.start(job, env={"HFPATCH_MAX_WORKERS": "2", "HFPATCH_DISABLE": disabled})
-    assert stage.wait_until(lambda: stage.tally(jobs.folder / "writing", 0) == 2)
+    assert harness.wait_until(lambda: harness.tally(jobs.folder / "writing", 0) == 2)
     saved = [name for name in os.listdir(jobs.folder / "numbers") if name.endswith((".json", ".arrow"))]
     assert len(os.listdir(jobs.folder / "numbers")) > len(saved)
     os.killpg(started.process.pid, signal.SIGINT)
@@ -246,12 +246,12 @@ def test_workers_end_with_their_rank(jobs, method):
                 file.write(".")
             time.sleep(600)
 
-        stage.numbers(folder).map(work, num_proc=4)
+        harness.numbers(folder).map(work, num_proc=4)
 
     started = jobs.start(job, method=method, env={"HFPATCH_MAX_WORKERS": "2"})
-    assert stage.wait_until(lambda: stage.tally(jobs.folder / "working", 0) == 2), started.output()
+    assert harness.wait_until(lambda: harness.tally(jobs.folder / "working", 0) == 2), started.output()
     started.process.kill()
-    assert stage.wait_until(lambda: not started.survivors(), 5)
+    assert harness.wait_until(lambda: not started.survivors(), 5)
 
 
 def test_map_works_during_an_import_under_a_long_tmpdir_and_restores_the_environment(jobs):
@@ -285,20 +285,20 @@ def test_map_works_during_an_import_under_a_long_tmpdir_and_restores_the_environ
 def test_a_stall_is_reported_once_with_stacks_and_waited_out(jobs):
     def job(folder):
         def stuck_on_a_lock(row):
-            stage.wait_until((folder / "go").exists)
+            harness.wait_until((folder / "go").exists)
             return row
 
         def slow_but_moving(batch):
             time.sleep(0.1)
             return batch
 
-        data = stage.numbers(folder)
+        data = harness.numbers(folder)
         data.map(slow_but_moving, batched=True, batch_size=4, num_proc=2)
         print("moving map done", flush=True)
         return len(data.map(stuck_on_a_lock, num_proc=2))
 
     started = jobs.start(job, env={"HFPATCH_STALL_SECONDS": "2"})
-    assert stage.wait_until(lambda: "in stuck_on_a_lock" in started.output()), started.output()
+    assert harness.wait_until(lambda: "in stuck_on_a_lock" in started.output()), started.output()
     time.sleep(2.5)
     (jobs.folder / "go").touch()
     ended = started.wait()

@@ -8,8 +8,8 @@ import tarfile
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from hfpatch._commands.scenarios import stage
-from hfpatch._commands.scenarios.stage import Result, Scenario
+from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
 def build(cache: Path, midway: Callable[[], Any], **options: Any) -> list[int]:
@@ -43,13 +43,15 @@ def _race_to_build(folder: Path, flock: Callable[..., None]) -> Result:
     import datasets  # noqa: F401  (once, before the ranks fork)
 
     fcntl.flock = flock
-    stage.arm()
-    results = stage.ranks(4, lambda _: build(folder / "cache", lambda: stage.gather(folder / "builds", 4)))
+    harness.arm()
+    results = harness.ranks(
+        4, lambda _: build(folder / "cache", lambda: harness.gather(folder / "builds", 4))
+    )
     failed = sum(result != list(range(100)) for result in results)
     return (
         (False, f"{failed} of 4 ranks fail")
         if failed
-        else stage.times_done(stage.tally(folder / "builds", 0), 1)
+        else harness.times_done(harness.tally(folder / "builds", 0), 1)
     )
 
 
@@ -77,17 +79,17 @@ def partial_extraction(folder: Path) -> Result:
         write_member(self, member, path)
         if member.name == "9.txt":  # Half way, let the other ranks come and look.
             (folder / "half").touch()
-            stage.wait_until(lambda: stage.tally(folder / "looked", 0) >= 3, 1.5)
+            harness.wait_until(lambda: harness.tally(folder / "looked", 0) >= 3, 1.5)
 
     def work(rank: int) -> int:
         if rank > 0:
-            stage.wait_until((folder / "half").exists)
+            harness.wait_until((folder / "half").exists)
         count = len(os.listdir(ExtractManager(str(folder / "cache")).extract(str(folder / "archive.tar"))))
-        stage.tally(folder / "looked")
+        harness.tally(folder / "looked")
         return count
 
     tarfile.TarFile.makefile = write_slowly  # type: ignore[assignment]
-    short = sum(count != 20 for count in stage.ranks(4, work))
+    short = sum(count != 20 for count in harness.ranks(4, work))
     return not short, f"{short} of 4 see part of it" if short else "all see all of it"
 
 

@@ -6,30 +6,30 @@ import os
 import signal
 from pathlib import Path
 
-from hfpatch._commands.scenarios import stage
-from hfpatch._commands.scenarios.stage import Result, Scenario
+from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
 def _double(batch: dict[str, list[int]], folder: str) -> dict[str, list[int]]:
-    stage.gather(f"{folder}/entered", 6)
-    stage.tally(f"{folder}/rows", len(batch["x"]))
+    harness.gather(f"{folder}/entered", 6)
+    harness.tally(f"{folder}/rows", len(batch["x"]))
     return {"y": [2 * x for x in batch["x"]]}
 
 
 def repeated_map(folder: Path) -> Result:
-    data = stage.numbers(folder)
-    results = stage.ranks(
+    data = harness.numbers(folder)
+    results = harness.ranks(
         6, lambda _: list(data.map(_double, batched=True, fn_kwargs={"folder": str(folder)})["y"])
     )
     if results != [list(range(0, 480, 2))] * 6:
         return False, "wrong rows"
-    return stage.times_done(stage.tally(folder / "rows", 0), once=240)
+    return harness.times_done(harness.tally(folder / "rows", 0), once=240)
 
 
 def cut_cache_file(folder: Path) -> Result:
     import pyarrow
 
-    data = stage.numbers(folder)
+    data = harness.numbers(folder)
 
     def run() -> tuple[int, str]:
         result = data.map(lambda batch: {"y": batch["x"]}, batched=True, batch_size=60)
@@ -48,22 +48,22 @@ def save_over_reader(folder: Path) -> Result:
     import datasets
 
     rows = 200_000
-    stage.numbers(folder, rows)
+    harness.numbers(folder, rows)
 
     def work(rank: int) -> int:
         if rank == 1:
-            stage.wait_until((folder / "loaded").exists)
+            harness.wait_until((folder / "loaded").exists)
             datasets.Dataset.from_dict({"x": [0]}).save_to_disk(str(folder / "numbers"))
-            return stage.tally(folder / "saved")
+            return harness.tally(folder / "saved")
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         data = datasets.load_from_disk(str(folder / "numbers"))
         (folder / "loaded").touch()
-        stage.wait_until((folder / "saved").exists)
+        harness.wait_until((folder / "saved").exists)
         return int(data[rows - 1]["x"])
 
-    results = stage.ranks(2, work)
+    results = harness.ranks(2, work)
     if results[0] == f"exit -{signal.SIGBUS.value}":
         return False, "reader dies of SIGBUS"
     return (True, "ok") if results == [rows - 1, 1] else (False, f"reader got {results[0]}")

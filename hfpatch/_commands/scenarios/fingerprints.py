@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hfpatch._commands.scenarios import stage
-from hfpatch._commands.scenarios.stage import Result, Scenario
+from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
 def _agreement(first: Any, second: Any) -> Result:
@@ -30,7 +30,7 @@ def _with_sets(folder: Path) -> list[str]:
 
 
 def set_order(folder: Path) -> Result:
-    with subprocess.Popen([sys.executable, *stage.command(_with_sets, folder, folder / "other")]):
+    with subprocess.Popen([sys.executable, *harness.command(_with_sets, folder, folder / "other")]):
         ours = _with_sets(folder)
     return _agreement(ours, json.loads((folder / "other").read_text()))
 
@@ -47,7 +47,7 @@ class Unhashable:
 
 
 def seeded_collision(folder: Path) -> Result:
-    data = stage.numbers(folder)
+    data = harness.numbers(folder)
     results = []
     for value in (1, 2):
         random.seed(0)

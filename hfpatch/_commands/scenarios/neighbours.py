@@ -11,8 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-from hfpatch._commands.scenarios import stage
-from hfpatch._commands.scenarios.stage import Result, Scenario
+from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios.harness import Result, Scenario
 
 GROUP_TIMEOUT = 3
 
@@ -32,7 +32,7 @@ def impatient_group(folder: Path) -> None:
 
     import torch.distributed
 
-    stage.gather(folder / "imported", int(os.environ["WORLD_SIZE"]), stage.LIMIT_SECONDS)
+    harness.gather(folder / "imported", int(os.environ["WORLD_SIZE"]), harness.LIMIT_SECONDS)
     torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=GROUP_TIMEOUT))
 
 
@@ -46,17 +46,17 @@ def _prepare_slowly(folder: Path) -> None:
             if state.is_main_process:
                 time.sleep(2 * GROUP_TIMEOUT)
                 (folder / "prepared").touch()
-            stage.tally(folder / "finished", int((folder / "prepared").exists()))
+            harness.tally(folder / "finished", int((folder / "prepared").exists()))
     except RuntimeError as error:
-        stage.tally(folder / "timeouts", int("time" in str(error).lower()))
+        harness.tally(folder / "timeouts", int("time" in str(error).lower()))
         raise
 
 
 def slow_main_process(folder: Path) -> Result:
-    subprocess.run([*torchrun(2), *stage.command(_prepare_slowly, folder, folder / "result")])
-    if stage.tally(folder / "finished", 0) == 2:
+    subprocess.run([*torchrun(2), *harness.command(_prepare_slowly, folder, folder / "result")])
+    if harness.tally(folder / "finished", 0) == 2:
         return True, "ok"
-    return False, "barrier times out" if stage.tally(folder / "timeouts", 0) else "the job fails"
+    return False, "barrier times out" if harness.tally(folder / "timeouts", 0) else "the job fails"
 
 
 def worker_arguments(folder: Path) -> Result:
@@ -116,7 +116,7 @@ def local_builder(folder: Path) -> Result:
     write_builder(folder)
     options = [f"--data_dir={folder / 'data'}", "--file_format=array_record", "--num-processes=2"]
     sys.argv = ["tfds", "build", str(folder / "squares"), *options]
-    stage.arm()
+    harness.arm()
     try:
         main.launch_cli()
     except SystemExit as ending:

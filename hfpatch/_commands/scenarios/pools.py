@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import Any, Iterator
 
-from hfpatch._commands.scenarios import stage
-from hfpatch._commands.scenarios.stage import Result, Scenario
+from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios.harness import Result, Scenario
 from hfpatch._mechanisms.host import processes
 
 
@@ -31,11 +31,11 @@ class Late:
 def _handle_sigterm() -> None:
     """As a job does that saves a checkpoint when it is preempted."""
     signal.signal(signal.SIGTERM, lambda *_: None)
-    stage.arm()
+    harness.arm()
 
 
 def map_hang(folder: Path) -> Result:
-    data = stage.numbers(folder)
+    data = harness.numbers(folder)
     _handle_sigterm()
     right = list(data.map(Late(), num_proc=2)["y"]) == list(range(1, 241))
     return right, "ok" if right else "wrong rows"
@@ -74,7 +74,7 @@ def _descendants() -> int:
 
 
 def too_many_workers(folder: Path) -> Result:
-    data = stage.numbers(folder)
+    data = harness.numbers(folder)
     cpus = sorted(os.sched_getaffinity(0))[:2]
     os.sched_setaffinity(0, cpus)
     counts, finished = [0], threading.Event()
@@ -84,8 +84,7 @@ def too_many_workers(folder: Path) -> Result:
             counts.append(_descendants())
 
     threading.Thread(target=count, daemon=True).start()
-    # In memory: workers that wait for a slow disk leave the CPUs idle, and then more of them start.
-    packed = data.map(pack, batched=True, remove_columns=["x"], num_proc=12, keep_in_memory=True)
+    packed = data.map(pack, batched=True, remove_columns=["x"], num_proc=12)
     finished.set()
     if [block[0] for block in packed["block"]] != [shard * 20 + at for shard in range(12) for at in (0, 7)]:
         return False, "wrong rows"
@@ -99,8 +98,8 @@ def _die(row: dict[str, int]) -> dict[str, int]:
 
 
 def killed_worker(folder: Path) -> Result:
-    data = stage.numbers(folder)
-    stage.arm()
+    data = harness.numbers(folder)
+    harness.arm()
     try:
         data.map(_die, num_proc=2)
     except RuntimeError as error:
@@ -119,8 +118,8 @@ def _refuse(row: dict[str, int]) -> None:
 
 
 def odd_exception(folder: Path) -> Result:
-    data = stage.numbers(folder)
-    stage.arm()
+    data = harness.numbers(folder)
+    harness.arm()
     try:
         data.map(_refuse, num_proc=2)
     except RowError:
@@ -129,17 +128,17 @@ def odd_exception(folder: Path) -> Result:
 
 
 def orphans(folder: Path) -> Result:
-    data = stage.numbers(folder)
+    data = harness.numbers(folder)
 
     def linger(row: Any) -> None:
         (folder / f"worker-{os.getpid()}").touch()
-        time.sleep(stage.LIMIT_SECONDS)
+        time.sleep(harness.LIMIT_SECONDS)
 
     def workers() -> list[int]:
         return [int(file.name.partition("-")[2]) for file in folder.glob("worker-*")]
 
     def kill_this_rank() -> None:
-        stage.wait_until(lambda: len(workers()) == 2)
+        harness.wait_until(lambda: len(workers()) == 2)
         os.kill(os.getpid(), signal.SIGKILL)
 
     rank = os.fork()
@@ -152,7 +151,7 @@ def orphans(folder: Path) -> Result:
     os.waitpid(rank, 0)
     if not workers():
         return False, "no workers started"
-    ended = stage.wait_until(lambda: not any(map(processes.start_environment, workers())), 2.0)
+    ended = harness.wait_until(lambda: not any(map(processes.start_environment, workers())), 2.0)
     return ended, "workers end" if ended else "workers live on"
 
 

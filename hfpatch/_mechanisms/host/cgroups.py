@@ -1,25 +1,13 @@
-"""Finds this process's control groups, v1 and v2, and reads their files."""
+"""Finds this process's control groups, v1 and v2."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path, PurePosixPath
 
+from hfpatch._mechanisms.host.textfiles import read
+
 ROOT = Path("/")
-
-
-def read(path: Path) -> str:
-    """The text of a kernel file, or nothing if it is missing or unreadable."""
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def number(path: Path, key: str = "") -> int | None:
-    """The number that follows `key` on a line of the file, or that the file starts with."""
-    match = re.search(rf"^{key}:?\s+(\d+)" if key else r"\A(\d+)", read(path), re.MULTILINE)
-    return int(match[1]) if match else None
 
 
 def folders(controller: str, root: Path = ROOT) -> list[Path]:

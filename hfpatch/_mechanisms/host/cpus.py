@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Mapping
 
 from hfpatch._mechanisms.host import cgroups, processes
+from hfpatch._mechanisms.host.textfiles import number, read
 
 # torchrun and accelerate, DeepSpeed, Open MPI, MPICH, srun: the innermost launcher comes first.
 _RANK_COUNTS = (
@@ -52,13 +53,13 @@ def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] = os.environ) 
 
 def idle_seconds(cpus: Cpus, now: float, root: Path = cgroups.ROOT) -> list[float]:
     """Counters that each rise by a second for every CPU-second that one limit leaves unused."""
-    rows = (line.split() for line in cgroups.read(root / "proc/stat").splitlines())
+    rows = (line.split() for line in read(root / "proc/stat").splitlines())
     names = {f"cpu{index}" for index in cpus.mask}
     ticks = [int(row[4]) + int(row[5]) for row in rows if row and row[0] in names]  # idle and iowait
     counters = [sum(ticks) / os.sysconf("SC_CLK_TCK") if ticks else 0.0]
     if cpus.quota_folder is not None:
-        microseconds = cgroups.number(cpus.quota_folder / "cpu.stat", "usage_usec")
-        nanoseconds = cgroups.number(cpus.quota_folder / "cpuacct.usage")
+        microseconds = number(cpus.quota_folder / "cpu.stat", "usage_usec")
+        nanoseconds = number(cpus.quota_folder / "cpuacct.usage")
         if microseconds is not None or nanoseconds is not None:
             counters.append(cpus.quota * now - (microseconds or 0) / 1e6 - (nanoseconds or 0) / 1e9)
     return counters
@@ -72,8 +73,8 @@ def _mask(pid: int) -> frozenset[int]:
 
 
 def _quota(folder: Path) -> float:
-    v2 = cgroups.read(folder / "cpu.max").split()
-    v1 = [cgroups.read(folder / "cpu.cfs_quota_us"), cgroups.read(folder / "cpu.cfs_period_us")]
+    v2 = read(folder / "cpu.max").split()
+    v1 = [read(folder / "cpu.cfs_quota_us"), read(folder / "cpu.cfs_period_us")]
     try:
         allowed, period = map(int, v2 or v1)
     except ValueError:  # "max", or no such file
@@ -101,7 +102,7 @@ def _launcher_cpus(variable: str, root: Path) -> int:
         launcher = processes.parent(launcher)
     count = len(_mask(launcher) | _mask(0))
     for folder in cgroups.folders("cpuset", root):
-        listed = cgroups.read(folder / "cpuset.cpus.effective") or cgroups.read(folder / "cpuset.cpus")
+        listed = read(folder / "cpuset.cpus.effective") or read(folder / "cpuset.cpus")
         if listed:
             spans = re.findall(r"(\d+)(?:-(\d+))?", listed)
             return min(count, sum(int(last or first) - int(first) + 1 for first, last in spans))

@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 
 from hfpatch._mechanisms.host import cgroups
+from hfpatch._mechanisms.host.textfiles import number
 
 # The limit, the usage, and the statistics of the file cache that the kernel can drop: v2, then v1.
 _FILES = (
@@ -17,21 +18,21 @@ _FILES = (
 
 def available(root: Path = cgroups.ROOT) -> float:
     """Bytes that can still be allocated before the machine or any enclosing cgroup runs out."""
-    kibibytes = cgroups.number(root / "proc/meminfo", "MemAvailable")
+    kibibytes = number(root / "proc/meminfo", "MemAvailable")
     left = math.inf if kibibytes is None else kibibytes * 1024
     for folder in cgroups.folders("memory", root):
         for limit_file, usage_file, cache_keys in _FILES:
-            limit = cgroups.number(folder / limit_file)
+            limit = number(folder / limit_file)
             if limit is not None:
-                cache = sum(cgroups.number(folder / "memory.stat", key) or 0 for key in cache_keys)
-                left = min(left, limit - (cgroups.number(folder / usage_file) or 0) + cache)
+                cache = sum(number(folder / "memory.stat", key) or 0 for key in cache_keys)
+                left = min(left, limit - (number(folder / usage_file) or 0) + cache)
     return max(0, left)
 
 
 def private_bytes(pid: int) -> int:
     """The memory that `pid` shares with no other process, or at worst all its anonymous memory."""
-    kibibytes = cgroups.number(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty")
-    return 1024 * (kibibytes or cgroups.number(Path(f"/proc/{pid}/status"), "RssAnon") or 0)
+    kibibytes = number(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty")
+    return 1024 * (kibibytes or number(Path(f"/proc/{pid}/status"), "RssAnon") or 0)
 
 
 def oom_kills(root: Path = cgroups.ROOT) -> int:
@@ -41,5 +42,5 @@ def oom_kills(root: Path = cgroups.ROOT) -> int:
         for folder in cgroups.folders("memory", root)
         for name in ("memory.events", "memory.oom_control")
     ]
-    counts = (cgroups.number(file, "oom_kill") for file in [*files, root / "proc/vmstat"])
+    counts = (number(file, "oom_kill") for file in [*files, root / "proc/vmstat"])
     return next((count for count in counts if count is not None), 0)

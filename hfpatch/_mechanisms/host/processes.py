@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Mapping
 
-from hfpatch._mechanisms.host.cgroups import read
+from hfpatch._mechanisms.host.textfiles import read
 
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 _STATE, _PARENT, _STARTED = 0, 1, 19  # fields of /proc/PID/stat, counted from after the command name

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Callable, Iterator, TypeVar
 
+from hfpatch import _filenames
+from hfpatch._log import log
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease, Timing
-
-log = logging.getLogger("hfpatch")
 
 T = TypeVar("T")
 
@@ -24,12 +25,19 @@ class Displaced(Exception):
         self.seconds = seconds
 
 
+class Produced(Exception):
+    """Leaves the producing code, once another process turns out to have produced `target`."""
+
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+
 class Build:
-    """One attempt at producing `target`. It is written to `staging`, which is this attempt's alone."""
+    """The holder's work on a target. It is written to `staging`, which is this holder's alone."""
 
     def __init__(self, lease: Lease, leased: bool) -> None:
         self.lease = lease
-        self.staging = lease.scratch + ".incomplete"
+        self.staging = _filenames.staging(lease.scratch)
         self._leased = leased
         self._began = time.monotonic()
 
@@ -39,43 +47,51 @@ class Build:
             raise Displaced(self.lease.target, time.monotonic() - self._began)
 
     def publish(self) -> None:
+        files.sync(self.staging)
         self.check()
         files.publish_tree(self.staging, self.lease.target)
 
 
-@contextmanager
-def exclusive(
-    target: str, done: Callable[[], bool] | None, timing: Timing, patience: float
-) -> Iterator[Build | None]:
-    """Wait for as long as a holder lives. Yield None if it has produced `target` by then."""
-    lease = Lease(target, timing, patience=patience)
-    lease.sweeps_silent = True  # A half-built output can be as large as the dataset.
-    claim = Claim(lease, done)
-    outcome = claim.wait()
-    if outcome is Outcome.DONE:
-        yield None
-        return
-    build = Build(lease, leased=outcome is Outcome.HELD)
-    try:
-        yield build
-    except Exception as error:
-        build.check()  # A successor sweeps our files away, which can fail us in any number of ways.
-        if claim.error is not None and isinstance(error, OSError) and error.errno == claim.error.errno:
-            raise files.unwritable(error, lease.target) from error
-        files.raise_if_full(error, lease.target)
-        raise
-    finally:
-        files.remove(build.staging)
-        lease.release()
+@dataclass
+class Attempt:
+    reuse: bool = True  # a result that is there will do
+    patience: float = 0.0  # lengthens the lease time
+    build: Build | None = None
 
-
-def until_kept(attempt: Callable[[float], T]) -> T:
-    """Call ``attempt(patience)`` again whenever it is displaced; it then finds its successor's result."""
-    patience = 0.0
-    while True:
+    @contextmanager
+    def exclusive(self, target: str, done: Callable[[], bool] | None, timing: Timing) -> Iterator[Build]:
+        """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then."""
+        lease = Lease(target, timing, patience=self.patience)
+        lease.sweeps_silent = True  # A half-built output can be as large as the dataset.
+        claim = Claim(lease, done if self.reuse else None)
+        outcome = claim.wait()
+        if outcome is Outcome.DONE:
+            raise Produced(target)
+        build = self.build = Build(lease, leased=outcome is Outcome.HELD)
         try:
-            return attempt(patience)
-        except Displaced as displaced:
-            # What kept us silent may do the same to the successor, and the two must not take turns for ever.
-            patience = 2 * displaced.seconds
-            log.warning("%s. Waiting for it instead.", displaced)
+            yield build
+        except Exception as error:
+            build.check()  # A successor sweeps our files away, which can fail us in any number of ways.
+            if claim.error is not None and isinstance(error, OSError) and error.errno == claim.error.errno:
+                raise files.unwritable(error, lease.target) from error
+            files.raise_if_full(error, lease.target)
+            raise
+        finally:
+            files.remove(build.staging)
+            lease.release()
+
+
+def until_kept(produce: Callable[[], T], current: ContextVar[Attempt | None], reuse: bool = True) -> T:
+    """Call `produce`, which finds its attempt in `current`, and again whenever it is displaced."""
+    attempt = Attempt(reuse)
+    token = current.set(attempt)
+    try:
+        while True:
+            try:
+                return produce()
+            except Displaced as displaced:
+                # What kept us silent may do the same to the successor. The two must not alternate for ever.
+                attempt.patience = 2 * displaced.seconds
+                log.warning("%s. Waiting for it instead.", displaced)
+    finally:
+        current.reset(token)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import enum
-import logging
 from typing import Callable
 
-from hfpatch._mechanisms.backoff import Backoff
+from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.lease import Lease
-
-log = logging.getLogger("hfpatch")
 
 
 class Outcome(enum.Enum):
     DONE = enum.auto()  # the result is there
     HELD = enum.auto()  # we hold the lease and must produce it
-    ALONE = enum.auto()  # we must produce it without the lease
+    UNLEASED = enum.auto()  # we must produce it without the lease
 
 
 class Claim:
@@ -31,6 +29,7 @@ class Claim:
         """Without `done` this is only a turn. An `impatient` waiter leaves a holder that has stalled."""
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
+        self.found = False  # the result is there
         self._done = done
         self._impatient = impatient
         self._backoff = backoff or Backoff()  # Claims that share one report their waits as one.
@@ -50,7 +49,7 @@ class Claim:
         except OSError as error:
             log.info("cannot keep a lease for %s (%s)", lease.target, error)
             self.error = error
-            return Outcome.ALONE
+            return Outcome.UNLEASED
         if taken and self._is_done():  # The last holder finished between our two looks.
             lease.release()
             return Outcome.DONE
@@ -62,11 +61,11 @@ class Claim:
                 processes.describe(lease.holder),
                 lease.target,
             )
-            return Outcome.ALONE
+            return Outcome.UNLEASED
         # Two holders have left nothing behind. A function that returns nothing never will, and
         # queueing for it would run the ranks one after another.
         if self._impatient and self._done is not None and len(lease.holders) > 2:
-            return Outcome.ALONE
+            return Outcome.UNLEASED
         report_wait(lease, self._backoff)
         return None
 
@@ -74,7 +73,8 @@ class Claim:
         if self._done is None:
             return False
         files.refresh(self.lease.target)
-        return self._done()
+        self.found = self._done()
+        return self.found
 
 
 def report_wait(lease: Lease, backoff: Backoff) -> None:

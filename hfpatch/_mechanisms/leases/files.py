@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import errno
 import glob
-import hashlib
 import itertools
 import os
 import shutil
 from contextlib import suppress
 from typing import Callable
 
+from hfpatch import _filenames
 from hfpatch._mechanisms.host import libc
 
 _MANY_FILES = 100
-_LONGEST_NAME = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
-
-
-def beside(path: str, prefix: str, suffix: str) -> str:
-    """A name next to `path` that fits the filesystem, and is the same in every process."""
-    folder, name = os.path.split(path)
-    if len(os.fsencode(prefix + name + suffix)) > _LONGEST_NAME:
-        name = hashlib.sha256(os.fsencode(name)).hexdigest()
-    return os.path.join(folder, prefix + name + suffix)
 
 
 def refresh(path: str) -> None:
@@ -43,8 +34,8 @@ def sweep(prefix: str) -> None:
     """Delete all that starts with `prefix`. Renamed first, so its owner cannot publish half of it."""
     for path in glob.glob(glob.escape(prefix) + "*"):
         with suppress(OSError):
-            os.rename(path, path + "~")
-            remove(path + "~")
+            os.rename(path, _filenames.discarded(path))
+            remove(_filenames.discarded(path))
 
 
 def sync(path: str) -> None:
@@ -89,7 +80,7 @@ def publish_file(source: str, destination: str, overwrite: bool = True) -> None:
 
 def publish_tree(source: str, destination: str) -> None:
     """Move a finished folder or file into place, instead of whatever is there."""
-    old = source + ".old"
+    old = _filenames.discarded(source)
     os.lstat(source)  # If it has been swept, fail before the destination is touched.
     if os.path.lexists(destination) and (os.path.isdir(destination) or os.path.isdir(source)):
         os.rename(destination, old)
@@ -113,7 +104,9 @@ def _same_bytes(first: str, second: str) -> bool:
 def unwritable(error: OSError, path: str) -> OSError:
     """`error`, of the same class, saying what could not be written and what to do."""
     advice = "Free some space or get write access, or point the cache elsewhere."
-    return OSError(error.errno, f"Cannot write {path}: {error.strerror}. {advice}")
+    explained = OSError(error.errno, f"Cannot write {path}: {error.strerror}. {advice}")
+    explained.unwritable = path  # type: ignore[attr-defined]  # A subclass would change the error's type.
+    return explained
 
 
 def raise_if_full(error: BaseException | None, path: str) -> None:
@@ -124,7 +117,7 @@ def raise_if_full(error: BaseException | None, path: str) -> None:
             return
         if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
             ours = str(cause.filename or path).startswith(os.path.dirname(path))
-            if ours and "Cannot write" not in str(cause):
+            if ours and not hasattr(cause, "unwritable"):
                 raise unwritable(cause, path) from error
             return
         cause = cause.__context__

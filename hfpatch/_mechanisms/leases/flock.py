@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from typing import Iterator
 
-from hfpatch._mechanisms.backoff import Backoff
+from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases.claim import report_wait
 from hfpatch._mechanisms.leases.lease import Lease
 

@@ -19,6 +19,7 @@ import weakref
 from contextlib import suppress
 from typing import Any, Protocol
 
+from hfpatch import _filenames
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import files
 
@@ -55,9 +56,11 @@ class Lease:
     def __init__(self, target: str, timing: Timing, token: str | None = None, patience: float = 0.0) -> None:
         """`token` names a lease that our parent holds for us. `patience` lengthens the lease time."""
         self.target = os.path.abspath(target)
-        self.path = files.beside(self.target, ".", ".hfpatch-lease")
+        self.path = _filenames.lease(self.target)
         self.token = token or os.urandom(8).hex()
-        self.scratch = self._scratch(self.token)  # Paths that start with this go with the lease.
+        self.scratch = _filenames.scratch(
+            self.target, self.token
+        )  # Paths that start with this go with the lease.
         self.progress = 0
         self.holder: dict[str, Any] = {}  # the record last seen in another's lease
         self.holders: set[str] = set()  # the tokens of all that were seen
@@ -123,7 +126,7 @@ class Lease:
 
     def _create(self) -> bool:
         self._identity = processes.identity()
-        prepared = self.scratch + ".lease"
+        prepared = _filenames.draft_lease(self.scratch)
         folder = os.path.dirname(self.path)
         try:
             os.mkdir(prepared)
@@ -163,10 +166,7 @@ class Lease:
                 os.unlink(entry)
         token = os.path.basename(entry)
         if re.fullmatch("[0-9a-f]{16}", token) and (certain or self.sweeps_silent):
-            files.sweep(self._scratch(token))
-
-    def _scratch(self, token: str) -> str:
-        return os.path.join(os.path.dirname(self.target), f".hfpatch-{token}")
+            files.sweep(_filenames.scratch(self.target, token))
 
     def _encode(self) -> bytes:
         state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}

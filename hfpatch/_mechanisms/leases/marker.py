@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Iterator
 
+from hfpatch import _filenames
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease, Timing
@@ -24,7 +25,7 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
     target = os.path.abspath(os.path.expanduser(os.fsdecode(path)))
     if target in _inside.get():
         raise RuntimeError(f"hfpatch.once({target!r}) is nested in itself, so it would wait for ever.")
-    marker = files.beside(target, "", ".hfpatch-done")
+    marker = _filenames.once_marker(target)
     lease = Lease(target, timing)
     claim = Claim(lease, lambda: os.path.exists(marker))
     if claim.wait() is Outcome.DONE:

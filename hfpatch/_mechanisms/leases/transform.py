@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
 from contextlib import suppress
 from typing import Any, Callable
 
+from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease, Timing
-from hfpatch._mechanisms.workers import child
-
-log = logging.getLogger("hfpatch")
 
 
 def is_whole(path: str) -> bool:
@@ -41,11 +39,20 @@ class Transform:
     So a transform with two files cannot deadlock, and each process reads back its own result.
     """
 
-    def __init__(self, timing: Timing, busy: frozenset[str]) -> None:
-        """`busy` are the files of the transforms that this one is nested in, which it must not wait for."""
-        self.busy = busy
+    def __init__(
+        self,
+        timing: Timing,
+        outer: Transform | None = None,
+        token: str | None = None,
+        trace: Callable[[str], None] = lambda path: None,
+    ) -> None:
+        """We never wait for the file of the `outer` transform, inside which this one runs.
+
+        With `token`, our parent has claimed the file for us. `trace` is told what a sudden end would leave.
+        """
         self.temporary: list[str] = []
-        self._timing = timing
+        self._timing, self._outer, self._token, self._trace = timing, outer, token, trace
+        self._backoff = Backoff()
         self._lease: Lease | None = None
         self._claimed = False  # it is known that we are the one to compute
         self._nested = False
@@ -54,30 +61,37 @@ class Transform:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        for path in self.temporary:
+        """After this it can serve another file."""
+        lease, written, self._lease, self.temporary = self._lease, self.temporary, None, []
+        for path in written:
             files.remove(path)
-        if self._lease is not None:
-            self._lease.release()
-            if self.temporary:
-                files.raise_if_full(error, self._lease.target)
+        if lease is not None:
+            lease.release()
+            if written:
+                files.raise_if_full(error, lease.target)
 
-    def about(self, path: str, token: str | None = None) -> Lease:
-        """Name the first file. With `token`, our parent has claimed it for us."""
+    def claim(self, path: str, lease: Lease | None = None) -> Claim:
+        return Claim(lease or Lease(path, self._timing), lambda: is_whole(path), True, self._backoff)
+
+    def about(self, path: str) -> Lease:
+        """Name the first file."""
         if self._lease is None:
-            self._lease = Lease(path, self._timing, token)
-            self._nested = self._lease.target in self.busy
-            self.busy |= {self._lease.target}
-            self._claimed = token is not None
-            if token is None:  # If this is a worker and it is ended, it cannot release the lease itself.
-                for trace in (self._lease.record, self._lease.path):
-                    child.report_scratch(trace)
+            lease = Lease(path, self._timing, self._token)
+            self._nested, self._lease, self._claimed = self._writes(lease.target), lease, bool(self._token)
+            if self._token is None:
+                self._trace(lease.record)
+                self._trace(lease.path)
         return self._lease
+
+    def _writes(self, target: str) -> bool:
+        ours = self._lease is not None and self._lease.target == target
+        return ours or (self._outer is not None and self._outer._writes(target))
 
     def find(self, path: str) -> bool:
         """True once `path` is there, and False if it is for us to compute."""
         lease = self.about(path)
         if not self._claimed and not self._nested:
-            self._claimed = Claim(lease, lambda: is_whole(path), impatient=True).wait() is not Outcome.DONE
+            self._claimed = self.claim(path, lease).wait() is not Outcome.DONE
             return not self._claimed
         return False
 

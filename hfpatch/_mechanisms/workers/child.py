@@ -15,10 +15,10 @@ from typing import Any, Callable, Sequence
 from hfpatch._mechanisms.host import libc
 from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.failures import Failure
-from hfpatch._mechanisms.workers.parcel import Common, Opened
+from hfpatch._mechanisms.workers.task_pickle import SharedPickle, Unpickled
 
 # The kinds of message that a worker sends, each with one value.
-READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS = range(6)
+READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS, FINISHING = range(7)
 
 # A real-time signal, because jobs commonly give SIGUSR1 and SIGUSR2 meanings of their own.
 STACK_SIGNAL = signal.SIGRTMAX - 2 if hasattr(signal, "SIGRTMAX") else None
@@ -27,15 +27,16 @@ _PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
-class Brief:
+class WorkerConfig:
     """What every worker of a job is started with."""
 
     codec: Codec
-    packed: Sequence[tuple[Common, bytes]] | None  # a forked worker inherits all the tasks
+    packed: Sequence[tuple[SharedPickle, bytes]] | None  # a forked worker inherits all the tasks
     streams: bool  # tasks are generators
     initializer: Callable[..., Any] | None
     initargs: Sequence[Any]
     stacks: Any  # a pipe for stack dumps, or None
+    environ: Any  # the `os.environ` of a forked worker
 
 
 @dataclass
@@ -50,31 +51,35 @@ class _Link:
 _link: _Link | None = None  # Never dropped: the parent takes the pipe's closing for our exit.
 
 
-def serve(connection: Any, brief: Brief, parent: int | None, opened: Opened | None = None) -> None:
+def serve(
+    connection: Any, config: WorkerConfig, parent: int | None, unpickled: Unpickled | None = None
+) -> None:
     """Run the tasks that the parent sends, until it sends None."""
     global _link
     detach(parent)
-    if brief.stacks is not None and STACK_SIGNAL is not None:
-        faulthandler.register(STACK_SIGNAL, brief.stacks.fileno(), all_threads=True)
-    _link = _Link(connection, brief.codec, os.getpid(), threading.Lock())
-    initializer = brief.initializer
+    if config.environ is not None:
+        os.environ = config.environ  # noqa: B003
+    if config.stacks is not None and STACK_SIGNAL is not None:
+        faulthandler.register(STACK_SIGNAL, config.stacks.fileno(), all_threads=True)
+    _link = _Link(connection, config.codec, os.getpid(), threading.Lock())
+    initializer = config.initializer
     with suppress(EOFError, ConnectionError):  # The parent has gone.
         _send(READY)
         while (order := connection.recv()) is not None:
             try:
                 if initializer is not None:
-                    initializer(*brief.initargs)
+                    initializer(*config.initargs)
                     initializer = None
-                common, own = order if brief.packed is None else brief.packed[order]
-                task = (opened or Opened(common, brief.codec)).finish(own)
+                shared, own = order if config.packed is None else config.packed[order]
+                task = (unpickled or Unpickled(shared, config.codec)).finish(own)
                 result = task.function(*task.args, **task.kwargs)
-                if brief.streams:
+                if config.streams:
                     for item in result:
                         _send(ITEM, item)
-                _send(DONE, None if brief.streams else result)
+                _send(DONE, None if config.streams else result)
             except Exception as error:
-                _send(FAILED, Failure.of(error, brief.codec))
-            opened = task = result = item = None  # type: ignore[assignment]  # Runs their finalizers.
+                _send(FAILED, Failure.of(error, config.codec))
+            unpickled = task = result = item = None  # type: ignore[assignment]  # Runs their finalizers.
 
 
 def detach(parent: int | None) -> None:
@@ -107,6 +112,12 @@ def report_progress() -> None:
     if _link is not None and time.monotonic() - _link.last_progress > 0.1 and in_worker():
         _link.last_progress = time.monotonic()
         _send(PROGRESS)
+
+
+def report_finishing() -> None:
+    """From here the task only waits for its result to reach the disk. More workers would not help."""
+    if in_worker():
+        _send(FINISHING)
 
 
 def _send(kind: int, value: Any = None) -> None:

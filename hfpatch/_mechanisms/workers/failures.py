@@ -10,6 +10,12 @@ from dataclasses import dataclass
 
 from hfpatch._mechanisms.workers.codec import Codec
 
+# Stock's words, which programs test for.
+ABRUPT = (
+    "One of the subprocesses has abruptly died during map operation."
+    "To debug the error, disable multiprocessing."
+)
+
 
 class RemoteTraceback(Exception):
     """The worker's traceback, shown as the cause of the exception that the parent raises."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from hfpatch._mechanisms.host import libc
-from hfpatch._mechanisms.workers import child, parcel
+from hfpatch._mechanisms.workers import child, task_pickle
 
 _ANSWER_SECONDS = 60.0
 
@@ -55,9 +55,9 @@ class Template:
     Every task still gets an untouched copy of the function, for the price of a fork.
     """
 
-    def __init__(self, context: Any, brief: child.Brief, parent: int | None) -> None:
+    def __init__(self, context: Any, config: child.WorkerConfig, parent: int | None) -> None:
         self._context = context
-        self.process, self.connection = start(context, _serve, context, brief, parent)
+        self.process, self.connection = start(context, _serve, context, config, parent)
         self.usable: bool | None = None  # None until it has unpickled
 
     def check(self) -> None:
@@ -134,18 +134,18 @@ class _Fork:
                 os.kill(self.pid, number)
 
 
-def _serve(connection: Any, context: Any, brief: child.Brief, parent: int | None) -> None:
+def _serve(connection: Any, context: Any, config: child.WorkerConfig, parent: int | None) -> None:
     from multiprocessing.reduction import recv_handle
 
     child.detach(parent)
-    assert brief.packed is not None
+    assert config.packed is not None
     gc.freeze()  # Or a collection would copy every page that holds one of the job's objects.
     try:
-        opened = parcel.open_for_forks(brief.packed[0][0], brief.codec)
+        unpickled = task_pickle.open_for_forks(config.packed[0][0], config.codec)
     except Exception:  # An ordinary worker meets the same error and reports it.
-        opened = None
+        unpickled = None
     libc.call("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
-    connection.send(opened is not None)
+    connection.send(unpickled is not None)
     gc.freeze()
     sys.modules[type(context).__module__.partition(".")[0]].current_process().daemon = False
     workers: dict[int, Any] = {}
@@ -159,7 +159,7 @@ def _serve(connection: Any, context: Any, brief: child.Brief, parent: int | None
                 connection.send(exit_code)
                 continue
             with type(connection)(recv_handle(connection)) as theirs:
-                process = _process(context, child.serve, theirs, brief, os.getpid(), opened)
+                process = _process(context, child.serve, theirs, config, os.getpid(), unpickled)
                 process.name, process._identity = question
                 try:
                     _start(process, context)

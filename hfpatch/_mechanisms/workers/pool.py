@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from hfpatch._mechanisms.workers import supervisor
-from hfpatch._mechanisms.workers.parcel import Task
-from hfpatch._mechanisms.workers.supervisor import Job, Policy, Turn
+from hfpatch._mechanisms.workers.supervisor import Admission, Batch, Policy
+from hfpatch._mechanisms.workers.task_pickle import Task
+
+__all__ = ["Admission", "Policy", "Pool", "Task"]
 
 
 class Pool:
@@ -28,7 +31,7 @@ class Pool:
     ) -> None:
         if size < 1:
             raise ValueError("Number of processes must be at least 1")
-        self.gate: Callable[[int], Turn] = lambda index: Turn.RUN
+        self._environ = os.environ  # Stock's workers fork now, and the caller may put another in its place.
         self._context = context
         self._size = size
         self._plan = plan
@@ -53,9 +56,9 @@ class Pool:
     def join(self) -> None:
         """Nothing to do: each call joins its own workers."""
 
-    def stream(self, tasks: Sequence[Task]) -> Iterator[Any]:
-        """Run tasks that are generators, and yield their items as they come."""
-        with closing(self._run(tasks, streams=True)) as results:
+    def stream(self, tasks: Sequence[Task], admit: Callable[[int], Admission] | None = None) -> Iterator[Any]:
+        """Yield the items of tasks that are generators as they come. `admit` is asked before each starts."""
+        with closing(self._run(tasks, True, admit)) as results:
             for _, item in results:
                 yield item
 
@@ -82,13 +85,8 @@ class Pool:
             self._results.update({done + i: result for i, result in self._run(self._applied[done:])})
         return self._results[index]
 
-    def _run(self, tasks: Sequence[Task], streams: bool = False) -> Any:
-        def name(index: int) -> str:
-            kwargs = tasks[index].kwargs
-            number = next((kwargs[key] for key in ("rank", "job_id") if kwargs.get(key) is not None), index)
-            return f"shard {number}"
-
-        job = Job(
+    def _run(self, tasks: Sequence[Task], streams: bool = False, admit: Any = None) -> Any:
+        batch = Batch(
             tasks=tasks,
             context=self._context,
             policy=self._plan(self._size, tasks),
@@ -96,7 +94,7 @@ class Pool:
             fresh=len(tasks) <= self._size,
             initializer=self._initializer,
             initargs=self._initargs,
-            gate=self.gate,
-            name=name,
+            environ=self._environ,
+            admit=admit or (lambda index: Admission.RUN),
         )
-        return self._running.enter_context(closing(supervisor.run(job)))
+        return self._running.enter_context(closing(supervisor.run(batch)))

@@ -1,0 +1,42 @@
+"""Attributes that a dependency has dropped, given back to one package and to nobody else.
+
+The dependency gets a module ``__getattr__`` that looks at who is asking. Unlike a private view of
+the module, this also serves ``from dependency import name`` and code that runs during an import.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+from hfpatch._engine.patch import Supply
+
+
+def install(supply: Supply, undo: ExitStack) -> None:
+    namespace = vars(sys.modules[supply.module])
+    previous = namespace.get("__getattr__")
+    live = [supply]
+
+    def lookup(name: str) -> Any:
+        if live and name == supply.path and _asking_package() == supply.seen_by:
+            return supply.value
+        if previous is None:
+            raise AttributeError(f"module {supply.module!r} has no attribute {name!r}")
+        return previous(name)
+
+    def restore() -> None:
+        live.clear()
+        if namespace.get("__getattr__") is lookup:  # Or someone has patched on top of ours; theirs stays.
+            del namespace["__getattr__"]
+            namespace.update({"__getattr__": previous} if previous else {})
+
+    namespace["__getattr__"] = lookup
+    undo.callback(restore)
+
+
+def _asking_package() -> str:
+    frame = sys._getframe(1)
+    while frame.f_globals is globals() and frame.f_back is not None:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -1,0 +1,63 @@
+"""The name of every file that hfpatch puts on disk.
+
+The lease, its scratch files and the marker are stored formats, which other releases also read.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+
+PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any that put hfpatch on the path.
+VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
+
+_SCRATCH = ".hfpatch-"
+_LONGEST = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
+
+
+def lease(target: str) -> str:
+    return _beside(target, ".", ".hfpatch-lease")
+
+
+def once_marker(target: str) -> str:
+    return _beside(target, "", ".hfpatch-done")
+
+
+def short_lock(path: str) -> str:
+    """In place of a lock of stock's whose name is too long."""
+    return _beside(path, "", ".lock")
+
+
+def scratch(target: str, token: str) -> str:
+    """What all the temporary files of one holder start with. They go when its lease does."""
+    return os.path.join(os.path.dirname(target), _SCRATCH + token)
+
+
+def is_scratch(path: str) -> bool:
+    """Also true of a name that stock has made from a scratch path."""
+    return _SCRATCH in os.path.basename(path)
+
+
+def draft_lease(scratch: str) -> str:
+    return scratch + ".lease"
+
+
+def staging(scratch: str) -> str:
+    return scratch + ".incomplete"
+
+
+def discarded(scratch: str) -> str:
+    """What something is renamed to before it is deleted."""
+    return scratch + "~"
+
+
+def draft_pth() -> str:
+    return f".{PTH}.{os.getpid()}.tmp"
+
+
+def _beside(path: str, prefix: str, suffix: str) -> str:
+    """A name next to `path` that fits the filesystem, and is the same in every process."""
+    folder, name = os.path.split(path)
+    if len(os.fsencode(prefix + name + suffix)) > _LONGEST:
+        name = hashlib.sha256(os.fsencode(name)).hexdigest()
+    return os.path.join(folder, prefix + name + suffix)

@@ -1,0 +1,1 @@
+"""The patch for accelerate, and for the copy of its seam in transformers."""

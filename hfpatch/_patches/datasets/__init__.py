@@ -1,0 +1,5 @@
+"""The patches for `datasets`, in a folder for each concern. `shards.py` serves both pools and caches."""
+
+ARROW = "datasets.arrow_dataset"
+BUILDER = "datasets.builder"
+PY_UTILS = "datasets.utils.py_utils"

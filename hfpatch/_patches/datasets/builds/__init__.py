@@ -1,0 +1,1 @@
+"""build-lock: building, downloading and extracting."""

@@ -1,0 +1,62 @@
+"""`download_and_prepare` builds in a private folder, under a lease, and publishes it whole."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from contextvars import ContextVar
+from typing import Any, Iterator
+
+from hfpatch import _filenames
+from hfpatch._engine import settings
+from hfpatch._engine.patch import Call, Hook
+from hfpatch._mechanisms.leases import build
+from hfpatch._patches.datasets import BUILDER
+from hfpatch._patches.datasets.builds import stock_locks
+
+_attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
+
+
+def hooks() -> list[Hook]:
+    prepare = inspect.unwrap(sys.modules[BUILDER].DatasetBuilder.download_and_prepare)
+    if not any(getattr(const, "co_name", None) == "incomplete_dir" for const in prepare.__code__.co_consts):
+        raise TypeError("DatasetBuilder.download_and_prepare has no incomplete_dir")
+    return [
+        Hook(BUILDER, "DatasetBuilder.download_and_prepare", _prepare, ("download_mode",)),
+        Hook(BUILDER, "FileLock", _lock),
+        Hook(BUILDER, "contextlib.contextmanager", _swap_incomplete_dir),
+    ]
+
+
+def _prepare(call: Call) -> Any:
+    mode = call.get("download_mode")
+    reuse = getattr(mode, "value", mode) in (None, "reuse_dataset_if_exists")
+    while True:
+        with contextlib.suppress(build.Produced):  # Stock then finds the dataset cached, and loads its info.
+            return build.until_kept(call, _attempt, reuse)
+
+
+def _lock(call: Call) -> Any:
+    path = os.fspath(call.args[0])
+    if _filenames.is_scratch(path):  # It guards a file in our staging folder, which is private.
+        return contextlib.nullcontext()
+    return stock_locks.hold(path, path[: -len("_builder.lock")] if path.endswith("_builder.lock") else path)
+
+
+def _swap_incomplete_dir(call: Call) -> Any:
+    """Stock defines `incomplete_dir` afresh in each call that has something to build."""
+    stock, attempt = call(), _attempt.get()
+    if attempt is None or getattr(stock, "__name__", None) != "incomplete_dir":
+        return stock
+    return lambda folder: stock(folder) if "://" in folder else _staged(folder, attempt)
+
+
+@contextlib.contextmanager
+def _staged(folder: str, attempt: build.Attempt) -> Iterator[str]:
+    info = os.path.join(folder, "dataset_info.json")
+    with attempt.exclusive(folder, lambda: os.path.exists(info), settings.current()) as work:
+        os.makedirs(work.staging)
+        yield work.staging
+        work.publish()

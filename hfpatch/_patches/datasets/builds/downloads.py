@@ -1,0 +1,55 @@
+"""`get_from_cache` downloads a file under a lease."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from contextvars import ContextVar
+from typing import Any, Iterator
+
+from hfpatch._engine import settings
+from hfpatch._engine.patch import Call, Hook
+from hfpatch._mechanisms.leases import build, files
+from hfpatch._patches.datasets.builds import stock_locks
+
+_FILES = "datasets.utils.file_utils"
+
+_attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
+
+
+def _download(call: Call) -> Any:
+    try:
+        return build.until_kept(call, _attempt, reuse=not call.get("force_download"))
+    except build.Produced as produced:
+        return produced.target
+
+
+def _lock(call: Call) -> Any:
+    attempt = _attempt.get()
+    return call() if attempt is None else _downloading(os.fspath(call.args[0]), attempt)
+
+
+@contextlib.contextmanager
+def _downloading(lock: str, attempt: build.Attempt) -> Iterator[None]:
+    target = lock[: -len(".lock")]
+    leased = attempt.exclusive(target, lambda: os.path.exists(target), settings.current())
+    with stock_locks.hold(lock, target), leased as work:
+        # An earlier holder may still be writing to this file, and another user's is read-only.
+        if work.lease.holders or not os.access(target + ".incomplete", os.W_OK):
+            files.remove(target + ".incomplete")
+        yield
+
+
+def _finish(call: Call) -> Any:
+    attempt = _attempt.get()
+    if attempt is not None and attempt.build is not None:
+        files.sync(call.args[0])
+        attempt.build.check()
+    return call()
+
+
+HOOKS = (
+    Hook(_FILES, "get_from_cache", _download, ("force_download",)),
+    Hook(_FILES, "FileLock", _lock),
+    Hook(_FILES, "shutil.move", _finish),
+)

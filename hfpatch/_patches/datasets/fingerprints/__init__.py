@@ -1,0 +1,1 @@
+"""stable-fingerprint: the hashes that name cache files."""

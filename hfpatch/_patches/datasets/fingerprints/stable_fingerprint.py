@@ -1,0 +1,81 @@
+"""stable-fingerprint: ranks agree on the fingerprint of the same work, and of nothing else.
+
+Stock hashes a set in iteration order, which follows each process's hash seed. It hashes what the
+last call left in a tokenizer. And its "random" fingerprints repeat after ``random.seed`` or a
+fork. Whatever stock hashes the same way in every process is left exactly as it is.
+See https://github.com/huggingface/datasets/pull/6318
+"""
+
+from __future__ import annotations
+
+import copyreg
+import functools
+import os
+from typing import Any
+
+from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._patches.datasets import PY_UTILS, old_dill
+from hfpatch._patches.datasets.fingerprints import sets, tokenizers
+
+_PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
+
+
+def _hooks(release: Release) -> list[Hook]:
+    module = "datasets.utils._dill" if release >= (2, 16) else PY_UTILS
+    lost_globals = release[:2] == (2, 3) and old_dill.release() == (0, 3, 5)
+    return [
+        *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
+        Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
+        Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
+        *old_dill.hooks(),
+    ]
+
+
+CHANGES = {"datasets": _hooks, **tokenizers.CHANGES}
+
+
+def _route(release: Release, stock: Any) -> Any:
+    """Replace the pickler's look-up of how to save a type, which it makes for every object."""
+    direct = super(type(stock.__self__), stock.__self__).get  # the dict's own
+
+    def get(kind: type, default: Any = None) -> Any:
+        if kind in _PLAIN:  # A tokenizer can hold 250,000 of these.
+            return direct(kind)
+        save = stock(kind, default)
+        if issubclass(kind, (set, frozenset)):
+            return functools.partial(_save, sets.reduce, save, release)
+        if release < (4, 7) and tokenizers.concerns(kind):
+            return functools.partial(_save, tokenizers.reduce, save, release)
+        return save
+
+    return get
+
+
+def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: Any) -> None:
+    reduced = reduce(pickler, value, release)
+    if reduced is None and stock is not None:
+        stock(pickler, value)
+        return
+    if reduced is None:  # what the pickler does for a type that it has no entry for
+        registered = copyreg.dispatch_table.get(type(value))
+        reduced = registered(value) if registered else value.__reduce_ex__(pickler.proto)
+    pickler.save_reduce(*reduced, obj=value)
+
+
+def _random_fingerprint(call: Call) -> str:
+    # Stock still draws its number: before 2.17 that moves the global generator, and so the user's data.
+    digits = len(call())
+    return os.urandom(digits).hex()[:digits]
+
+
+def _reattach_globals(call: Call) -> Any:
+    """2.3 pickles a sorted copy of a function's globals, then has dill fill in the original.
+
+    That raises for any function that uses a global, so each process gets a random fingerprint.
+    """
+    pickled_globals = call.args[1][1][1]
+    call.kwargs["postproc_list"] = [
+        (step, (pickled_globals, dict(sorted(args[1].items()))) if step.__name__ == "_setitems" else args)
+        for step, args in call.kwargs["postproc_list"]
+    ]
+    return call()

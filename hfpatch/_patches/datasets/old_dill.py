@@ -1,0 +1,45 @@
+"""Keeps our hooks out of fingerprints. Every patch of `datasets` includes this.
+
+Before 0.3.6, dill hashes a method by its code and globals, so it is shown the stock ones.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from hfpatch._engine import gates
+from hfpatch._engine.hooks import stock
+from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._patches.datasets import PY_UTILS
+
+
+def release() -> Release:
+    return gates.release(sys.modules["dill"].__version__)
+
+
+def hooks() -> list[Hook]:
+    if release() >= (0, 3, 6):
+        return []
+    return [
+        Hook(PY_UTILS, "Pickler.save", _save_stock, needs=("obj",)),
+        Hook("dill.detect", "globalvars", _stock_globals, needs=("func",)),
+    ]
+
+
+def _save_stock(call: Call) -> Any:
+    value = call.args[1]
+    original = stock(value)
+    # An original that stock saves by name is no longer found under it, but its replacement is.
+    by_name = (
+        original is not value
+        and callable(value)
+        and value.__module__ == original.__module__
+        and sys.modules["dill"]._dill._locate_function(value)
+    )
+    return call.function(call.args[0], value if by_name else original, *call.args[2:], **call.kwargs)
+
+
+def _stock_globals(call: Call) -> Any:
+    call.set("func", stock(call.get("func")))
+    return call()

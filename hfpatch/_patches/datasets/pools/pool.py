@@ -1,0 +1,80 @@
+"""Puts hfpatch's pool wherever `datasets` opens one. Other pools are never touched."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import tempfile
+from typing import Any, Callable, Sequence
+
+from hfpatch._engine.hooks import stock
+from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._mechanisms.workers import child, codec
+from hfpatch._mechanisms.workers.pool import Policy, Pool, Task
+from hfpatch._patches.datasets import ARROW, BUILDER, PY_UTILS, old_dill, shards
+
+# worker-cap and worker-watch each plug in a function that sets its own fields of the policy.
+POLICIES: list[Callable[[Policy, Sequence[Task]], Policy]] = []
+
+
+def hooks(release: Release) -> list[Hook]:
+    iterable = "datasets.iterable_dataset"
+    table: list[tuple[bool, Hook]] = [
+        (release < (4, 8), Hook(ARROW, "Pool", _open)),
+        (release >= (4, 8), Hook(ARROW, "mp.Pool", _open)),
+        (release >= (4, 8), Hook(ARROW, "mp.get_context", _context)),
+        ((4, 0) <= release < (4, 8), Hook(iterable, "Pool", _open)),
+        (release >= (4, 8), Hook(iterable, "mp.get_context", _context)),
+        (release >= (2, 7), Hook(BUILDER, "Pool", _open)),
+        (True, Hook("datasets.parallel.parallel" if release >= (2, 13) else PY_UTILS, "Pool", _open)),
+        (True, Hook("datasets.io.csv", "multiprocessing.Pool", _open)),
+        (True, Hook("datasets.io.json", "multiprocessing.Pool", _open)),
+        (release >= (2, 6), Hook("datasets.io.sql", "multiprocessing.Pool", _open)),
+        (True, Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=1)),
+        (release < (2, 16), Hook("datasets.table", "Table.__getstate__", _table_state)),
+    ]
+    return [*(hook for needed, hook in table if needed), *shards.hooks(release), *old_dill.hooks()]
+
+
+def _open(call: Call) -> Any:
+    context = getattr(stock(call.function), "__self__", None)
+    if not hasattr(context, "get_context"):  # The user has put a pool of their own here.
+        return call()
+    arguments = inspect.signature(call.function).bind(*call.args, **call.kwargs).arguments
+    size = arguments.pop("processes", None)
+    return Pool(context.get_context(), (os.cpu_count() or 1) if size is None else size, _plan, **arguments)  # type: ignore[union-attr]
+
+
+class _Context:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def Pool(self, *args: Any, **kwargs: Any) -> Any:
+        return _open(Call(self._context.Pool, args, kwargs))
+
+
+def _context(call: Call) -> _Context:
+    return _Context(call())
+
+
+def _plan(size: int, tasks: Sequence[Task]) -> Policy:
+    policy = Policy(size, tied=False, explains=False)
+    for adjust in POLICIES:
+        policy = adjust(policy, tasks)
+    return policy
+
+
+def _temporary_file(call: Call) -> Any:
+    if child.in_worker():
+        call.kwargs["prefix"] = (call.get("prefix") or "tmp") + os.urandom(6).hex()
+        folder = tempfile.gettempdir() if call.get("dir") is None else call.get("dir")
+        child.report_scratch(os.path.join(os.path.abspath(folder), call.kwargs["prefix"]))
+    return call()
+
+
+def _table_state(call: Call) -> Any:
+    """Stock pickles a table over 4 GiB to a file that its first reader deletes. Ours has many readers."""
+    return {"table": call.args[0].table} if codec.packing.get() else call()

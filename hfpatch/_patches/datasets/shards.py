@@ -1,0 +1,157 @@
+"""Runs the shards of a `map`: which of them, who runs them, and where they are published.
+
+    Dataset.map ---- no num_proc ----------------------------------------> _map_single   `_run_shard`
+         |                                                                      ^        find it, or
+         '--> iflatmap_unordered --> claim a shard --> ours --> worker ---------'        compute and publish
+              `_run_shards`                '--> another rank's --> `_load`   `_in_worker`
+
+From 2.10 a shard is a generator that yields ``(rank, False, rows)`` and ends with ``(rank, True,
+dataset)``. Builders and `save_to_disk` stream their shards through the same stock function. They,
+and every map while cache-lock is off, have no `CachedCall` and go straight to the pool.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, closing
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
+
+from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._mechanisms.workers import child
+from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
+from hfpatch._patches.datasets import ARROW, PY_UTILS
+
+if TYPE_CHECKING:
+    from hfpatch._patches.datasets.caches.transforms import CachedCall
+
+current: ContextVar[CachedCall | None] = ContextVar(
+    "current", default=None
+)  # the innermost; cache-lock sets it
+
+
+def hooks(release: Release) -> list[Hook]:
+    needs = ("pool", "func", "kwargs_iterable" if release >= (2, 8) else "iterable")
+    return [
+        *([Hook(PY_UTILS, "iflatmap_unordered", _run_shards, needs)] if release >= (2, 7) else []),
+        Hook(ARROW, "Dataset._map_single", _run_shard, ("shard", "cache_file_name", "features", "rank"))
+        if release >= (2, 10)
+        else Hook(ARROW, "logging.tqdm", _count_rows),
+    ]
+
+
+# Which shards, and who runs them
+
+
+def _run_shards(call: Call) -> Any:
+    pool, function, cached = call.get("pool"), call.get("func"), current.get()
+    if cached is not None and cached.sharded and function is sys.modules[ARROW].Dataset._map_single:
+        return _run_cached_shards(call, cached)
+    if not isinstance(pool, Pool):
+        return call()
+    if "iterable" in call.positional:
+        return pool.stream([Task(function, (argument,)) for argument in call.get("iterable")])
+    return pool.stream([_task(function, kwargs) for kwargs in call.get("kwargs_iterable")])
+
+
+def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
+    pool, shards = call.get("pool"), list(call.get("kwargs_iterable"))
+    paths = {shard.get("rank"): shard["cache_file_name"] for shard in shards}
+    # With our pool this process claims the shards, so that it can pass over those that other ranks
+    # hold. In a stock pool each worker waits for its own.
+    claiming = isinstance(pool, Pool) and cached.share and None not in paths.values()
+    claims = {rank: cached.transform.claim(path) for rank, path in paths.items()} if claiming else {}
+    tokens = {rank: claim.lease.token for rank, claim in claims.items()}
+    tasks = [
+        {**shard, "_map_single": call.get("func"), "_scope": cached.for_worker(tokens.get(shard.get("rank")))}
+        for shard in shards
+    ]
+    found = []
+
+    def admit(index: int) -> Admission:
+        claim = claims.get(shards[index].get("rank"))
+        if claim is not None and claim.poll() is None:
+            return Admission.LATER
+        if claim is not None and claim.found:
+            found.append(shards[index])
+            return Admission.SKIP
+        return Admission.RUN
+
+    call.set("func", _in_worker)
+    call.set("kwargs_iterable", tasks)
+    items: Any = (
+        pool.stream([_task(_in_worker, task) for task in tasks], admit) if isinstance(pool, Pool) else call()
+    )
+    with ExitStack() as cleanup:
+        for claim in claims.values():
+            cleanup.callback(claim.lease.release)
+        for rank, done, content in cleanup.enter_context(closing(items)):
+            if claiming and done:
+                claims[rank].lease.release()
+            elif claiming:
+                claims[rank].lease.progress += 1
+            yield rank, done, content
+    for shard in found:
+        yield from _load(shard)
+    cached.fill_bars()
+
+
+def _task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
+    number = kwargs.get("rank", kwargs.get("job_id"))
+    return Task(function, (), kwargs, None if number is None else f"shard {number}")
+
+
+def _in_worker(_map_single: Any, _scope: Callable[[], ContextManager[Any]], **shard: Any) -> Iterator[Any]:
+    with _scope():
+        yield from _map_single(**shard)
+
+
+# One shard, in the rank's own process or in a worker
+
+
+def _run_shard(call: Call) -> Any:
+    cached = current.get()
+    return _run_cached_shard(call, cached) if cached is not None and cached.sharded else call()
+
+
+def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
+    """Stock writes and moves the file, and `caches/transforms.py` makes that a publication."""
+    shard, transform = call.arguments(), cached.transform
+    with transform:
+        if shard.get("cache_file_name") is not None and not shard.get("keep_in_memory"):
+            transform.about(shard["cache_file_name"])
+            if cached.share and transform.find(shard["cache_file_name"]):
+                yield from _load(shard)
+                return
+        for rank, done, content in call():
+            if not done and content:
+                transform.advance()
+            yield rank, done, content
+
+
+def _load(kwargs: dict[str, Any]) -> Iterator[Any]:
+    """Load a shard that another process has computed, as stock loads a cached one."""
+    shard, rank = kwargs["shard"], kwargs.get("rank")
+    info = shard.info.copy()
+    info.features = kwargs.get("features")
+    if hasattr(info, "task_templates"):
+        info.task_templates = None
+    size = kwargs.get("batch_size") if kwargs.get("batched") and kwargs.get("drop_last_batch") else None
+    yield rank, False, len(shard) - (len(shard) % size if size and size > 0 else 0)
+    loaded = sys.modules[ARROW].Dataset.from_file(kwargs["cache_file_name"], info=info, split=shard.split)
+    yield rank, True, loaded
+
+
+def _count_rows(call: Call) -> Any:
+    """Before 2.10 a shard is a plain function, and only its progress bar shows that it moves."""
+
+    def counted(rows: Any, cached: CachedCall | None) -> Iterator[Any]:
+        for row in rows:
+            yield row
+            child.report_progress()
+            if cached is not None:
+                cached.transform.advance()
+
+    if call.args and (child.in_worker() or current.get() is not None):
+        call.args = (counted(call.args[0], current.get()), *call.args[1:])
+    return call()

@@ -1,0 +1,1 @@
+"""The patch for tensorflow-datasets."""

@@ -1,0 +1,39 @@
+"""dataloader-args: at ``num_workers=0``, the arguments that need workers are ignored, not refused.
+
+So one config file serves both a debugging run and a real one. It also warns of too many workers.
+"""
+
+from __future__ import annotations
+
+import inspect
+
+from hfpatch._engine import registry
+from hfpatch._engine.patch import Call, Hook
+from hfpatch._log import warn_once
+from hfpatch._mechanisms.host import cpus
+
+_NEED_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
+
+
+def _init(call: Call) -> None:
+    workers = call.get("num_workers", 0)
+    if workers == 0:
+        parameters = inspect.signature(call.function).parameters
+        for name in _NEED_WORKERS:
+            value = call.get(name)
+            if value is not None and not (isinstance(value, (int, float)) and value < 0):  # still an error
+                call.set(name, parameters[name].default)
+    elif isinstance(workers, int) and not registry.is_applied("dataloader-cap", "torch"):
+        share = cpus.measure().share
+        if workers > max(2 * share, share + 2):
+            warn_once(
+                f"a DataLoader has num_workers={workers}, but this rank has {share} usable CPUs. Set "
+                f"num_workers={share}, or HFPATCH_ENABLE=dataloader-cap; either can change the sample order."
+            )
+    call()
+
+
+_NEEDS = ("num_workers", *_NEED_WORKERS)
+_HOOK = Hook("torch.utils.data.dataloader", "DataLoader.__init__", _init, _NEEDS, layer=1)
+
+CHANGES = {"torch": lambda release: [_HOOK]}

@@ -1,0 +1,32 @@
+"""dataloader-cap: lowers ``num_workers`` to this rank's usable CPUs.
+
+Opt-in, because the number of workers decides each worker's random seed and its part of an
+iterable dataset, and so can change the samples.
+"""
+
+from __future__ import annotations
+
+from hfpatch._engine import settings
+from hfpatch._engine.patch import Call, Hook
+from hfpatch._log import warn_once
+from hfpatch._mechanisms.host import cpus
+
+
+def _init(call: Call) -> None:
+    workers = call.get("num_workers", 0)
+    # Its checkpoints hold one state per worker, so they would not resume with another number.
+    stateful = any(kind.__name__ == "StatefulDataLoader" for kind in type(call.args[0]).__mro__)
+    if isinstance(workers, int) and workers > 1 and not stateful:
+        cap = settings.current().max_workers or cpus.measure().share
+        if workers > cap:
+            warn_once(
+                f"running a DataLoader with {cap} workers instead of {workers}. "
+                "Set HFPATCH_MAX_WORKERS to choose the number."
+            )
+            call.set("num_workers", cap)
+    call()
+
+
+_HOOK = Hook("torch.utils.data.dataloader", "DataLoader.__init__", _init, ("num_workers",), layer=0)
+
+CHANGES = {"torch": lambda release: [_HOOK]}
