@@ -1,6 +1,6 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its scratch files and the marker are stored formats, which other releases also read.
+The lease, its tickets and scratch files, and the marker are stored formats, which other releases also read.
 """
 
 from __future__ import annotations
@@ -11,12 +11,19 @@ import os
 PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any that put hfpatch on the path.
 VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
 
-_SCRATCH = ".hfpatch-"
 _LONGEST = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
 
 
 def lease(target: str) -> str:
     return _beside(target, ".", ".hfpatch-lease")
+
+
+def tickets(target: str) -> str:
+    return _beside(target, ".", ".hfpatch-waiters")
+
+
+def ticket(target: str, token: str, state: str) -> str:
+    return os.path.join(tickets(target), f"{token}.{state}")
 
 
 def once_marker(target: str) -> str:
@@ -30,12 +37,7 @@ def short_lock(path: str) -> str:
 
 def scratch(target: str, token: str) -> str:
     """What all the temporary files of one holder start with. They go when its lease does."""
-    return os.path.join(os.path.dirname(target), _SCRATCH + token)
-
-
-def is_scratch(path: str) -> bool:
-    """Also true of a name that stock has made from a scratch path."""
-    return _SCRATCH in os.path.basename(path)
+    return os.path.join(os.path.dirname(target), ".hfpatch-" + token)
 
 
 def draft_lease(scratch: str) -> str:

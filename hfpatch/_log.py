@@ -21,9 +21,10 @@ class _Fallback(logging.Handler):
                 sys.stderr.flush()
 
 
-def warn_once(message: str) -> None:
-    if message not in _said:
-        _said.add(message)
+def warn_once(message: str, topic: str | None = None) -> None:
+    """Of all the messages with one `topic`, only the first is logged."""
+    if (topic or message) not in _said:
+        _said.add(topic or message)
         log.warning("%s", message)
 
 

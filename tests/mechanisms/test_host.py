@@ -1,10 +1,12 @@
 """CPU and memory limits, read from fixture trees."""
 
 import os
+import time
 
 import pytest
 
 from hfpatch._mechanisms.host import cpus, memory
+from hfpatch._mechanisms.workers import autoscaler
 
 V2 = {"proc/self/cgroup": "0::/jobs/7/step", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 none rw"}
 V1 = {
@@ -104,6 +106,17 @@ def test_cpus_are_not_idle_while_the_quota_is_used_up(tree):
 
     before, after = counters(10, 5, 0), counters(11, 6, 2)
     assert [b - a for a, b in zip(before, after)] == [1, 0]
+
+
+def test_a_proc_stat_of_zeros_does_not_say_that_the_cpus_are_busy(tree, monkeypatch):
+    root = tree({"proc/stat": "cpu 0 0 0 0 0\ncpu0 0 0 0 0 0\ncpu1 0 0 0 0 0"})
+    idle_seconds, machine = cpus.idle_seconds, cpus.measure(root, {"LOCAL_WORLD_SIZE": "64"})
+    monkeypatch.setattr(cpus, "idle_seconds", lambda machine, now: idle_seconds(machine, now, root))
+    scaler = autoscaler.Autoscaler(machine, 2, 300)
+    for _ in range(20):
+        time.sleep(autoscaler.SAMPLE_SECONDS)
+        scaler.observe({os.getpid(): True}, 1.0, 0.0)
+    assert (machine.share, scaler.limit) == (1, 2)
 
 
 def test_available_memory_is_the_tightest_limit_and_counts_the_file_cache_as_free(tree):

@@ -17,7 +17,7 @@ from hfpatch._mechanisms.host import backoff, processes
 from hfpatch._mechanisms.leases import arrow_stream
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.transform import Transform
+from hfpatch._mechanisms.leases.transform import Terms, Transform
 
 QUICK = Settings(lease_seconds=0.3)
 
@@ -106,7 +106,7 @@ def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path
     path = str(tmp_path / "file")
     successor = Lease(path, QUICK)
     with Transform(QUICK) as loser:
-        assert not loser.find(path)
+        assert not loser.find(path, Terms())
         os.remove(tmp_path / LEASE_FOLDER / loser.about(path).token)
         assert successor.attempt()
         (tmp_path / "file").write_text("the successor's")

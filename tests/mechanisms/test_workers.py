@@ -37,7 +37,7 @@ def test_growth_stops_before_memory_runs_out(jobs):
 
         def admit(index):
             peak.append(len(multiprocessing.active_children()))
-            return supervisor.Admission.RUN
+            return pool.Admission.RUN
 
         def start():
             globals()["ballast"] = b"x" * 50 * 2**20

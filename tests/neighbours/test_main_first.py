@@ -1,10 +1,12 @@
 """main-first, under the real torchrun on loopback."""
 
 import contextlib
+import importlib.util
 import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 import time
 
@@ -60,7 +62,7 @@ def test_order_holds_when_repeated_and_nested_and_the_groups_timeout_stays(jobs)
     assert (jobs.folder / "order").read_text() == expected
 
 
-def by_hand(jobs, job, stock_rank=None, **arguments):
+def by_hand(jobs, job, stock_rank=None, env=None, **arguments):
     """Two ranks with no launcher, which would otherwise end the second when the first fails."""
     port = neighbours.torchrun(2)[-1].partition("=")[2]
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
@@ -68,7 +70,7 @@ def by_hand(jobs, job, stock_rank=None, **arguments):
         jobs.start(
             job,
             stock=rank == stock_rank,
-            env={**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+            env={**shared, **(env or {}), "RANK": str(rank), "LOCAL_RANK": str(rank)},
             **arguments,
         )
         for rank in range(2)
@@ -76,33 +78,134 @@ def by_hand(jobs, job, stock_rank=None, **arguments):
 
 
 @pytest.mark.parametrize("far", [False, True], ids=["one host", "two hosts"])
-def test_the_others_fail_and_say_why_when_the_main_process_raises_or_dies(jobs, far):
-    def job(folder, far):
+def test_the_others_fail_and_say_why_when_the_main_process_dies(jobs, far):
+    def job(far):
         import accelerate
-        from transformers import TrainingArguments
 
         if far:
             socket.gethostname = lambda: f"node{os.environ['RANK']}"
-        arguments = TrainingArguments(str(folder / "out"), use_cpu=True, ddp_backend="gloo", report_to=[])
-        state, messages = accelerate.PartialState(cpu=True), []
-        for block in (state.main_process_first, arguments.main_process_first):
-            try:
-                with block():
-                    assert state.is_main_process
-                    raise OSError("the corpus is missing")
-            except (OSError, RuntimeError) as error:
-                messages.append(str(error))
         try:
-            with state.main_process_first():
+            with accelerate.PartialState(cpu=True).main_process_first():
                 time.sleep(1)
                 os.kill(os.getpid(), signal.SIGKILL)
         except RuntimeError as error:
-            return [*messages, str(error)]
+            return str(error)
 
-    *raised, died = by_hand(jobs, job, far=far)[1].wait().value
-    assert len(raised) == 2
-    assert all("main process (rank 0) raised OSError: the corpus is missing" in message for message in raised)
+    died = by_hand(jobs, job, far=far)[1].wait().value
     assert "the main process" in died and "died" in died
+
+
+def test_an_error_that_the_main_process_catches_takes_no_other_rank_down(jobs):
+    def job(folder):
+        import accelerate
+        from transformers import TrainingArguments
+
+        neighbours.impatient_group(folder)
+        arguments = TrainingArguments(str(folder / "out"), use_cpu=True, report_to=[])
+        state, entered = accelerate.PartialState(cpu=True), []
+
+        def attempt(block, fails, seconds=0):
+            with contextlib.suppress(OSError), block():
+                time.sleep(seconds * state.is_main_process)
+                if fails and state.is_main_process:
+                    raise OSError("the corpus is missing")
+                entered.append(fails)
+
+        attempt(arguments.main_process_first, True)  # It lets the others in all the same.
+        attempt(arguments.main_process_first, False, neighbours.GROUP_TIMEOUT + 1)
+        attempt(state.main_process_first, True)  # It does not, so the main process tries again.
+        if state.is_main_process:
+            attempt(state.main_process_first, False)
+        attempt(state.main_process_first, False)
+        return entered
+
+    main, other = (job.wait() for job in by_hand(jobs, job))
+    assert (main.value, other.value) == ([False] * 3, [True, False, True, False])
+    assert "main process (rank 0) raised OSError: the corpus is missing" in other.output
+
+
+def test_a_deadlocked_main_process_shows_its_stack_and_the_job_ends_but_a_busy_one_is_waited_for(jobs):
+    def job(folder):
+        import accelerate
+
+        neighbours.impatient_group(folder)
+        state, passed = accelerate.PartialState(cpu=True), []
+        seconds = neighbours.GROUP_TIMEOUT + 3
+
+        def write_slowly():
+            for _ in range(4 * seconds):
+                time.sleep(0.25)
+                harness.tally(folder / "download")
+
+        def compute_in_a_child():
+            subprocess.run(["timeout", str(seconds), "sh", "-c", "while :; do :; done"])
+
+        def poll_for_ever():
+            harness.wait_until(lambda: False, 600)
+
+        for work in (write_slowly, compute_in_a_child, poll_for_ever):
+            try:
+                with state.main_process_first():
+                    passed.append(work() if state.is_main_process else work.__name__)
+            except RuntimeError as error:
+                return passed, "time" in str(error).lower()
+
+    main, other = by_hand(jobs, job, env={"HFPATCH_STALL_SECONDS": "1.5"})
+    assert other.wait().value == [["write_slowly", "compute_in_a_child"], True]
+    assert main.output().count("has made no progress") == 1 and "in poll_for_ever" in main.output()
+
+
+def test_a_barrier_inside_the_block_and_a_collective_in_a_map_pass_as_on_stock(jobs):
+    def job(folder):
+        import accelerate
+        import torch.distributed as dist
+
+        neighbours.impatient_group(folder)
+        state = accelerate.PartialState(cpu=True)
+        with state.main_process_first():
+            state.wait_for_everyone()
+        with state.main_process_first():
+            time.sleep((neighbours.GROUP_TIMEOUT + 1) * state.is_main_process)
+        if not importlib.util.find_spec("datasets"):
+            return [2, 2]
+        import datasets
+        import torch
+
+        def named(batch):
+            total = torch.ones(1)
+            dist.all_reduce(total)
+            return {"y": [int(total)] * len(batch["x"])}
+
+        def hidden(batch):
+            return sys._library(batch)  # as in an installed library, whose code is not read
+
+        sys._library = named
+        harness.numbers(folder / str(state.process_index))
+        dist.barrier()
+        data = datasets.load_from_disk(str(folder / "0/numbers"))
+        return [data.map(function, batched=True)[0]["y"] for function in (named, hidden)]
+
+    assert [job.wait().value for job in by_hand(jobs, job)] == [[2, 2]] * 2
+
+
+def test_it_works_after_an_elastic_restart_that_the_nodes_count_differently(jobs):
+    def job(folder):
+        import accelerate
+
+        attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+        os.environ["TORCHELASTIC_RESTART_COUNT"] = str(attempt * int(os.environ["RANK"]))  # as on two nodes
+        (folder / str(attempt)).mkdir(exist_ok=True)
+        harness.gather(folder / f"{attempt}/imported", 2, 100)
+        time.sleep(0.5 * int(os.environ["RANK"]))
+        neighbours.impatient_group(folder / str(attempt))
+        state = accelerate.PartialState(cpu=True)
+        with state.main_process_first():
+            time.sleep((neighbours.GROUP_TIMEOUT + 1) * attempt * state.is_main_process)
+        harness.gather(folder / f"{attempt}/through", 2, 100)
+        sys.exit(1 - attempt)
+
+    ended = jobs.run(job, launcher=[*neighbours.torchrun(2), "--max_restarts=1"])
+    assert harness.tally(jobs.folder / "1/through", 0) == 2 and "needs hfpatch" not in ended.output
 
 
 @pytest.mark.parametrize("stock_rank", [0, 1])

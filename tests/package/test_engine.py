@@ -86,6 +86,16 @@ def test_anything_else_leaves_the_library_stock_and_says_why_once(jobs, options,
     assert len([line for line in said if "dataloader-cap" not in line]) == warnings
 
 
+def test_the_default_of_torch_1_13_is_used_where_it_refuses_none(jobs):
+    loader = (
+        LOADER.replace("prefetch_factor=None", "prefetch_factor=2") + "        assert prefetch_factor == 2\n"
+    )
+    loader += "def try_all():\n    return [DataLoader(prefetch_factor=value).timeout for value in (4, None)]"
+    with_torch(jobs, "1.13.1", loader)
+    script = f"import sys; sys.path.insert(0, {str(jobs.folder)!r}); import hfpatch, torch; "
+    assert jobs.run(script + "print(torch.utils.data.dataloader.try_all())").output == "[0, 0]\n"
+
+
 def test_strict_raises(jobs):
     ended = with_torch(jobs, "2.0", "", {"HFPATCH_STRICT": "Yes"})
     assert ended.code == 1 and "dataloader-args could not be applied" in ended.output

@@ -16,7 +16,10 @@ MAY_IMPORT = {
     **dict.fromkeys(LEAVES, ()),
     "_engine": ("_trigger", *LEAVES),
     "_mechanisms.host": LEAVES,
-    **{f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES) for name in ("workers", "leases", "ranks")},
+    **{
+        f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
+        for name in ("workers", "leases", "ranks", "references")
+    },
     "_patches.catalog": ("_engine.gates",),
     **{
         f"_patches.{name}": ("_engine", "_mechanisms", *LEAVES)

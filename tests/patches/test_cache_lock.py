@@ -60,9 +60,10 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
         def work(batch):
             harness.gather(folder / "together", 4, 60)  # Passes only if four ranks each have a shard.
             harness.tally(folder / "rows", len(batch["x"]))
-            return {"by": [os.environ["RANK"]] * len(batch["x"])}
+            return {"by": [os.environ["WHO"]] * len(batch["x"])}
 
         def rank(number):
+            os.environ["WHO"] = str(number)  # A function that names a launcher's variable is not shared.
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: number + 1])
             result = data.map(work, batched=True, num_proc=8)
             return sorted(set(result["by"])), list(result["x"]), result.cache_files, bars[-1]
@@ -135,7 +136,7 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
         data = harness.numbers(folder)
 
         def work(row, how):
-            if row["x"] == 5 and os.environ["RANK"] == "0":
+            if row["x"] == 5 and os.environ["WHO"] == "0":
                 (folder / how).touch()
                 time.sleep(0.5)
                 if how == "kill":
@@ -146,7 +147,7 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
             return {"y": 1}
 
         def rank(number, how):
-            os.environ["RANK_PID"] = str(os.getpid())
+            os.environ.update(WHO=str(number), RANK_PID=str(os.getpid()))
             harness.wait_until(lambda: number == 0 or (folder / how).exists())
             return sum(data.map(work, fn_kwargs={"how": how}, num_proc=num_proc)["y"])
 

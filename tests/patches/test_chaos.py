@@ -3,6 +3,7 @@
 CHAOS_ROUNDS sets the length of the run, and CHAOS_SEED the first round's seed.
 """
 
+import contextlib
 import errno
 import fcntl
 import os
@@ -13,20 +14,7 @@ import socket
 import subprocess
 import time
 
-import pytest
-
 from hfpatch._commands.scenarios import builds, harness
-
-
-@pytest.fixture
-def small_disk(jobs):
-    (jobs.folder / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", jobs.folder / "disk"]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("needs to mount a tmpfs, as a disk that can fill")
-    yield
-    jobs.close()
-    subprocess.run(["umount", "-l", jobs.folder / "disk"], check=True)
 
 
 def chaos(folder, seeds):
@@ -67,8 +55,21 @@ def chaos(folder, seeds):
             raise
 
     def holders(ranks):
-        records = subprocess.getoutput(f"find {cache} -path '*-lease/*' -exec cat {{}} +")
+        records = ""
+        for parent, _, names in os.walk(cache):
+            for name in names if parent.endswith("-lease") else ():
+                with contextlib.suppress(OSError), open(os.path.join(parent, name)) as record:
+                    records += record.read()
         return [process for process in ranks if f'"pid": {process.pid},' in records]
+
+    def stop_a_holder(chance, ranks):
+        for process in chance.sample(found := holders(ranks), len(found)):
+            if process.is_alive():
+                os.kill(process.pid, signal.SIGSTOP)  # First, so that what it holds cannot change.
+                if holders([process]):
+                    return [process]
+                os.kill(process.pid, signal.SIGCONT)
+        return []
 
     def play(chance, faults):
         context = multiprocessing.get_context("fork")
@@ -81,15 +82,16 @@ def chaos(folder, seeds):
         stopped = []
         for fault in faults:
             time.sleep(chance.uniform(0, 0.4))
-            harness.wait_until(lambda: holders(ranks), 1)
-            victim = chance.choice(holders(ranks) or ranks)
             if fault == "full":
                 subprocess.run(["dd", "if=/dev/zero", f"of={filler}", "bs=4k"], capture_output=True)
-            elif victim.is_alive():
-                os.kill(victim.pid, signal.SIGSTOP)  # First, so that what it holds cannot change.
-                seen[f"{fault} of a {'holder' if holders([victim]) else 'bystander'}"] += 1
+                continue
+            deadline, others = time.monotonic() + 2, [process for process in ranks if process not in stopped]
+            while not (hit := stop_a_holder(chance, others)) and time.monotonic() < deadline:
+                time.sleep(0.005)
+            for victim in hit or [process for process in others if process.is_alive()][:1]:
                 os.kill(victim.pid, getattr(signal, fault))
                 stopped.append(victim)
+                seen[f"{fault} of a {'holder' if hit else 'bystander'}"] += 1
         time.sleep(chance.choice([0, 2.5]) if "SIGSTOP" in faults else 0)
         for process in stopped:
             if process.is_alive():

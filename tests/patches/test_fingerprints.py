@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 
 import pytest
 from jobs import needs, release
@@ -118,3 +119,32 @@ def test_a_graph_of_sets_can_still_be_hashed(jobs):
         return len(Hasher.hash(nodes))
 
     assert jobs.both(job) == [16, 16]
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jobs):
+    (jobs.folder / "helpers.py").write_text(
+        "def ids(tok, text):\n    return tok.backend_tokenizer.encode(text).ids"
+    )
+
+    def job(folder):
+        sys.path.insert(0, str(folder.parent))
+        import datasets
+        import helpers
+
+        datasets.Dataset.from_dict({"text": ["a b a b a b a b"]}).save_to_disk(str(folder / "text"))
+        data, tok = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
+        encode, lengths = tok.backend_tokenizer, []
+        for function in (
+            lambda row, tok: {"n": len(tok.backend_tokenizer.encode(row["text"]).ids)},
+            lambda row, tok: {"n": len(helpers.ids(tok, row["text"]))},
+            lambda row, tok: {"n": len(encode.encode(row["text"]).ids)},
+        ):
+            for most in (3, 6):
+                tok("a", truncation=True, max_length=most)
+                lengths.append(data.map(function, fn_kwargs={"tok": tok})[0]["n"])
+        return lengths
+
+    stock, patched = jobs.both(job)
+    assert patched == stock and (release() >= (4, 7) or stock == [3, 6] * 3)

@@ -72,7 +72,7 @@ def test_every_pool_is_capped_and_gives_stocks_output(jobs):
     assert not any(crowded for crowded, _ in patched.values())
 
 
-def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jobs):
+def test_workers_keep_the_jobs_sigterm_handler_and_other_pools_are_untouched(jobs):
     def job(folder):
         import multiprocess
         from datasets.utils.py_utils import map_nested
@@ -89,15 +89,11 @@ def test_workers_do_not_run_the_sigterm_handler_but_other_pools_are_untouched(jo
             pool.join()
         return seen[0]["y"], int(downloads[0]), own
 
-    assert jobs.run(job).value == [signal.SIG_DFL, signal.SIG_DFL, [[3, signal.SIG_IGN]] * 2]
+    assert jobs.run(job).value == [signal.SIG_IGN, signal.SIG_IGN, [[3, signal.SIG_IGN]] * 2]
 
 
 def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
     def job(folder):
-        from hfpatch._mechanisms.workers import worker_set
-
-        worker_set._JOIN_SECONDS = 0.5
-
         def stubborn(row):
             if row["x"] == 0:
                 signal.signal(signal.SIGTERM, lambda *_: (folder / "terminated").touch())
@@ -106,7 +102,7 @@ def test_a_worker_that_will_not_leave_is_terminated_and_then_killed(jobs):
 
         return len(harness.numbers(folder).map(stubborn, num_proc=2)), pools._descendants()
 
-    ended = jobs.run(job)
+    ended = jobs.run(job, env={"HFPATCH_STALL_SECONDS": "3"})  # From 3.3.2 stock would wait for the thread.
     assert ended.value == [240, 0]
     assert (jobs.folder / "terminated").exists()
     assert "did not exit" in ended.output

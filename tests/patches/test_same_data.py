@@ -56,14 +56,6 @@ def serve(folder, method):
         def __init__(self, kind, path):
             self.kind, self.path, self.calls = kind, path, 0
 
-        def __setstate__(self, state):
-            vars(self).update(state)
-            if self.kind == "reopen":  # Forks of one open file would share its position.
-                self.file = open(self.path, "rb", buffering=0)  # noqa: SIM115
-            if self.kind == "thread":  # A fork would not have the thread.
-                self.thread = threading.Thread(target=threading.Event().wait, daemon=True)
-                self.thread.start()
-
         def __call__(self, batch, *extras):
             self.calls += 1
             values = [int(x) for x in batch["x"]]
@@ -73,6 +65,15 @@ def serve(folder, method):
             note += [self.file.read(1)] if hasattr(self, "file") else []
             note += [self.thread.is_alive()] if hasattr(self, "thread") else []
             return None if self.kind == "nothing" else {"note": [repr(note)] * len(values)}
+
+    class Reopening(Function):
+        def __setstate__(self, state):
+            vars(self).update(state)
+            if self.kind == "reopen":  # Forks of one open file would share its position.
+                self.file = open(self.path, "rb", buffering=0)  # noqa: SIM115
+            if self.kind == "thread":  # A fork would not have the thread.
+                self.thread = threading.Thread(target=threading.Event().wait, daemon=True)
+                self.thread.start()
 
     async def awaited(batch, *extras):
         await asyncio.sleep(0)
@@ -99,6 +100,7 @@ def serve(folder, method):
         data.set_format(case["format"] if case["function"] != "filter" else None)
         data = datasets.DatasetDict(a=data, b=data.select(range(9))) if case["dict"] else data
         options = {name: case[name] for name in ("num_proc", "batch_size", "keep_in_memory", "with_indices")}
+        kind = Reopening if case["function"] in ("reopen", "thread") else Function
         try:
             if case["function"] == "filter":
                 result = data.filter(lambda row, *index: row["x"] % 3 == len(index), **options)
@@ -106,7 +108,7 @@ def serve(folder, method):
                 result = data.map(
                     awaited
                     if case["function"] == "async"
-                    else Function(case["function"], str(folder / "resource")),
+                    else kind(case["function"], str(folder / "resource")),
                     batched=True,
                     remove_columns=["x", "text"] if case["function"] == "pack" else None,
                     **{name: case[name] for name in ("with_rank", "drop_last_batch")},

@@ -13,7 +13,6 @@ import pytest
 from jobs import needs
 
 from hfpatch._commands.scenarios import harness, pools
-from hfpatch._mechanisms.host import cgroups, textfiles
 
 
 def test_a_dead_worker_is_named_leaves_nothing_and_a_rerun_does_only_the_rest(jobs):
@@ -112,7 +111,7 @@ def test_a_dead_worker_in_save_to_disk_leaves_no_folder(jobs):
     assert left == ["numbers"]
 
 
-def test_an_out_of_memory_kill_says_so(jobs):
+def test_an_out_of_memory_kill_says_so(jobs, memory_group):
     def job(folder, group):
         data = harness.numbers(folder)
         Path(group, "cgroup.procs").write_text("0")
@@ -121,24 +120,11 @@ def test_an_out_of_memory_kill_says_so(jobs):
         except RuntimeError as error:
             return str(error)
 
-    try:
-        group = cgroups.folders("memory")[0] / f"hfpatch-test-{os.getpid()}"
-        group.mkdir()
-    except (OSError, IndexError) as error:
-        pytest.skip(f"cannot make a memory cgroup: {error}")
-    try:
-        limits = [group / name for name in ("memory.max", "memory.limit_in_bytes") if (group / name).exists()]
-        if not limits or textfiles.number(Path("/proc/meminfo"), "SwapTotal"):
-            pytest.skip("needs a memory controller and no swap")
-        limits[0].write_text(str(300 * 2**20))
-        message = jobs.run(job, group=group).value
-    finally:
-        jobs.close()
-        group.rmdir()
+    message = jobs.run(job, group=memory_group(300)).value
     assert "SIGKILL" in message and "out-of-memory" in message and "HFPATCH_MAX_WORKERS" in message
 
 
-def test_an_exception_stops_the_other_shards_and_keeps_its_type(jobs):
+def test_an_exception_keeps_its_type_and_leaves_no_temporary_file(jobs):
     ended = jobs.run(
         """
         import hfpatch, os, pathlib, threading, time, traceback
@@ -162,9 +148,11 @@ def test_an_exception_stops_the_other_shards_and_keeps_its_type(jobs):
         def work(row, rank, make):
             if row["x"] == 1:
                 harness.tally("writing")
-                time.sleep(600)
+                harness.wait_until(lambda: os.path.exists("raised"))
+                raise make()
             if rank == 1:
                 harness.wait_until(lambda: os.path.exists("writing"))
+                harness.tally("raised")
                 raise make()
             return row
 
@@ -183,7 +171,7 @@ def test_an_exception_stops_the_other_shards_and_keeps_its_type(jobs):
                 assert str(error) == text, error
                 assert "raise make()" in traceback.format_exc()
                 print("caught", kind.__name__)
-            os.remove("writing")
+            os.remove("writing"), os.remove("raised")
             assert sorted(os.listdir("numbers")) == before
         """
     )

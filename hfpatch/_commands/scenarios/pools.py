@@ -66,11 +66,7 @@ def pack(batch: dict[str, list[int]]) -> dict[str, list[list[int]]]:
 
 
 def _descendants() -> int:
-    parents = {int(name): processes.parent(int(name)) for name in os.listdir("/proc") if name.isdigit()}
-    family = {os.getpid()}
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return len(family) - 1
+    return len(processes.descendants(os.getpid()))
 
 
 def too_many_workers(folder: Path) -> Result:

@@ -55,8 +55,10 @@ def idle_seconds(cpus: Cpus, now: float, root: Path = cgroups.ROOT) -> list[floa
     """Counters that each rise by a second for every CPU-second that one limit leaves unused."""
     rows = (line.split() for line in read(root / "proc/stat").splitlines())
     names = {f"cpu{index}" for index in cpus.mask}
-    ticks = [int(row[4]) + int(row[5]) for row in rows if row and row[0] in names]  # idle and iowait
-    counters = [sum(ticks) / os.sysconf("SC_CLK_TCK") if ticks else 0.0]
+    times = [list(map(int, row[1:6])) for row in rows if row and row[0] in names]
+    # Under gVisor they are all zero, which says nothing.
+    idle = [sum(row[3] + row[4] for row in times)] if any(map(any, times)) else []  # with iowait
+    counters = [ticks / os.sysconf("SC_CLK_TCK") for ticks in idle]
     if cpus.quota_folder is not None:
         microseconds = number(cpus.quota_folder / "cpu.stat", "usage_usec")
         nanoseconds = number(cpus.quota_folder / "cpuacct.usage")

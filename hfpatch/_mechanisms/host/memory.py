@@ -29,10 +29,11 @@ def available(root: Path = cgroups.ROOT) -> float:
     return max(0, left)
 
 
-def private_bytes(pid: int) -> int:
-    """The memory that `pid` shares with no other process, or at worst all its anonymous memory."""
-    kibibytes = number(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty")
-    return 1024 * (kibibytes or number(Path(f"/proc/{pid}/status"), "RssAnon") or 0)
+def peak_bytes(pid: int) -> int:
+    """The memory that `pid` shares with no other process, and what it has given back since its peak."""
+    status = Path(f"/proc/{pid}/status")
+    private = number(Path(f"/proc/{pid}/smaps_rollup"), "Private_Dirty") or number(status, "RssAnon") or 0
+    return 1024 * (private + max(0, (number(status, "VmHWM") or 0) - (number(status, "VmRSS") or 0)))
 
 
 def oom_kills(root: Path = cgroups.ROOT) -> int:

@@ -14,7 +14,12 @@ from typing import Any, Mapping
 from hfpatch._mechanisms.host.textfiles import read
 
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_STATE, _PARENT, _STARTED = 0, 1, 19  # fields of /proc/PID/stat, counted from after the command name
+_STATE, _PARENT, _TIMES, _STARTED = (
+    0,
+    1,
+    11,
+    19,
+)  # fields of /proc/PID/stat, counted from after the command name
 
 
 def identity() -> dict[str, Any]:
@@ -72,6 +77,21 @@ def runnable_threads(pid: int) -> int | None:
 def parent(pid: int) -> int:
     stat = _stat(pid)
     return int(stat[_PARENT]) if stat else 0
+
+
+def descendants(pid: int) -> set[int]:
+    listed = os.listdir("/proc") if os.path.isdir("/proc") else []
+    parents = {int(name): parent(int(name)) for name in listed if name.isdigit()}
+    family = {pid}
+    while children := {child for child, above in parents.items() if above in family} - family:
+        family |= children
+    return family - {pid}
+
+
+def cpu_seconds(pid: int, thread: str) -> float:
+    """The time that a thread has run. The first thread's includes the children that have ended."""
+    ticks = _stat(f"{pid}/task/{thread}")[_TIMES : _TIMES + (4 if thread == str(pid) else 2)]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def start_environment(pid: int) -> dict[str, str]:

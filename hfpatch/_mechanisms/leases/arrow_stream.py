@@ -33,6 +33,13 @@ def is_cut(path: str) -> bool:
         os.close(descriptor)
 
 
+def schema_mentions(path: str, text: str) -> bool:
+    """Whether the stream's first message, which has the schema and its metadata, contains `text`."""
+    with open(path, "rb") as file:
+        start = file.read(8)
+        return start[:4] == _CONTINUE and text.encode() in file.read(int.from_bytes(start[4:], "little"))
+
+
 def _read(descriptor: int, position: int) -> bytes:
     os.lseek(descriptor, position, os.SEEK_SET)
     return os.read(descriptor, 128)

@@ -16,6 +16,8 @@ from hfpatch._mechanisms.leases.lease import Lease, Timing
 
 T = TypeVar("T")
 
+_DISPLACEMENTS = 3  # After so many, something other than a successor is deleting the lease.
+
 
 class Displaced(Exception):
     """This process was taken for dead, and another is producing the result."""
@@ -35,15 +37,16 @@ class Produced(Exception):
 class Build:
     """The holder's work on a target. It is written to `staging`, which is this holder's alone."""
 
-    def __init__(self, lease: Lease, leased: bool) -> None:
+    def __init__(self, lease: Lease, leased: bool, error: OSError | None) -> None:
         self.lease = lease
         self.staging = _filenames.staging(lease.scratch)
-        self._leased = leased
+        self.leased = leased
+        self.error = error  # why it is not
         self._began = time.monotonic()
 
     def check(self) -> None:
         """Raise if the lease is lost. Call it just before publishing."""
-        if self._leased and not self.lease.held():
+        if self.leased and not self.lease.held():
             raise Displaced(self.lease.target, time.monotonic() - self._began)
 
     def publish(self) -> None:
@@ -56,6 +59,7 @@ class Build:
 class Attempt:
     reuse: bool = True  # a result that is there will do
     patience: float = 0.0  # lengthens the lease time
+    displacements: int = 0
     build: Build | None = None
 
     @contextmanager
@@ -64,15 +68,19 @@ class Attempt:
         lease = Lease(target, timing, patience=self.patience)
         lease.sweeps_silent = True  # A half-built output can be as large as the dataset.
         claim = Claim(lease, done if self.reuse else None)
-        outcome = claim.wait()
+        outcome = claim.wait() if self.displacements < _DISPLACEMENTS else Outcome.UNLEASED
         if outcome is Outcome.DONE:
             raise Produced(target)
-        build = self.build = Build(lease, leased=outcome is Outcome.HELD)
+        build = self.build = Build(lease, outcome is Outcome.HELD, claim.error)
         try:
             yield build
         except Exception as error:
             build.check()  # A successor sweeps our files away, which can fail us in any number of ways.
-            if claim.error is not None and isinstance(error, OSError) and error.errno == claim.error.errno:
+            if (
+                claim.error
+                and isinstance(error, OSError)
+                and error.errno == claim.error.errno in files.UNWRITABLE
+            ):
                 raise files.unwritable(error, lease.target) from error
             files.raise_if_full(error, lease.target)
             raise
@@ -92,6 +100,12 @@ def until_kept(produce: Callable[[], T], current: ContextVar[Attempt | None], re
             except Displaced as displaced:
                 # What kept us silent may do the same to the successor. The two must not alternate for ever.
                 attempt.patience = 2 * displaced.seconds
-                log.warning("%s. Waiting for it instead.", displaced)
+                attempt.displacements += 1
+                then = (
+                    "Waiting for it instead"
+                    if attempt.displacements < _DISPLACEMENTS
+                    else "Going on without a lease"
+                )
+                log.warning("%s. %s.", displaced, then)
     finally:
         current.reset(token)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import enum
+import errno
+import os
 from typing import Callable
 
-from hfpatch._log import log
+from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.lease import Lease
+
+_REFUSALS = 50  # in a row, each of which looked like a race that another process had just won
 
 
 class Outcome(enum.Enum):
@@ -26,10 +30,13 @@ class Claim:
         impatient: bool = False,
         backoff: Backoff | None = None,
     ) -> None:
-        """Without `done` this is only a turn. An `impatient` waiter leaves a holder that has stalled."""
+        """Without `done` this is only a turn. An `impatient` waiter leaves a holder that has stalled,
+        or whose key is not its own.
+        """
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
         self.found = False  # the result is there
+        self._refusals = 0
         self._done = done
         self._impatient = impatient
         self._backoff = backoff or Backoff()  # Claims that share one report their waits as one.
@@ -41,20 +48,28 @@ class Claim:
 
     def poll(self) -> Outcome | None:
         """Look once, without blocking. None means that someone else is at work."""
-        lease = self.lease
+        try:
+            return self._poll(self.lease)
+        except OSError as error:
+            self.error = error
+            if self.lease.held():
+                return Outcome.HELD
+            warn_unleased(self.lease, error)
+            return Outcome.UNLEASED
+
+    def _poll(self, lease: Lease) -> Outcome | None:
         if self._is_done():
             return Outcome.DONE
-        try:
-            taken = lease.attempt()
-        except OSError as error:
-            log.info("cannot keep a lease for %s (%s)", lease.target, error)
-            self.error = error
-            return Outcome.UNLEASED
-        if taken and self._is_done():  # The last holder finished between our two looks.
-            lease.release()
-            return Outcome.DONE
-        if taken:
+        if lease.attempt():
+            if self._is_done():  # The last holder finished between our two looks.
+                lease.release()
+                return Outcome.DONE
             return Outcome.HELD
+        self._refusals = 0 if lease.occupied else self._refusals + 1
+        if self._refusals > _REFUSALS:
+            raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
+        if self._impatient and lease.holder.get("key", lease.key) != lease.key:
+            return Outcome.UNLEASED
         if self._impatient and lease.stalled:
             log.warning(
                 "%s has made no progress on %s for HFPATCH_STALL_SECONDS, so this process goes on by itself.",
@@ -75,6 +90,11 @@ class Claim:
         files.refresh(self.lease.target)
         self.found = self._done()
         return self.found
+
+
+def warn_unleased(lease: Lease, error: OSError) -> None:
+    folder = os.path.dirname(lease.target)
+    warn_once(f"cannot keep a lease in {folder} ({error.strerror}), so ranks are not excluded there.", folder)
 
 
 def report_wait(lease: Lease, backoff: Backoff) -> None:

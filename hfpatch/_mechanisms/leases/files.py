@@ -13,7 +13,35 @@ from typing import Callable
 from hfpatch import _filenames
 from hfpatch._mechanisms.host import libc
 
+MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
+FULL = (errno.ENOSPC, errno.EDQUOT)
+UNWRITABLE = (*FULL, errno.EACCES, errno.EROFS)
 _MANY_FILES = 100
+
+
+def locate(path: str) -> str:
+    """The absolute path that the kernel takes `path` for. `abspath` is wrong about ".." after a link."""
+    folder, name = os.path.split(os.fspath(path).rstrip(os.sep))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def read(path: str) -> bytes | None:
+    """The start of a file, or None if there is none. Opening it makes an NFS client ask the server."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(65536)
+    except IsADirectoryError:
+        return b""
+    except OSError as error:
+        if error.errno in MISSING:
+            return None
+        raise
+
+
+def open_to_neighbours(folder: str) -> None:
+    """Whoever may write beside this folder of ours must be able to delete what is in it."""
+    with suppress(OSError):
+        os.chmod(folder, 0o777 if os.stat(os.path.dirname(folder)).st_mode & 0o022 else 0o755)
 
 
 def refresh(path: str) -> None:
@@ -57,25 +85,17 @@ def _flush(path: str, flush: Callable[[int], object]) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):  # The rest mean "not supported".
+        if error.errno in (*FULL, errno.EIO):  # The rest mean "not supported".
             raise OSError(error.errno, error.strerror, path) from None
 
 
-def publish_file(source: str, destination: str, overwrite: bool = True) -> None:
+def publish_file(source: str, destination: str) -> None:
     """Move a finished file into place. An identical one is kept, since others may have it mapped."""
-    if not _same_bytes(source, destination):
+    if _same_bytes(source, destination):
+        remove(source)
+    else:
         sync(source)
-        if overwrite:
-            os.replace(source, destination)
-        else:
-            try:
-                os.link(source, destination)
-            except FileExistsError:
-                pass
-            except OSError:  # no hard links here
-                if not os.path.exists(destination):
-                    os.replace(source, destination)
-    remove(source)
+        shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
 
 
 def publish_tree(source: str, destination: str) -> None:
@@ -83,8 +103,16 @@ def publish_tree(source: str, destination: str) -> None:
     old = _filenames.discarded(source)
     os.lstat(source)  # If it has been swept, fail before the destination is touched.
     if os.path.lexists(destination) and (os.path.isdir(destination) or os.path.isdir(source)):
-        os.rename(destination, old)
-    os.replace(source, destination)
+        try:
+            os.rename(destination, old)
+        except OSError:  # as in overlayfs's lower layer
+            (shutil.rmtree if os.path.isdir(destination) else os.unlink)(destination)
+    try:
+        os.replace(source, destination)
+    except OSError:
+        if os.path.isdir(destination):  # Or it would be moved inside.
+            raise
+        shutil.move(source, destination)
     remove(old)
 
 
@@ -115,8 +143,8 @@ def raise_if_full(error: BaseException | None, path: str) -> None:
     for _ in range(10):
         if not isinstance(cause, Exception):
             return
-        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
-            ours = str(cause.filename or path).startswith(os.path.dirname(path))
+        if isinstance(cause, OSError) and cause.errno in FULL:
+            ours = locate(str(cause.filename or path)).startswith(os.path.dirname(path))
             if ours and not hasattr(cause, "unwritable"):
                 raise unwritable(cause, path) from error
             return

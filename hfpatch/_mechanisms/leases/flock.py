@@ -1,11 +1,11 @@
-"""The ``flock`` that stock code takes, still taken for the sake of unpatched neighbours."""
+"""The file lock that stock code takes, still taken for the sake of unpatched neighbours."""
 
 from __future__ import annotations
 
 import errno
 import os
-from contextlib import contextmanager, suppress
-from typing import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Iterator
 
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases.claim import report_wait
@@ -13,55 +13,52 @@ from hfpatch._mechanisms.leases.lease import Lease
 
 
 @contextmanager
-def where_it_works(path: str, lease: Lease) -> Iterator[None]:
-    """Hold the lock on `path`, or go on without where there can be none. `lease` names the holder."""
+def where_it_works(lock: Any, lease: Lease) -> Iterator[None]:
+    """Hold a lock of the `filelock` kind, or go on without where there can be none.
+
+    `lease` names the holder.
+    """
+    uses_flock = any(kind.__name__ == "UnixFileLock" for kind in type(lock).__mro__)
     backoff = Backoff()
-    while True:
-        try:
-            descriptor = _try(path)
-            break
-        except BlockingIOError:
+    with ExitStack() as held:
+        while True:
+            try:
+                lock.acquire(timeout=0)
+                held.callback(lock.release)
+                break
+            except (OSError, NotImplementedError) as error:
+                # Some releases take any error for "locked", so ask the kernel.
+                busy = isinstance(error, TimeoutError)
+                if _try_flock(lock.lock_file, held, busy) if uses_flock else not busy:
+                    break
             with suppress(OSError):
                 lease.look()
             report_wait(lease, backoff)
             backoff.sleep()
-    try:
         yield
-    finally:
-        if descriptor is not None:
-            import fcntl
-
-            with suppress(OSError):  # Closing is not enough while a forked child has the descriptor.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
 
 
-def _try(path: str) -> int | None:
+def _try_flock(path: str, held: ExitStack, was_busy: bool) -> bool:
+    """False if another process has the lock. Otherwise we have it, or nobody can."""
+    import fcntl
+
+    def unlock() -> None:
+        with suppress(OSError):  # Closing is not enough while a forked child has the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
     try:
-        import fcntl
-
-        descriptor, created = _open(path)
-    except (ImportError, OSError):
-        return None
+        # Another user's file can only be read.
+        descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
+    except OSError as error:
+        # Its holder may have just deleted it.
+        return not (error.errno == errno.ENOENT and was_busy)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if os.fstat(descriptor).st_nlink == 0:
             raise BlockingIOError(errno.EAGAIN, "its last holder deleted it", path)
     except OSError as error:
         os.close(descriptor)
-        if error.errno in (errno.EAGAIN, errno.EACCES):
-            raise BlockingIOError(errno.EAGAIN, "locked", path) from None
-        if created:  # Here `filelock` falls back to taking the file's existence for the lock.
-            with suppress(OSError):
-                os.unlink(path)
-        return None
-    return descriptor
-
-
-def _open(path: str) -> tuple[int, bool]:
-    with suppress(FileExistsError, PermissionError):
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), True
-    try:
-        return os.open(path, os.O_RDWR), False
-    except PermissionError:  # another user's file
-        return os.open(path, os.O_RDONLY), False
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    held.callback(unlock)
+    return True

@@ -13,20 +13,21 @@ import errno
 import json
 import os
 import re
-import threading
 import time
-import weakref
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Callable, Protocol
 
 from hfpatch import _filenames
+from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import files
+from hfpatch._mechanisms.leases import files, heartbeat
 
 FORMAT = 1
 _RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
 _RACED = (errno.ENOENT, errno.ESTALE)
+
+_stuck: set[Lease] = set()  # released, but their records could not be deleted yet
 
 
 class Timing(Protocol):
@@ -55,16 +56,18 @@ class _Unchanged:
 class Lease:
     def __init__(self, target: str, timing: Timing, token: str | None = None, patience: float = 0.0) -> None:
         """`token` names a lease that our parent holds for us. `patience` lengthens the lease time."""
-        self.target = os.path.abspath(target)
+        self.target = files.locate(target)
         self.path = _filenames.lease(self.target)
         self.token = token or os.urandom(8).hex()
         self.scratch = _filenames.scratch(
             self.target, self.token
         )  # Paths that start with this go with the lease.
         self.progress = 0
+        self.key: str | None = None  # what the holder is making, where one path can stand for several things
+        self.watch: Callable[[], None] | None = None  # called in another thread, often, while it is held
         self.holder: dict[str, Any] = {}  # the record last seen in another's lease
         self.holders: set[str] = set()  # the tokens of all that were seen
-        self.stalled = False
+        self.occupied = self.stalled = False
         # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
         self.sweeps_silent = False
         self._timing = timing
@@ -73,22 +76,25 @@ class Lease:
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
         self._beats = 0
+        self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
+        self._next_beat = 0.0
         self._silence, self._stillness = _Unchanged(), _Unchanged()
 
     def attempt(self) -> bool:
         """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
-        return not self.look(replace_dead=True) and self._create()
+        self.occupied = self.look(replace_dead=True)
+        return not self.occupied and self._create()
 
     def look(self, replace_dead: bool = False) -> bool:
         """Whether someone else holds the lease."""
         try:
             entries = [os.path.join(self.path, name) for name in os.listdir(self.path)]
         except OSError as error:
-            if error.errno not in (*_RACED, errno.ENOTDIR):
+            if error.errno not in files.MISSING:
                 raise
             entries = [self.path] if os.path.isfile(self.path) else []
         occupied = False
-        raw = {entry: _read(entry) for entry in sorted(entries)}
+        raw = {entry: files.read(entry) for entry in sorted(entries)}
         records = {entry: _parse(data) for entry, data in raw.items()}
         if records:
             self.holder = next((record for record in records.values() if record), {})
@@ -107,53 +113,91 @@ class Lease:
         return occupied
 
     def held(self) -> bool:
-        """Whether we hold it still. Opening the record makes an NFS client ask the server."""
-        return self._owner == os.getpid() and _read(self.record) is not None
+        """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
+        try:
+            # Twice, since a stale handle of an NFS client also reads as "gone".
+            return self._owner == os.getpid() and any(files.read(self.record) is not None for _ in range(2))
+        except OSError as error:
+            self._warn("read", error)
+            return True
 
     def release(self) -> None:
         if self._owner == os.getpid():  # A forked child has a copy of this object, not of the lease.
-            self._owner = None
-            _held.pop(self.token, None)
-            with suppress(OSError):
+            self._owner = self.watch = None
+            self._remove()
+
+    def _remove(self) -> None:
+        try:
+            with suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(self.record)
-            with suppress(OSError):
-                os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                # Waiters on this host would trust a record that names a live process for ever.
+                self._warn("release", error)
+                _stuck.add(self)
+                with suppress(OSError):
+                    self._write(b"".ljust(_RECORD_BYTES))
+                return
+        _stuck.discard(self)
+        heartbeat.held.pop(self.token, None)
+        with suppress(OSError):
+            os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
+
+    def tick(self) -> None:
+        if (watch := self.watch) is not None:
+            watch()
+        if time.monotonic() >= self._next_beat - heartbeat.TICK_SECONDS / 2:
+            self._next_beat = time.monotonic() + self._interval
+            if self in _stuck:
+                self._remove()
+            elif self._owner is not None:
+                self.beat()
 
     def beat(self) -> None:
         self._beats += 1
-        with suppress(OSError), open(self.record, "r+b", buffering=0) as file:  # never creates it
-            file.write(self._encode())
+        try:
+            self._write(self._encode())
+        except OSError as error:
+            if error.errno not in files.MISSING:
+                self._warn("renew", error)
+
+    def _write(self, content: bytes) -> None:
+        with open(self.record, "r+b", buffering=0) as file:  # never creates it
+            file.write(content)
+
+    def _warn(self, verb: str, error: OSError) -> None:
+        folder = os.path.dirname(self.path)
+        warn_once(
+            f"cannot {verb} a lease in {folder} ({error.strerror}). Ranks may repeat work there.", folder
+        )
 
     def _create(self) -> bool:
         self._identity = processes.identity()
-        prepared = _filenames.draft_lease(self.scratch)
-        folder = os.path.dirname(self.path)
+        draft = _filenames.draft_lease(self.scratch)
         try:
-            os.mkdir(prepared)
+            os.mkdir(draft)
         except FileNotFoundError:
-            os.makedirs(prepared)
+            os.makedirs(draft)
         try:
-            with open(os.path.join(prepared, self.token), "wb", buffering=0) as file:
+            with open(os.path.join(draft, self.token), "wb", buffering=0) as file:
                 file.write(self._encode())
-            with suppress(OSError):  # Whoever may write in the folder must be able to replace us.
+            with suppress(OSError):
                 os.chmod(file.name, 0o644)
-                os.chmod(prepared, 0o777 if os.stat(folder).st_mode & 0o022 else 0o755)
-            _held[self.token] = self
-            os.rename(prepared, self.path)
+            files.open_to_neighbours(draft)
+            self._next_beat = time.monotonic() + self._interval
+            heartbeat.held[self.token] = self
+            os.rename(draft, self.path)
         except BaseException as error:
-            files.remove(prepared)
+            files.remove(draft)
             # NFS reports a failure when it repeats a rename whose first reply was lost.
-            if _read(self.record) is None:
-                _held.pop(self.token, None)
-                if isinstance(error, OSError) and error.errno in _OCCUPIED + _RACED:
+            if not isinstance(error, OSError) or not os.path.exists(self.record):
+                self._remove()
+                # CIFS reports a lost race as EACCES.
+                if isinstance(error, OSError) and (error.errno in _OCCUPIED + _RACED or self.look()):
                     return False
                 raise
-            if not isinstance(error, OSError):
-                self._owner = os.getpid()
-                self.release()
-                raise
         self._owner = os.getpid()
-        _start_heartbeat(min(self._seconds / 5, self._timing.stall_seconds / 5, 5.0))
+        heartbeat.start(self._interval)
         return True
 
     def _evict(self, entry: str, certain: bool) -> None:
@@ -170,15 +214,8 @@ class Lease:
 
     def _encode(self) -> bytes:
         state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}
-        return json.dumps({"version": FORMAT, **self._identity, **state}).encode().ljust(_RECORD_BYTES)
-
-
-def _read(path: str) -> bytes | None:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(65536)
-    except OSError:
-        return None
+        key = {} if self.key is None else {"key": self.key}
+        return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)
 
 
 def _parse(data: bytes | None) -> dict[str, Any]:
@@ -192,40 +229,4 @@ def _parse(data: bytes | None) -> dict[str, Any]:
 def _is_alive(token: str, record: dict[str, Any]) -> bool | None:
     alive = processes.is_alive(record) if record.get("version") == FORMAT else None
     # A lease in our own name that we do not know was lost to an interrupt, or is from before an exec.
-    return token in _held if alive and record["pid"] == os.getpid() else alive
-
-
-_held: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
-_heartbeats: set[float] = set()  # the intervals of the running threads: one, unless the settings change
-
-
-def _start_heartbeat(interval: float) -> None:
-    with _lock:
-        if interval not in _heartbeats:
-            threading.Thread(target=_heartbeat, args=(interval,), name="hfpatch-lease", daemon=True).start()
-            _heartbeats.add(interval)
-
-
-def _heartbeat(interval: float) -> None:
-    while True:
-        time.sleep(interval)
-        with _lock:
-            if not _held:
-                _heartbeats.discard(interval)
-                return
-        for reference in _held.valuerefs():
-            if (lease := reference()) is not None:
-                lease.beat()
-        lease = None
-
-
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _held.clear()
-    _heartbeats.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    return token in heartbeat.held if alive and record["pid"] == os.getpid() else alive

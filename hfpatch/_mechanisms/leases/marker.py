@@ -27,11 +27,12 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
         raise RuntimeError(f"hfpatch.once({target!r}) is nested in itself, so it would wait for ever.")
     marker = _filenames.once_marker(target)
     lease = Lease(target, timing)
-    claim = Claim(lease, lambda: os.path.exists(marker))
+    claim = Claim(lease, lambda: _exists(marker))
     if claim.wait() is Outcome.DONE:
         yield False
         return
     if claim.error is not None:
+        lease.release()
         problem = f"hfpatch.once cannot keep its lease in this folder: {claim.error.strerror}"
         raise OSError(claim.error.errno, problem, os.path.dirname(target))
 
@@ -43,7 +44,9 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
             with open(lease.scratch, "w") as file:
                 json.dump({"version": FORMAT}, file)
             files.publish_file(lease.scratch, marker)
-        elif claim.wait() is not Outcome.DONE:  # Our successor may have left `path` half rewritten.
+            return
+        lease.release()
+        if claim.wait() is not Outcome.DONE:  # Our successor may have left `path` half rewritten.
             raise RuntimeError(
                 f"This process was silent for HFPATCH_LEASE_SECONDS while it prepared {target}, and the "
                 "process that took over did not finish. Run the job again."
@@ -52,3 +55,13 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
         _inside.set(outer)
         files.remove(lease.scratch)
         lease.release()
+
+
+def _exists(path: str) -> bool:
+    """Unlike `os.path.exists`, this does not take an error for "no", which would run the block again."""
+    try:
+        return os.stat(path) is not None
+    except OSError as error:
+        if error.errno in files.MISSING:
+            return False
+        raise

@@ -4,15 +4,32 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Callable
 
 from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.leases import arrow_stream, files
-from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases import arrow_stream, files, tickets
+from hfpatch._mechanisms.leases.claim import Claim, Outcome, warn_unleased
 from hfpatch._mechanisms.leases.lease import Lease, Timing
+
+_PUBLISHING = "publishing"  # the key of a lease that is held only to move a finished file into place
+_TICKET_SECONDS = 1.0  # between a holder's looks at the tickets
+
+
+@dataclass(frozen=True)
+class Terms:
+    """When another process's result will do for ours."""
+
+    key: str | None = None  # what the work is; a holder with another key is not waited for
+    accepts: Callable[[str], bool] = lambda path: True  # whether the file at `path` is of this work
+    # Where computing can change this process: a digest of what it could change, or None if there can
+    # be none; and a quick test of whether it has changed what the digest does not cover.
+    state: Callable[[], str | None] | None = None
+    disturbed: Callable[[], bool] = lambda: False
 
 
 def is_whole(path: str) -> bool:
@@ -50,19 +67,26 @@ class Transform:
 
         With `token`, our parent has claimed the file for us. `trace` is told what a sudden end would leave.
         """
-        self.temporary: list[str] = []
         self._timing, self._outer, self._token, self._trace = timing, outer, token, trace
         self._backoff = Backoff()
-        self._lease: Lease | None = None
-        self._claimed = False  # it is known that we are the one to compute
+        self._reset()
+
+    def _reset(self) -> None:
+        self.temporary: list[str] = []
+        self.lease: Lease | None = None
         self._nested = False
+        self._looked = False  # it is known that we are to compute
+        self._terms: Terms | None = None  # set while we compute for others too
+        self._judged: set[str] = set()  # the tickets that have been compared with our state
+        self._judged_at = 0.0
 
     def __enter__(self) -> Transform:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """After this it can serve another file."""
-        lease, written, self._lease, self.temporary = self._lease, self.temporary, None, []
+        lease, written = self.lease, self.temporary
+        self._reset()
         for path in written:
             files.remove(path)
         if lease is not None:
@@ -70,53 +94,112 @@ class Transform:
             if written:
                 files.raise_if_full(error, lease.target)
 
-    def claim(self, path: str, lease: Lease | None = None) -> Claim:
-        return Claim(lease or Lease(path, self._timing), lambda: is_whole(path), True, self._backoff)
+    def claim(self, path: str, terms: Terms, lease: Lease | None = None) -> Claim:
+        lease = lease or Lease(path, self._timing)
+        lease.key = terms.key
+        return Claim(lease, lambda: is_whole(path) and terms.accepts(path), True, self._backoff)
 
     def about(self, path: str) -> Lease:
         """Name the first file."""
-        if self._lease is None:
+        if self.lease is None:
             lease = Lease(path, self._timing, self._token)
-            self._nested, self._lease, self._claimed = self._writes(lease.target), lease, bool(self._token)
+            self._nested, self.lease = self._writes(lease.target), lease
             if self._token is None:
                 self._trace(lease.record)
                 self._trace(lease.path)
-        return self._lease
+        return self.lease
 
     def _writes(self, target: str) -> bool:
-        ours = self._lease is not None and self._lease.target == target
+        ours = self.lease is not None and self.lease.target == target
         return ours or (self._outer is not None and self._outer._writes(target))
 
-    def find(self, path: str) -> bool:
+    def find(self, path: str, terms: Terms) -> bool:
         """True once `path` is there, and False if it is for us to compute."""
         lease = self.about(path)
-        if not self._claimed and not self._nested:
-            self._claimed = self.claim(path, lease).wait() is not Outcome.DONE
-            return not self._claimed
-        return False
+        if self._looked or self._nested:
+            return False
+        outcome = Outcome.HELD if self._token else self._wait(self.claim(path, terms, lease), terms)
+        self._looked = outcome is not Outcome.DONE
+        if outcome is Outcome.HELD:
+            self._terms, lease.watch = terms, self._watch
+        return not self._looked
+
+    def _wait(self, claim: Claim, terms: Terms) -> Outcome:
+        outcome = claim.poll()
+        if outcome is not None or terms.state is None:
+            return outcome or claim.wait()
+        state = terms.state()
+        if state is None:
+            return Outcome.UNLEASED
+        try:
+            with tickets.ticket(claim.lease.target, claim.lease.token, state) as stands:
+                while (outcome := claim.poll()) is None and stands():
+                    self._backoff.sleep()
+                if outcome is Outcome.HELD or stands():
+                    return outcome or Outcome.UNLEASED
+        except OSError as error:
+            warn_unleased(claim.lease, error)
+        return Outcome.UNLEASED
+
+    def _watch(self) -> None:
+        """Stop computing for others once it has changed this process.
+
+        The heartbeat's thread calls this too.
+        """
+        terms, lease = self._terms, self.lease
+        if terms is not None and lease is not None and terms.disturbed():
+            self._terms = None
+            lease.release()  # First, so that whoever has seen it held has a ticket that we then see.
+            self._judge(lease.target)
+
+    def _judge(self, target: str, again: bool = True) -> None:
+        """Send off each waiter for whom loading our result would not equal computing it."""
+        try:
+            waiting = {
+                path: state
+                for path, state in tickets.states(target).items()
+                if again or path not in self._judged
+            }
+            terms = self._terms
+            ours = terms.state() if waiting and terms and terms.state else None
+            for path in (path for path, state in waiting.items() if state != ours):
+                tickets.revoke(path)
+            self._judged.update(waiting)
+        except OSError as error:
+            warn_unleased(self.lease or Lease(target, self._timing), error)
 
     def advance(self) -> None:
         """Some rows are done."""
-        if self._lease is not None:
-            self._lease.progress += 1
+        if self.lease is not None:
+            self.lease.progress += 1
             if not self.temporary:  # The function returns nothing, so there is nothing to wait for.
-                self._lease.release()
+                self.lease.release()
+            elif self._terms and self._terms.state and time.monotonic() - self._judged_at > _TICKET_SECONDS:
+                self._judge(self.lease.target, again=False)
+                self._judged_at = time.monotonic()
 
     def create(self, make: Callable[..., Any], folder: str) -> Any:
         """Call ``make(prefix)`` for a temporary file that a successor will clear away if we die."""
         try:
-            file = make(os.path.basename(self._lease.scratch) if self._lease else "tmp")
+            file = make(os.path.basename(self.lease.scratch) if self.lease else "tmp")
         except OSError as error:
-            raise files.unwritable(error, f"a cache file in {folder}") from error
+            if error.errno in files.UNWRITABLE:
+                raise files.unwritable(error, f"a cache file in {folder}") from error
+            raise
         self.temporary.append(file.name)
         return file
 
     def publish(self, source: str, path: str) -> None:
         lease = self.about(path)
-        if not self._claimed and not self._nested and not lease.held():
+        self._watch()
+        terms, held = self._terms, lease.held()
+        if terms is None and not self._nested and not held:  # Take turns with the others that publish.
+            lease.key = _PUBLISHING
             Claim(lease, None, impatient=True).wait()
         with suppress(OSError):  # Now, since others may open it the moment that it appears.
             os.chmod(source, 0o666 & ~processes.umask())
-        # Whoever lost the lease, or gave up on its holder, yields to a result that is there.
-        yields = self._claimed and not lease.held() and not arrow_stream.is_cut(path)
-        files.publish_file(source, path, overwrite=not yields)
+        # Whoever has lost the lease yields to a successor's result.
+        if terms is not None and not held and is_whole(path) and terms.accepts(path):
+            return files.remove(source)
+        self._judge(lease.target)
+        return files.publish_file(source, path)

@@ -1,28 +1,28 @@
 """A barrier with no timeout, kept in a key-value store, for ranks that wait on a main process.
 
 It goes just before a real barrier and may give up at any time: the real one then behaves as stock.
+It holds only while a main process makes progress.
 """
 
 from __future__ import annotations
 
 import json
+import sys
 import threading
 import time
+import traceback
 from contextlib import contextmanager, suppress
 from typing import Any, Iterator
 
-from hfpatch._log import log
+from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.activity import Activity
 from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.ranks import process_group
 
-_FAILED = 1 << 32  # Added to a round's count of arrivals, so that one read tells both.
 _GREETING_SECONDS = 10.0
-
-
-class MainFailed(RuntimeError):
-    def __init__(self, message: str, raised: bool = False) -> None:
-        super().__init__(f"main_process_first cannot go on: {message}.")
-        self.raised = raised
+_TICK_SECONDS = 0.2
+_STOCK = "Using the stock barrier, with its timeout."
 
 
 class StoreBarrier:
@@ -30,112 +30,180 @@ class StoreBarrier:
 
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
         """`store` needs `add`, `set` and `get`. `timeout` is how long stock would wait for a rank."""
-        self._store = store
-        self._rank = rank
-        self._size = size
-        self._timeout = timeout
+        self._store, self._rank, self._size, self._timeout = store, rank, size, timeout
+        self._epoch = -1
         self._round = 0
-        self._waiting = False
+        self._passing = 0  # rises as this rank begins and ends a barrier, so it is odd inside one
+        self._collectives = process_group.collectives()  # as of the last one
         self._neighbours: list[dict[str, Any]] | None = None
-        self._warned = False
-        store.set(f"rank/{rank}", json.dumps({**processes.identity(), "rank": rank}))
-        store.add("patched", 1)
+        self._mixed = self._off = False
+        self._lost = ""  # why the store cannot be reached
+        self._join()
+
+    def _add(self, key: str, amount: int = 0) -> int:
+        return int(self._store.add(f"{self._epoch}/{key}", amount))
+
+    def _join(self) -> None:
+        """torchrun's store outlives a restart and a new group.
+
+        Ours is the first epoch that lacks this rank.
+        """
+        self._epoch, self._neighbours = self._epoch + 1, None
+        while self._add("over") or self._add(f"joined/{self._rank}", 1) > 1:
+            self._add("over", 1)
+            self._epoch += 1
+        self._store.set(
+            f"{self._epoch}/rank/{self._rank}", json.dumps({**processes.identity(), "rank": self._rank})
+        )
+        self._add("patched", 1)
 
     @contextmanager
-    def working(self, silence: float) -> Iterator[None]:
-        """Show the others that this main process is at work, and tell them if it fails."""
-        stop = threading.Event()
-        self._store.add("working", 1)
-        threading.Thread(target=self._beat, args=(stop, min(silence / 5, 5.0)), daemon=True).start()
+    def working(self, silence: float, stall: float, passes_on_error: bool) -> Iterator[None]:
+        """Show the others that this main process is at work, for as long as it is."""
+        stop, epoch = threading.Event(), self._epoch
+        with self._or_stock():
+            self._all_patched(0)
+            self._collectives, epoch = process_group.collectives(), self._epoch
+            arguments = (stop, Activity(), threading.get_ident(), min(silence / 5, stall / 5, 5.0), stall)
+            threading.Thread(
+                target=self._watch, args=arguments, name="hfpatch-main-first", daemon=True
+            ).start()
+            self._add("working", 1)
         try:
             yield
         except BaseException as error:
-            self._round += 1
-            with suppress(Exception):
-                self._fail(
-                    f"the main process (rank {self._rank}) raised {type(error).__name__}: {error}", True
+            if (
+                not passes_on_error
+            ):  # Whichever barrier this rank meets next lets the others in, so counts mean nothing.
+                self._switch_off(
+                    f"the main process (rank {self._rank}) raised {type(error).__name__}: {error}"
                 )
             raise
         finally:
             stop.set()
             with suppress(Exception):
-                self._store.add("working", -1)
+                self._store.add(f"{epoch}/working", -1)
 
-    def wait(self, silence: float) -> None:
-        """Wait for all ranks, while any main process shows life within `silence` seconds."""
+    @contextmanager
+    def passing(self, silence: float, is_main: bool) -> Iterator[None]:
+        """Wait for all ranks, and then run the body, which is the real barrier."""
         self._round += 1
-        self._waiting = True
+        self._passing += 1
         try:
-            self._store.add(f"arrived/{self._round}", 1)
-            if self._all_patched():
-                self._poll(silence)
-        except MainFailed:
-            raise
-        except RuntimeError as error:  # Outside torchrun, rank 0 serves the store.
-            raise MainFailed(f"the main process, or the launcher, has died or exited ({error})") from error
-        finally:
-            self._waiting = False
-
-    def _all_patched(self) -> bool:
-        # A stock rank is in the real barrier already, so this must end well before that times out.
-        deadline = time.monotonic() + (0 if self._warned else min(_GREETING_SECONDS, self._timeout / 4))
-        while self._neighbours is None and (patched := self._store.add("patched", 0)) != self._size:
-            if time.monotonic() >= deadline:
-                if not self._warned:
+            dead = None
+            with self._or_stock():
+                if not self._off and self._all_patched(
+                    0 if self._mixed else min(_GREETING_SECONDS, self._timeout / 4)
+                ):
+                    dead = self._wait(silence, is_main)
+                elif not self._off and not self._mixed:
+                    self._mixed, found = True, f"{self._add('patched')} of {self._size}"
                     log.warning(
-                        "main-first needs hfpatch on every rank and found it on %d of %d. "
-                        "Using the stock barrier, with its timeout.",
-                        patched,
-                        self._size,
+                        "main-first needs hfpatch on every rank and found it on %s. %s", found, _STOCK
                     )
-                self._warned = True
+            if dead:  # Under NCCL the real barrier would not notice.
+                raise RuntimeError(f"main_process_first cannot go on: {dead}.")
+            try:
+                yield
+            except RuntimeError as error:
+                if self._lost and error.args:
+                    error.args = (
+                        f"{error.args[0]}\nmain_process_first cannot go on: {self._lost}.",
+                        *error.args[1:],
+                    )
+                raise
+        finally:
+            self._collectives = process_group.collectives()
+            self._passing += 1
+
+    @contextmanager
+    def _or_stock(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Outside torchrun, rank 0 serves the store.
+            self._lost = f"the main process, or the launcher, may have died or exited ({error})"
+            self._switch_off(f"main-first has failed on rank {self._rank} ({error})")
+            warn_once(f"main-first has failed ({error}). {_STOCK}", "main-first")
+
+    def _switch_off(self, why: str) -> None:
+        self._off = True
+        with suppress(Exception):
+            self._store.set(f"{self._epoch}/why", why[:2000])
+            self._add("off", 1)
+
+    def _all_patched(self, seconds: float) -> bool:
+        # A stock rank is in the real barrier already, so this must end well before that times out.
+        deadline = time.monotonic() + seconds
+        while self._neighbours is None:
+            if self._add("over"):  # This rank had missed the last epoch, and took it for the present one.
+                self._join()
+            elif self._add("patched") == self._size:
+                # Between them, the ranks of a host watch all of its ranks.
+                ranks = {0, (self._rank - 1) % self._size, (self._rank + 1) % self._size}
+                known = [json.loads(self._store.get(f"{self._epoch}/rank/{rank}")) for rank in sorted(ranks)]
+                self._neighbours = [other for other in known if processes.is_alive(other)]
+            elif time.monotonic() >= deadline:
                 return False
-            time.sleep(0.05)
-        if self._neighbours is None:  # Between them, the ranks of a host watch all of its ranks.
-            ranks = {0, (self._rank - 1) % self._size, (self._rank + 1) % self._size}
-            self._neighbours = [json.loads(self._store.get(f"rank/{rank}")) for rank in sorted(ranks)]
+            else:
+                time.sleep(0.05)
         return True
 
-    def _poll(self, silence: float) -> None:
-        backoff = Backoff()
+    def _wait(self, silence: float, is_main: bool) -> str | None:
+        """Return when the real barrier should follow, or with the news that a rank has died."""
+        backoff, arrivals = Backoff(), f"arrived/{self._round}"
+        self._add(arrivals, 1)
         beats, heard = None, time.monotonic()
+        # With nobody at work, those who are missing may be in a real barrier that has no round here.
+        idle = min(_GREETING_SECONDS, self._timeout / 4) if is_main else self._timeout / 2
         while True:
-            # Before the count is read: a rank that raised and then exited has left a better message.
             dead = [other for other in self._neighbours or () if processes.is_alive(other) is False]
-            arrived = self._store.add(f"arrived/{self._round}", 0)
-            if arrived >= _FAILED:
-                raise MainFailed(*json.loads(self._store.get(f"failure/{self._round}")))
+            if self._add("off"):
+                self._off = True
+                log.warning("%s. %s", self._store.get(f"{self._epoch}/why").decode(errors="replace"), _STOCK)
+                return None
             if dead:
                 who = "the main process" if dead[0]["rank"] == 0 else "a process of this job"
-                self._fail(f"{who}, {processes.describe(dead[0])}, has died", False)
-                continue
-            if arrived >= self._size:
-                return
-            if (latest := self._store.add("beats", 0)) != beats:
+                return f"{who}, {processes.describe(dead[0])}, has died"
+            if self._add(arrivals) >= self._size:
+                return None
+            if (latest := self._add("beats")) != beats:
                 beats, heard = latest, time.monotonic()
             quiet = time.monotonic() - heard
             # Silence is no proof of death, as native code can hold the GIL. The real barrier can tell.
-            if quiet > min(silence, self._timeout) and quiet > (
-                silence if self._store.add("working", 0) else self._timeout
-            ):
-                log.warning(
-                    "the main process has shown no life for %.0f s and may have died. "
-                    "Using the stock barrier, with its timeout.",
-                    quiet,
-                )
-                return
+            if quiet > min(silence, idle) and quiet > (silence if self._add("working") else idle):
+                if not is_main:
+                    log.warning("no main process has shown life for %.0f s. %s", quiet, _STOCK)
+                self._add(arrivals, self._size)
+                return None
             if backoff.report_due():
                 log.warning(
                     "rank %d is waiting in main_process_first (%.0f s so far)", self._rank, backoff.waited()
                 )
             time.sleep(min(backoff.delay(), self._timeout / 10))
 
-    def _fail(self, message: str, raised: bool) -> None:
-        self._store.set(f"failure/{self._round}", json.dumps([message[:2000], raised]))
-        self._store.add(f"arrived/{self._round}", _FAILED)
-
-    def _beat(self, stop: threading.Event, interval: float) -> None:
-        with suppress(Exception):
-            while not stop.wait(interval):
-                if not self._waiting:  # Or ranks in nested blocks could wait for each other for ever.
-                    self._store.add("beats", 1)
+    def _watch(
+        self, stop: threading.Event, activity: Activity, thread: int, interval: float, stall: float
+    ) -> None:
+        moved = sampled = time.monotonic()
+        released = 0
+        with self._or_stock():
+            while not stop.wait(min(interval, _TICK_SECONDS)):
+                passing, now = self._passing, time.monotonic()
+                in_collective = process_group.collectives() != self._collectives and passing == self._passing
+                if passing % 2:  # No beats, or ranks in nested blocks could wait for each other for ever.
+                    moved = now
+                    continue
+                if now - sampled >= interval:
+                    sampled, moved = now, now if activity.advanced() else moved
+                    self._add("beats", 1)
+                if (in_collective or now - moved > stall) and released <= self._round:
+                    released = self._round + 1
+                    if not in_collective:
+                        stack = "".join(traceback.format_stack(sys._current_frames()[thread]))
+                        log.warning(
+                            "the main process (rank %d) has made no progress for %.0f s, so the "
+                            "group's timeout "
+                            "now runs. It is here:\n%s",
+                            *(self._rank, now - moved, stack),
+                        )
+                    self._add(f"arrived/{released}", self._size)

@@ -1,4 +1,4 @@
-"""The pickling between a job and its workers, which passes bulk data by reference."""
+"""The pickling between a process and its workers, which passes bulk data by reference."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class Codec:
             def persistent_load(self, name: Any) -> Any:
                 return self.fetch(name)
 
+        self.reducers = pickler(io.BytesIO()).dispatch_table  # the types that have a pickling registered
         self._unpickler = Unpickler
         self._pickler = pickler
         self._inherited = inherited

@@ -69,11 +69,11 @@ def death(where: str, pid: int, exit_code: int | None, out_of_memory: bool, work
     else:
         names = {number.value: number.name for number in signal.Signals}
         how = f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
-    advice = "Run without num_proc to see the failure in the main process."
+    advice = ""
     if out_of_memory and exit_code == -9:
         fewer = f"Set HFPATCH_MAX_WORKERS below {workers}, lower" if workers > 1 else "Lower"
         advice = (
-            f"The kernel reports an out-of-memory kill. {fewer} batch_size and writer_batch_size, "
+            f" The kernel reports an out-of-memory kill. {fewer} batch_size and writer_batch_size, "
             "or give the job more memory."
         )
-    return RuntimeError(f"The worker for {where} (pid {pid}) {how}. {advice}")
+    return RuntimeError(f"{ABRUPT} The worker for {where} (pid {pid}) {how}.{advice}")

@@ -2,51 +2,74 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-from hfpatch._mechanisms.host import libc
-from hfpatch._mechanisms.workers import child, task_pickle
+from hfpatch._mechanisms.host import libc, processes
+from hfpatch._mechanisms.workers import child, signals, task_pickle
 
 _ANSWER_SECONDS = 60.0
 
 _forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
 
-def start(context: Any, target: Callable[..., None], *args: Any) -> tuple[Any, Any]:
+def seat(context: Any) -> Any:
+    """An unstarted process with the name and number of a stock pool's next worker.
+
+    Jobs pick devices by these.
+    """
+    process = context.Process(daemon=True)
+    process.name = process.name.replace("Process", "PoolWorker")
+    return process
+
+
+def start(context: Any, seat: Any, target: Callable[..., None], *args: Any) -> tuple[Any, Any]:
     """Run ``target(connection, *args)`` in a new process. Return it and the connection's other end."""
     ours, theirs = context.Pipe()
     with theirs:
         try:
-            return _start(_process(context, target, theirs, *args), context), ours
+            return _start(context, seat, target, theirs, *args), ours
         except BaseException:
             ours.close()
             raise
 
 
-def _process(context: Any, target: Callable[..., None], *args: Any) -> Any:
-    process = context.Process(target=target, args=args, daemon=True)
-    process.name = process.name.replace("Process", "PoolWorker")  # as a stock pool names them
-    return process
-
-
-def _start(process: Any, context: Any) -> Any:
+def _start(context: Any, seat: Any, target: Callable[..., None], *args: Any) -> Any:
+    process = copy.copy(seat)  # A new one would use up a number.
+    process._target, process._args, process._parent_pid = target, args, os.getpid()
     if context.get_start_method() != "fork":
         process.start()
-        return process
-    # A fork has the job's handlers until `child.detach`, so it must not get these signals before then.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
-    try:
-        with _forking:
-            process.start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    else:
+        mask = signals.blocked()
+        signals.block_only(mask | {signal.SIGINT, signals.UNWIND})  # until the fork has its handlers
+        try:
+            with _forking:
+                process.start()
+        finally:
+            signals.block_only(mask)
+    if context.get_start_method() != "forkserver" and os.name == "posix":
+        _drop_sentinel(process._popen)
     return process
+
+
+def _drop_sentinel(popen: Any) -> None:
+    """The worker's connection tells of its end. With both it would cost one descriptor more than on stock."""
+    finalizer = popen.finalizer
+    finalizer._args = tuple(descriptor for descriptor in finalizer._args if descriptor != popen.sentinel)
+    os.close(popen.sentinel)
+    popen.sentinel = -1
+
+
+def has_ended(process: Any) -> bool:
+    # There is no exit code to collect if the job ignores SIGCHLD, or reaps all its children itself.
+    return process.exitcode is not None or not processes.exists(process.pid)
 
 
 class Template:
@@ -55,9 +78,11 @@ class Template:
     Every task still gets an untouched copy of the function, for the price of a fork.
     """
 
-    def __init__(self, context: Any, config: child.WorkerConfig, parent: int | None) -> None:
+    def __init__(
+        self, context: Any, seats: Sequence[Any], config: child.WorkerConfig, parent: int | None
+    ) -> None:
         self._context = context
-        self.process, self.connection = start(context, _serve, context, config, parent)
+        self.process, self.connection = start(context, seats[0], _serve, context, seats, config, parent)
         self.usable: bool | None = None  # None until it has unpickled
 
     def check(self) -> None:
@@ -69,17 +94,13 @@ class Template:
             if not self.usable:
                 self.close()
 
-    def fork(self) -> tuple[_Fork, Any] | None:
+    def fork(self, seat: int) -> tuple[_Fork, Any] | None:
         """Return a new worker and its connection, or None if the template can no longer fork."""
         from multiprocessing.reduction import send_handle
 
         ours, theirs = self._context.Pipe()
         with theirs:
-            # A number from the job's own sequence, since functions pick devices by it.
-            model = _process(self._context, child.serve)
-            pid = self.ask(
-                (model.name, model._identity), lambda: send_handle(self.connection, theirs.fileno(), 0)
-            )
+            pid = self.ask(("fork", seat), lambda: send_handle(self.connection, theirs.fileno(), 0))
         if pid is None:
             ours.close()
             return None
@@ -101,7 +122,9 @@ class Template:
     def close(self) -> None:
         self.usable = False
         self.process.kill()
-        self.process.join(_ANSWER_SECONDS)
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while not has_ended(self.process) and time.monotonic() < deadline:
+            time.sleep(0.001)
         self.connection.close()
 
 
@@ -116,7 +139,7 @@ class _Fork:
     @property
     def exitcode(self) -> int | None:
         if self._exit_code is None:
-            self._exit_code = self._template.ask(self.pid)
+            self._exit_code = self._template.ask(("exitcode", self.pid))
         if self._exit_code is None and not self._template.usable:
             self._template.close()  # Its workers die with it.
             self._exit_code = -signal.SIGKILL
@@ -134,14 +157,17 @@ class _Fork:
                 os.kill(self.pid, number)
 
 
-def _serve(connection: Any, context: Any, config: child.WorkerConfig, parent: int | None) -> None:
+def _serve(
+    connection: Any, context: Any, seats: Sequence[Any], config: child.WorkerConfig, parent: int | None
+) -> None:
     from multiprocessing.reduction import recv_handle
 
-    child.detach(parent)
+    signals.block_only(config.blocked | signals.handled())  # A stock job runs its handlers in workers alone.
+    signals.end_with(parent)
     assert config.packed is not None
     gc.freeze()  # Or a collection would copy every page that holds one of the job's objects.
     try:
-        unpickled = task_pickle.open_for_forks(config.packed[0][0], config.codec)
+        unpickled = task_pickle.Unpickled(config.packed[0][0], config.codec)
     except Exception:  # An ordinary worker meets the same error and reports it.
         unpickled = None
     libc.call("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
@@ -151,22 +177,23 @@ def _serve(connection: Any, context: Any, config: child.WorkerConfig, parent: in
     workers: dict[int, Any] = {}
     with suppress(EOFError, OSError):
         while True:
-            question = connection.recv()
-            if isinstance(question, int):
-                exit_code = workers[question].exitcode
+            question, number = connection.recv()
+            if question == "exitcode":
+                exit_code = workers[number].exitcode
                 if exit_code is not None:
-                    workers.pop(question).close()
+                    workers.pop(number).close()
                 connection.send(exit_code)
                 continue
-            with type(connection)(recv_handle(connection)) as theirs:
-                process = _process(context, child.serve, theirs, config, os.getpid(), unpickled)
-                process.name, process._identity = question
-                try:
-                    _start(process, context)
-                    workers[process.pid] = process
-                except OSError:  # The pid stays None, and the job forks this worker itself.
-                    pass
-            connection.send(process.pid)
+            pid = None  # If it stays so, the job forks this worker itself.
+            with type(connection)(recv_handle(connection)) as theirs, suppress(OSError):
+                # After a signal, only a fork of the job has what its handler did.
+                if not signal.sigpending() - {signal.SIGCHLD}:
+                    process = _start(
+                        context, seats[number], child.serve, theirs, config, os.getpid(), unpickled
+                    )
+                    pid = process.pid
+                    workers[pid] = process
+            connection.send(pid)
 
 
 def _after_fork() -> None:

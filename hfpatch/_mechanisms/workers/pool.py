@@ -1,4 +1,4 @@
-"""As much of ``multiprocessing.Pool`` as the patched libraries use, on top of the supervisor."""
+"""A ``multiprocessing.Pool`` on top of the supervisor. What it does not do itself, a stock pool does."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import functools
 import os
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
-from typing import Any, Callable, Iterable, Iterator, Sequence
+from typing import Any, Callable, Generator, Iterable, Iterator, Sequence
 
-from hfpatch._mechanisms.workers import supervisor
-from hfpatch._mechanisms.workers.supervisor import Admission, Batch, Policy
+from hfpatch._mechanisms.workers import launch
+from hfpatch._mechanisms.workers.supervisor import Batch, Policy, Supervisor
 from hfpatch._mechanisms.workers.task_pickle import Task
+from hfpatch._mechanisms.workers.task_queue import Admission
 
 __all__ = ["Admission", "Policy", "Pool", "Task"]
 
+_DEFERRED_PATIENCE = 30.0  # seconds; stock does not wait for the other tasks at all
+
 
 class Pool:
-    """Workers start when there is work for them and have ended by the time that its results have.
+    """Workers start when there is work for them, and leave when it is done.
 
     They share no queue and no lock, so none can block another's exit, or the parent's.
     """
@@ -31,15 +34,18 @@ class Pool:
     ) -> None:
         if size < 1:
             raise ValueError("Number of processes must be at least 1")
-        self._environ = os.environ  # Stock's workers fork now, and the caller may put another in its place.
-        self._context = context
-        self._size = size
+        self.context = context
+        # Stock's workers start now, with the next process numbers and this `os.environ`.
+        self._seats = [launch.seat(context) for _ in range(size)]
+        self._environ = os.environ
         self._plan = plan
         self._initializer = initializer
         self._initargs = initargs
-        self._applied: list[Task] = []
+        self._deferred: list[Task] = []
         self._results: dict[int, Any] = {}
-        self._running = ExitStack()
+        self._joins: list[Callable[[], None]] = []
+        self._stock: Any = None
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Pool:
         return self
@@ -47,54 +53,81 @@ class Pool:
     def __exit__(self, *exception: object) -> None:
         self.terminate()
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.stock(), name)
+
+    def stock(self) -> Any:
+        if self._stock is None:
+            self._stock = self.context.Pool(len(self._seats), self._initializer, self._initargs)
+            self._cleanup.callback(self._stock.terminate)
+            self._joins.append(self._stock.join)
+        return self._stock
+
     def terminate(self) -> None:
-        self._running.close()
+        self._cleanup.close()
 
     def close(self) -> None:
-        """Nothing to do: each call dismisses its own workers."""
+        if self._stock is not None:
+            self._stock.close()
 
     def join(self) -> None:
-        """Nothing to do: each call joins its own workers."""
+        """Wait for the threads that tasks have left running."""
+        while self._joins:
+            self._joins.pop()()
 
     def stream(self, tasks: Sequence[Task], admit: Callable[[int], Admission] | None = None) -> Iterator[Any]:
         """Yield the items of tasks that are generators as they come. `admit` is asked before each starts."""
-        with closing(self._run(tasks, True, admit)) as results:
+        with closing(self._run(tasks, True, **({"admit": admit} if admit else {}))) as results:
             for _, item in results:
                 yield item
 
-    def imap(self, function: Callable[[Any], Any], values: Iterable[Any]) -> Iterator[Any]:
-        early: dict[int, Any] = {}
-        position = 0
-        for index, result in self._run([Task(function, (value,)) for value in values]):
-            early[index] = result
-            while position in early:
-                yield early.pop(position)
-                position += 1
+    def imap(self, func: Callable[[Any], Any], iterable: Iterable[Any], chunksize: int = 1) -> Any:
+        if chunksize != 1:
+            return self.stock().imap(func, iterable, chunksize)
+        return _in_order(self._run([Task(func, (value,)) for value in iterable], patience=0.0))
 
-    def map(self, function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
-        return list(self.imap(function, values))
+    def map(self, func: Callable[[Any], Any], iterable: Iterable[Any], chunksize: int | None = None) -> Any:
+        if chunksize is not None:
+            return self.stock().map(func, iterable, chunksize)
+        return list(_in_order(self._run([Task(func, (value,)) for value in iterable])))
 
-    def apply_async(self, function: Callable[..., Any], args: Sequence[Any] = (), kwds: Any = None) -> Any:
-        """Note a task. All the noted tasks run when the first result is asked for."""
-        self._applied.append(Task(function, tuple(args), kwds or {}))
-        return SimpleNamespace(get=functools.partial(self._result, len(self._applied) - 1))
+    def defer(self, task: Task) -> Any:
+        """Note a task. All the noted tasks run when the first result is asked for with ``get()``."""
+        self._deferred.append(task)
+        return SimpleNamespace(get=functools.partial(self._result, len(self._deferred) - 1))
 
     def _result(self, index: int) -> Any:
         done = len(self._results)
         if index >= done:
-            self._results.update({done + i: result for i, result in self._run(self._applied[done:])})
+            results = self._run(self._deferred[done:], patience=_DEFERRED_PATIENCE)
+            self._results.update({done + i: result for i, result in results})
         return self._results[index]
 
-    def _run(self, tasks: Sequence[Task], streams: bool = False, admit: Any = None) -> Any:
-        batch = Batch(
-            tasks=tasks,
-            context=self._context,
-            policy=self._plan(self._size, tasks),
-            streams=streams,
-            fresh=len(tasks) <= self._size,
-            initializer=self._initializer,
-            initargs=self._initargs,
-            environ=self._environ,
-            admit=admit or (lambda index: Admission.RUN),
+    def _run(
+        self, tasks: Sequence[Task], streams: bool = False, **options: Any
+    ) -> Generator[Any, None, None]:
+        policy = self._plan(len(self._seats), tasks)
+        setup = (self._initializer, self._initargs, self._environ)
+        cleanup = self._cleanup.enter_context(ExitStack())
+        supervisor = Supervisor(
+            Batch(tasks, self.context, self._seats, policy, streams, *setup, **options), cleanup
         )
-        return self._running.enter_context(closing(supervisor.run(batch)))
+        try:
+            yield from supervisor.results()
+        except BaseException:
+            cleanup.close()
+            raise
+        if supervisor.workers is not None:
+            self._joins.append(functools.partial(supervisor.workers.join, policy.stall_seconds))
+
+
+def _in_order(results: Iterator[tuple[int, Any]]) -> Iterator[Any]:
+    early: dict[int, Any] = {}
+    position = 0
+    for index, result in results:
+        early[index] = result
+        while position in early:
+            yield early.pop(position)
+            position += 1

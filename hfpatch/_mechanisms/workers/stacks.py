@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import Any, Mapping
 
-from hfpatch._mechanisms.workers.child import STACK_SIGNAL
+from hfpatch._mechanisms.workers import signals
 
 
 def collect(pids: Mapping[str, int], pipe: Any) -> str:
@@ -18,11 +18,15 @@ def collect(pids: Mapping[str, int], pipe: Any) -> str:
     stacks: dict[str, list[str]] = {}
     for name, pid in pids.items():
         data = b""
-        if STACK_SIGNAL is not None:
+        if signals.STACK is not None:
             with suppress(OSError):
-                os.kill(pid, STACK_SIGNAL)
+                os.kill(pid, signals.STACK)
                 while pipe.poll(0.05 if data else 1.0):
                     data += os.read(pipe.fileno(), 65536)
-        stack = data.decode(errors="replace").strip() or "  (no answer: it is stopped or inside the kernel)"
+        threads = data.decode(errors="replace").strip().split("\n\n")
+        stack = (
+            "\n\n".join(thread for thread in threads if "File " in thread)
+            or "  (no answer: it is stopped or inside the kernel)"
+        )
         stacks.setdefault(stack, []).append(f"{name} (pid {pid})")
     return "\n".join(f"{', '.join(names)}:\n{stack}" for stack, names in stacks.items())

@@ -1,214 +1,220 @@
-"""Runs one list of tasks: hands them to workers, relays the results, and fails fast."""
+"""Runs one batch of tasks: hands them to workers, relays the results, and notices every failure."""
 
 from __future__ import annotations
 
-import collections
-import enum
 import importlib
+import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, Callable, Generator, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from hfpatch._log import log
 from hfpatch._mechanisms.host import cpus, memory
-from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.workers import autoscaler, child, failures, stacks, task_pickle
+from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle
 from hfpatch._mechanisms.workers.codec import Codec
+from hfpatch._mechanisms.workers.task_queue import Admission, TaskQueue
 from hfpatch._mechanisms.workers.worker_set import Worker, WorkerSet
-
-
-class Admission(enum.Enum):
-    """The caller's answer for a task that a worker is free to run."""
-
-    RUN = enum.auto()
-    LATER = enum.auto()
-    SKIP = enum.auto()
 
 
 @dataclass(frozen=True)
 class Policy:
     workers: int  # the most that may run at once
     machine: cpus.Cpus | None = None  # if given, start at this process's share and grow from there
-    stall_seconds: float | None = None  # report stacks after this long without progress
+    stall_seconds: float = math.inf  # after this long without progress, tasks may be waiting for queued ones
     tied: bool = True  # workers end when this process does
-    explains: bool = True  # a worker's death is reported with its cause
+    explains: bool = True  # errors, stalls and the causes of deaths are reported
+    trusted: frozenset[str] = frozenset()  # packages whose objects unpickle alike in every process
+    template: bool = True  # workers may be forked from a process other than this one
 
 
 @dataclass(frozen=True)
 class Batch:
     tasks: Sequence[task_pickle.Task]
     context: Any  # of `multiprocessing` or `multiprocess`
+    seats: Sequence[Any]  # an unstarted process for each worker of a stock pool, with its name and number
     policy: Policy
     streams: bool  # tasks are generators
-    fresh: bool  # a stock pool would have a process for each task, so process state starts anew too
-    initializer: Callable[..., Any] | None = None
-    initargs: Sequence[Any] = ()
-    environ: Any = None
+    initializer: Callable[..., Any] | None
+    initargs: Sequence[Any]
+    environ: Any
     admit: Callable[[int], Admission] = lambda index: Admission.RUN
+    patience: float = math.inf  # after an error, how long later tasks may be silent and still be waited for
+
+    @property
+    def fresh(self) -> bool:
+        """A stock pool would have a process for each task, so process state starts anew too."""
+        return len(self.tasks) <= len(self.seats)
 
     def name(self, index: int) -> str:
         return self.tasks[index].name or f"shard {index}"
 
 
-def run(batch: Batch) -> Generator[tuple[int, Any], None, None]:
-    """Yield ``(task index, value)`` for each result, or each item of a stream, as it arrives."""
-    with ExitStack() as cleanup:
-        yield from _Supervisor(batch, cleanup).results()
-
-
-class _Supervisor:
+class Supervisor:
     def __init__(self, batch: Batch, cleanup: ExitStack) -> None:
+        """The workers have all ended once `cleanup` is closed."""
+        self.workers: WorkerSet | None = None  # Made for the first task that this process has to run.
         self._batch = batch
         self._cleanup = cleanup
         self._forks = batch.context.get_start_method() == "fork"
-        self._queue = collections.deque(range(len(batch.tasks)))
-        self._deferred: collections.deque[int] = collections.deque()
-        self._backoff = Backoff()
-        self._next_ask = 0.0
+        self._queue = TaskQueue(len(batch.tasks), batch.admit)
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
-        machine = batch.policy.machine
-        self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling) if machine else None
-        self._pool: WorkerSet | None = None  # Made for the first task that this process has to run.
+        machine, stall = batch.policy.machine, batch.policy.stall_seconds
+        self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None
+        self._errors: dict[int, BaseException] = {}
         self._last_progress = time.monotonic()
-        self._stall_seconds = batch.policy.stall_seconds
+        self._stall_reported = not batch.policy.explains
 
     def results(self) -> Iterator[tuple[int, Any]]:
+        """Yield ``(task index, value)`` for each result, or each item of a stream, as it arrives.
+
+        After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
+        """
         self._dispatch()
-        while self._queue or self._deferred or self._busy():
+        while self._queue or self._worth_waiting():
             results = self._listen()
             self._dispatch()  # First, so that the workers go on while the caller uses the results.
             yield from results
+        if self._errors:
+            raise self._errors[min(self._errors)]
 
-    def _busy(self) -> list[Worker]:
-        return [worker for worker in self._pool.workers if worker.task is not None] if self._pool else []
+    def _busy(self) -> dict[int, Worker]:
+        return {w.task: w for w in self.workers.all if w.task is not None} if self.workers else {}
+
+    def _quiet(self) -> float:
+        return time.monotonic() - self._last_progress
+
+    def _worth_waiting(self) -> bool:
+        if self._errors and self._quiet() >= self._batch.patience:
+            return any(index < min(self._errors) for index in self._busy())
+        return bool(self._busy())
 
     def _limit(self) -> int:
         return min(self._ceiling, self._autoscaler.limit) if self._autoscaler else self._ceiling
 
     def _dispatch(self) -> None:
-        while self._has_place() and (index := self._next_task()) is not None:
-            pool = self._pool or self._prepare()
+        while self._has_place() and (index := self._queue.take()) is not None:
+            workers = self.workers or self._prepare()
+            free = set(range(len(self._batch.seats))) - {worker.seat for worker in self._busy().values()}
+            seat = index if self._batch.fresh else min(free)
             try:
-                pool.start().task = index
+                workers.start(seat).task = index
             except OSError as error:  # Out of processes, descriptors or memory.
-                if not pool.workers:
+                if not workers.active():
                     raise
-                self._ceiling = len(pool.workers)
-                self._queue.appendleft(index)
+                self._ceiling = len(workers.active())
+                self._queue.put_back(index)
                 log.warning("cannot start another worker (%s). Going on with %d.", error, self._ceiling)
             self._last_progress = time.monotonic()
 
     def _has_place(self) -> bool:
-        if self._pool is None or not self._pool.workers:
+        if self.workers is None or not self.workers.active():
             return True
-        warming = self._pool.template is not None and self._pool.template.usable is None
-        return len(self._pool.workers) + warming < self._limit()
-
-    def _next_task(self) -> int | None:
-        while self._queue or (self._deferred and time.monotonic() >= self._next_ask):
-            again = not self._queue
-            index = (self._deferred if again else self._queue).popleft()
-            turn = self._batch.admit(index)
-            if turn is Admission.RUN:
-                self._backoff = Backoff()
-                return index
-            if turn is Admission.LATER:
-                self._deferred.append(index)
-                if again:  # One question per pause, however many tasks others are holding.
-                    self._next_ask = time.monotonic() + self._backoff.delay()
-        return None
+        warming = self.workers.template is not None and self.workers.template.usable is None
+        return len(self.workers.active()) + warming < self._limit()
 
     def _prepare(self) -> WorkerSet:
-        batch = self._batch
+        batch, policy = self._batch, self._batch.policy
         package = type(batch.context).__module__.partition(".")[0]
         codec = Codec(importlib.import_module(f"{package}.reduction").ForkingPickler, self._forks)
         self._cleanup.callback(codec.close)
         # In this thread, not a helper: pickling imports modules, and this one may hold their locks.
-        self._packed = task_pickle.pack(batch.tasks, codec, fork_each=self._forks and batch.fresh)
+        self._packed = task_pickle.pack(batch.tasks, codec, self._forks and batch.fresh, policy.trusted)
         self._oom_kills = memory.oom_kills()
         self._stacks, writer = map(self._cleanup.enter_context, batch.context.Pipe(duplex=False))
-        inherited = self._packed if self._forks else None
-        environ = batch.environ if self._forks else None
         config = child.WorkerConfig(
-            codec, inherited, batch.streams, batch.initializer, batch.initargs or (), writer, environ
+            codec,
+            self._packed if self._forks else None,
+            batch.streams,
+            batch.initializer,
+            batch.initargs or (),
+            writer if policy.explains else None,
+            batch.environ if self._forks else None,
+            signals.blocked(),
         )
-        self._pool = WorkerSet(batch.context, config, batch.policy.tied)
-        self._cleanup.callback(self._pool.shutdown)
+        self.workers = WorkerSet(batch.context, batch.seats, config, policy.tied)
+        self._cleanup.callback(self.workers.shutdown)
         queued = len(batch.tasks) > self._limit()
-        if self._forks and batch.fresh and queued and self._packed[0][0] is self._packed[-1][0]:
-            self._pool.start_template()
-        return self._pool
+        if self._forks and batch.fresh and queued and policy.template and self._packed[0][0].repeatable:
+            self.workers.start_template()
+        return self.workers
 
     def _listen(self) -> list[tuple[int, Any]]:
-        began = time.monotonic()
-        waiting = self._queue or self._deferred
-        timeout = autoscaler.SAMPLE_SECONDS if waiting else 0.25
-        if self._pool is None:
-            time.sleep(max(0.0, self._next_ask - began))
+        began, workers = time.monotonic(), self.workers
+        if workers is None:
+            time.sleep(max(0.0, self._queue.next_ask - began))
             return []
-        talking = self._pool.listen(timeout)
+        talking = workers.listen(autoscaler.SAMPLE_SECONDS if self._queue else 0.25)
         waited = time.monotonic() - began
         results = []
         for worker in talking:
-            message = self._pool.receive(worker)
-            if message is not None:
+            message = workers.receive(worker)
+            if message is not None and worker.task is not None:
                 self._last_progress = time.monotonic()
-                results += self._handle(self._pool, worker, *message)
-        for worker in self._pool.reap():
-            if worker.task is not None and not self._batch.policy.explains:
-                raise RuntimeError(failures.ABRUPT)
+                results += self._handle(workers, worker, worker.task, *message)
+        for worker in workers.reap():
             if worker.task is not None:
-                raise failures.death(
-                    self._batch.name(worker.task),
-                    worker.process.pid,
-                    worker.process.exitcode,
-                    out_of_memory=memory.oom_kills() > self._oom_kills,
-                    workers=len(self._pool.workers) + 1,
-                )
-        if self._autoscaler is not None and waiting:
-            finishing = {worker.process.pid for worker in self._pool.workers if worker.finishing}
-            self._autoscaler.observe([worker.process.pid for worker in self._pool.workers], finishing, waited)
-        self._report_stall()
+                raise self._death(worker.task, worker.process)
+        if self._autoscaler is not None and self._queue:
+            finishing = {worker.process.pid: worker.finishing for worker in workers.active()}
+            self._autoscaler.observe(finishing, waited, self._quiet())
+        if self._quiet() > self._batch.policy.stall_seconds and self._busy():
+            self._queue.restore()
+            self._report_stall()
         return results
 
-    def _handle(self, pool: WorkerSet, worker: Worker, kind: int, value: Any) -> list[tuple[int, Any]]:
-        index = worker.task
-        if index is None:
-            return []
+    def _handle(self, workers: WorkerSet, worker: Worker, index: int, kind: int, value: Any) -> list[Any]:
         elapsed = time.monotonic() - worker.since
+        if self._autoscaler is not None and kind in (child.ITEM, child.PROGRESS, child.DONE):
+            self._autoscaler.note_progress(worker.process.pid, finished=kind == child.DONE)
         if kind == child.READY:
             worker.startup = elapsed
             self._send(worker, index)
         elif kind == child.FAILED:
-            raise value.rebuild(self._batch.name(index), pool.config.codec)
+            self._errors[index] = value.rebuild(self._batch.name(index), workers.config.codec)
+            self._queue.withhold_after(index)
+            workers.stop(worker)
+            if (
+                self._batch.policy.explains
+                and self._batch.patience
+                and len(self._errors) == 1
+                and self._busy()
+            ):
+                log.error(
+                    "%s raised %s: %s. No more shards will start. It is raised once those running "
+                    "have finished.",
+                    *(self._batch.name(index), value.kind, value.message),
+                )
         elif kind == child.DONE:
             # Spawning is slow, so a worker whose task was quicker than its start-up takes another,
             # as it would have on stock while the other workers were still starting.
             reuse = not self._batch.fresh or (not self._forks and elapsed < (worker.startup or 0))
-            worker.task = self._next_task() if reuse and len(self._busy()) <= self._limit() else None
+            worker.task = self._queue.take() if reuse and len(self._busy()) <= self._limit() else None
             if worker.task is None:
-                pool.stop(worker)
+                workers.stop(worker)
             else:
                 self._send(worker, worker.task)
         return [(index, value)] if kind == (child.ITEM if self._batch.streams else child.DONE) else []
 
     def _send(self, worker: Worker, index: int) -> None:
-        worker.since = time.monotonic()
+        worker.since, worker.finishing = time.monotonic(), False
         with suppress(OSError):  # It has died, which `reap` will report.
             worker.connection.send(index if self._forks else self._packed[index])
 
+    def _death(self, index: int, process: Any) -> RuntimeError:
+        if not self._batch.policy.explains:
+            return RuntimeError(failures.ABRUPT)
+        out_of_memory = memory.oom_kills() > self._oom_kills
+        name, workers = self._batch.name(index), len(self._busy()) + 1
+        return failures.death(name, process.pid, process.exitcode, out_of_memory, workers)
+
     def _report_stall(self) -> None:
-        quiet = time.monotonic() - self._last_progress
-        if self._stall_seconds is None or quiet < self._stall_seconds or not self._busy():
-            return
-        self._stall_seconds = None
-        ready = {
-            self._batch.name(worker.task): worker.process.pid
-            for worker in self._busy()
-            if worker.task is not None and worker.startup is not None
-        }
-        where = stacks.collect(ready, self._stacks) or "They have not finished starting."
-        log.warning(
-            "no worker has reported progress for %.0f s. Still waiting. They are here:\n%s", quiet, where
-        )
+        if not self._stall_reported:
+            self._stall_reported, quiet = True, self._quiet()
+            ready = {
+                self._batch.name(i): w.process.pid for i, w in self._busy().items() if w.startup is not None
+            }
+            where = stacks.collect(ready, self._stacks) or "They have not finished starting."
+            log.warning(
+                "no worker has reported progress for %.0f s. Still waiting. They are here:\n%s", quiet, where
+            )

@@ -1,18 +1,45 @@
-"""Pickles a job's tasks, without repeating what they have in common."""
+"""Pickles a batch's tasks, without repeating what they have in common."""
 
 from __future__ import annotations
 
+import enum
 import io
-import os
-import random
-import sys
-import threading
 import types
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Callable, Sequence
 
 from hfpatch._mechanisms.workers.codec import Codec, packing
+
+_PROTOCOL = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__getstate__",
+    "__setstate__",
+    "__getnewargs__",
+    "__getnewargs_ex__",
+    "__new__",
+)
+_STANDARD = frozenset(
+    [
+        "builtins",
+        "abc",
+        "_abc",
+        "collections",
+        "dataclasses",
+        "datetime",
+        "decimal",
+        "enum",
+        "fractions",
+        "functools",
+        "logging",
+        "operator",
+        "pathlib",
+        "random",
+        "re",
+        "types",
+        "typing",
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +57,7 @@ class SharedPickle:
     data: bytes = b""
     inherited: dict[int, Any] = field(default_factory=dict)  # the objects left out of it, by id
     referred: set[int] = field(default_factory=set)  # the memo entries that the tasks' own pickles use
+    repeatable: bool = False  # pickling and unpickling it once is known to equal doing so for each task
 
     def inherit(self, value: Any) -> int | None:
         """Leave out a large table of plain values, such as a vocabulary. A fork has its own copy of it."""
@@ -50,7 +78,9 @@ def _is_plain(values: Any) -> bool:
     return kinds <= {str, int, float, bool, type(None)}
 
 
-def pack(tasks: Sequence[Task], codec: Codec, fork_each: bool) -> list[tuple[SharedPickle, bytes]]:
+def pack(
+    tasks: Sequence[Task], codec: Codec, fork_each: bool, trusted: frozenset[str]
+) -> list[tuple[SharedPickle, bytes]]:
     """Pickle each task in two parts, such that objects keep their identity across the two."""
     first = tasks[0]
     shared = [value for key, value in first.kwargs.items() if all(t.kwargs.get(key) is value for t in tasks)]
@@ -64,24 +94,43 @@ def pack(tasks: Sequence[Task], codec: Codec, fork_each: bool) -> list[tuple[Sha
         common.referred.add(number)
         return number
 
-    packed = []
-    reusable = False
+    def note(value: Any) -> int | None:
+        kinds.add(type(value))
+        return common.inherit(value) if fork_each else None
+
+    packed: list[tuple[SharedPickle, bytes]] = []
+    kinds: set[type] = set()
     token = packing.set(True)
     try:
         for task in tasks:
-            if not reusable:
-                common, before, stream = SharedPickle(), _resources(), io.BytesIO()
-                opening = codec.pickler(stream, common.inherit if fork_each else None)
+            if not packed or not packed[-1][0].repeatable:
+                common, stream = SharedPickle(), io.BytesIO()
+                opening = codec.pickler(stream, note)
                 opening.dump((first.function, shared))
                 common.data, memo = stream.getvalue(), opening.memo.copy()
-                # Pickling a connection duplicates its descriptor, and only one unpickling can claim it.
-                reusable = _resources() <= before
+                if not packed:
+                    common.repeatable = all(_is_inert(kind, codec, trusted) for kind in kinds)
+                elif common.data == packed[-1][0].data:
+                    common.data = packed[-1][0].data  # Or there would be a copy for each task.
             stream = io.BytesIO()
             codec.pickler(stream, refer).dump((task.function, task.args, task.kwargs))
             packed.append((common, stream.getvalue()))
     finally:
         packing.reset(token)
     return packed
+
+
+def _is_inert(kind: type, codec: Codec, trusted: frozenset[str]) -> bool:
+    """Whether pickling and unpickling this type run only code that is known to copy state and no more."""
+
+    def is_known(kind: type) -> bool:
+        return str(kind.__module__).partition(".")[0] in trusted | _STANDARD
+
+    if is_known(kind) or issubclass(kind, enum.Enum):
+        return True
+    owners = [next((base for base in kind.__mro__ if name in vars(base)), object) for name in _PROTOCOL]
+    # A reduction other than `object`'s calls the class, and so its own `__init__`.
+    return owners[:2] == [object, object] and kind not in codec.reducers and all(map(is_known, owners))
 
 
 class Unpickled:
@@ -107,43 +156,3 @@ def _is_native_data(value: Any) -> bool:
     """Whether an extension module built this from its pickled state, and it has no finalizer."""
     native = isinstance(getattr(type(value), "__setstate__", None), types.MethodDescriptorType)
     return native and not hasattr(type(value), "__del__") and not getattr(value, "__dict__", None)
-
-
-def open_for_forks(common: SharedPickle, codec: Codec) -> Unpickled | None:
-    """Unpickle `common`, unless forks of the result would differ from fresh unpicklings of it."""
-    if not os.path.isdir("/proc/self/fd"):
-        return None
-    before = _resources()
-    with _personal_calls() as calls:
-        unpickled = Unpickled(common, codec)
-    return unpickled if not calls and _resources() <= before else None
-
-
-def _resources() -> set[str]:
-    """This process's threads and open descriptors."""
-    found = {f"thread {thread.ident}" for thread in threading.enumerate()}
-    with suppress(OSError):
-        found.update(f"task {task}" for task in os.listdir("/proc/self/task"))
-        found.update(
-            f"fd {fd}" for fd in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{fd}")
-        )
-    return found
-
-
-@contextmanager
-def _personal_calls() -> Iterator[list[str]]:
-    """Collect calls whose effect belongs to one process: its pid, its children, its randomness."""
-    calls: list[str] = []
-
-    def watch(frame: Any, event: str, function: Any) -> None:
-        if event == "c_call" and (
-            function.__name__ in ("getpid", "urandom", "getrandom", "fork", "fork_exec", "posix_spawn")
-            or isinstance(getattr(function, "__self__", None), random.Random)
-        ):
-            calls.append(function.__name__)
-
-    sys.setprofile(watch)
-    try:
-        yield calls
-    finally:
-        sys.setprofile(None)

@@ -1,4 +1,4 @@
-"""The worker processes of one job: starting them, hearing from them, and making sure they end."""
+"""The worker processes of one batch: starting them, hearing from them, and making sure they end."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Sequence
 
-from hfpatch._log import log
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.workers import child, launch
+from hfpatch._log import log, warn_once
+from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.workers import child, launch, signals
 
 _JOIN_SECONDS = 10.0  # for a worker to leave by itself, running its finalizers
-_SIGNAL_SECONDS = 1.0  # for it to act on SIGTERM, and then on SIGKILL
+_UNWIND_SECONDS = 5.0  # for a busy one to run its `finally` blocks
+_SIGNAL_SECONDS = 1.0  # for it to act on SIGTERM, and four times that on SIGKILL
+_LINGER_SECONDS = 0.25  # for idle threads that a task has left, such as an executor's, to end
 _CHECK_SECONDS = 0.5
 
 
@@ -22,53 +24,59 @@ _CHECK_SECONDS = 0.5
 class Worker:
     process: Any
     connection: Any
+    seat: int
     task: int | None = None
     since: float = field(default_factory=time.monotonic)  # when it was started, then when sent a task
     startup: float | None = None  # how long it took to be ready
     scratch: list[str] = field(default_factory=list)
+    pieces: list[bytes] = field(default_factory=list)  # of a message that is still coming
     finishing: bool = False
+    lingering: bool = False  # it has been told to leave, but threads keep it alive
     hung_up: bool = False
     deadline: float | None = None  # set once it has been told to leave
+    interrupted: bool = False
     signals_sent: int = 0
 
 
-def _has_ended(process: Any) -> bool:
-    # There is no exit code to collect if the job ignores SIGCHLD, or reaps all its children itself.
-    return process.exitcode is not None or not processes.exists(process.pid)
-
-
 class WorkerSet:
-    def __init__(self, context: Any, config: child.WorkerConfig, tied: bool) -> None:
+    def __init__(self, context: Any, seats: Sequence[Any], config: child.WorkerConfig, tied: bool) -> None:
         """With `tied`, the workers end when this process does, however it ends."""
-        self.workers: list[Worker] = []
+        self.all: list[Worker] = []
         self.template: launch.Template | None = None
         self.config = config
         self._context = context
+        self._seats = seats
         self._parent = os.getpid() if tied else None
         self._checked = time.monotonic()
 
-    def start_template(self) -> None:
-        self.template = launch.Template(self._context, self.config, self._parent)
+    def active(self) -> list[Worker]:
+        return [worker for worker in self.all if not worker.lingering]
 
-    def start(self) -> Worker:
-        started = self.template.fork() if self.template is not None and self.template.usable else None
-        worker = Worker(*(started or launch.start(self._context, child.serve, self.config, self._parent)))
-        self.workers.append(worker)
-        return worker
+    def start_template(self) -> None:
+        with suppress(OSError):
+            self.template = launch.Template(self._context, self._seats, self.config, self._parent)
+
+    def start(self, seat: int) -> Worker:
+        started = self.template.fork(seat) if self.template is not None and self.template.usable else None
+        started = started or launch.start(
+            self._context, self._seats[seat], child.serve, self.config, self._parent
+        )
+        self.all.append(Worker(*started, seat))
+        return self.all[-1]
 
     def stop(self, worker: Worker) -> None:
-        if worker.deadline is None:
-            worker.deadline = time.monotonic() + _JOIN_SECONDS
-            with suppress(OSError):
-                worker.connection.send(None)
+        """Tell a worker that has no more to do to leave."""
+        worker.task, worker.deadline = None, time.monotonic() + _JOIN_SECONDS
+        with suppress(OSError):
+            worker.connection.send(None)
 
     def listen(self, timeout: float) -> list[Worker]:
         """Wait for workers that have something to say."""
         from multiprocessing.connection import wait
 
-        if any(worker.hung_up for worker in self.workers):
+        if any(worker.hung_up for worker in self.all):
             timeout = min(timeout, 0.001)  # Its exit code is about to appear.
-        talking = {worker.connection: worker for worker in self.workers if not worker.hung_up}
+        talking = {worker.connection: worker for worker in self.all if not worker.hung_up}
         warming = [self.template.connection] if self.template and self.template.usable is None else []
         ready = wait([*talking, *warming], timeout)
         if self.template is not None:
@@ -82,11 +90,17 @@ class WorkerSet:
             worker.hung_up = True
             worker.deadline = worker.deadline or time.monotonic() + _SIGNAL_SECONDS
             return None
+        worker.pieces.append(data[1:])
+        if data[:1] != child.LAST:
+            return None
+        data, worker.pieces = b"".join(worker.pieces), []
         kind, value = self.config.codec.loads(data)
         if kind == child.SCRATCH:
             worker.scratch.append(value)
         elif kind == child.FINISHING:
             worker.finishing = True
+        elif kind == child.LINGERING:
+            worker.lingering, worker.deadline, worker.since = True, None, time.monotonic()
         elif kind == child.DONE:
             worker.scratch.clear()
         return kind, value
@@ -99,47 +113,72 @@ class WorkerSet:
         if check_all:
             self._checked = now
         ended = []
-        for worker in self.workers:
-            if (check_all or worker.hung_up) and _has_ended(worker.process):
+        for worker in self.all:
+            if (check_all or worker.hung_up) and launch.has_ended(worker.process):
                 if worker.hung_up or not worker.connection.poll():  # Hear its last words first.
                     ended.append(worker)
             elif worker.deadline is not None and now > worker.deadline and not self._escalate(worker):
                 ended.append(worker)
         for worker in ended:
-            self.workers.remove(worker)
+            self.all.remove(worker)
             worker.connection.close()
             for path in (path for prefix in worker.scratch for path in glob.glob(glob.escape(prefix) + "*")):
                 with suppress(OSError):
                     (os.rmdir if os.path.isdir(path) else os.remove)(path)
         return ended
 
+    def join(self, seconds: float) -> None:
+        """Wait for the workers to leave by themselves, as a stock pool's `join` does, but not for ever."""
+        backoff = Backoff()
+        while self.all and backoff.waited() < seconds:
+            self._drain()
+            if backoff.report_due():
+                log.warning(
+                    "waiting for threads that the function left running (%.0f s so far)", backoff.waited()
+                )
+
     def shutdown(self) -> None:
-        """Close, join, terminate, then kill. Work in progress is not waited for."""
+        """Interrupt those that are busy. Whoever stays too long is terminated, and then killed."""
         try:
-            for worker in self.workers:
-                self.stop(worker)
+            for worker in self.all:
                 if worker.task is not None:
-                    self._escalate(worker)
-            while self.workers:
-                for worker in self.listen(0.05):
-                    with suppress(Exception):  # Only the names of scratch files matter now.
-                        self.receive(worker)
-                self.reap()
+                    self.stop(worker)
+                    worker.deadline = time.monotonic() + _UNWIND_SECONDS
+                    worker.interrupted = True
+                    _signal(worker.process, signals.UNWIND)
+            while self.all:
+                for worker in self.all:
+                    worker.deadline = worker.deadline or worker.since + _LINGER_SECONDS
+                self._drain()
         finally:
-            for worker in self.workers:  # a second Ctrl-C
+            for worker in self.all:  # a second Ctrl-C
                 worker.process.kill()
             if self.template is not None:
                 self.template.close()
 
+    def _drain(self) -> None:
+        for worker in self.listen(0.05):
+            with suppress(Exception):  # Only the names of scratch files matter now.
+                self.receive(worker)
+        self.reap()
+
     def _escalate(self, worker: Worker) -> bool:
         """Send the next signal, or return False if there is none left to send."""
-        pid = worker.process.pid
         if worker.signals_sent == 2:
-            log.warning("worker %d has outlasted SIGKILL, so it is stuck in the kernel. Leaving it.", pid)
+            log.warning(
+                "worker %d has outlasted SIGKILL, so it is stuck in the kernel. Leaving it.",
+                worker.process.pid,
+            )
             return False
-        if worker.signals_sent == 0 and worker.task is None:
-            log.warning("worker %d finished its work but did not exit. Ending it.", pid)
+        if worker.task is None and not worker.interrupted:
+            warn_once("a worker finished its work but did not exit. Ending it.")
         (worker.process.kill if worker.signals_sent else worker.process.terminate)()
         worker.signals_sent += 1
         worker.deadline = time.monotonic() + _SIGNAL_SECONDS * worker.signals_sent**2
         return True
+
+
+def _signal(process: Any, number: int) -> None:
+    if process.exitcode is None:
+        with suppress(OSError):
+            os.kill(process.pid, number)

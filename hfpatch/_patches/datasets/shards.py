@@ -45,58 +45,64 @@ def hooks(release: Release) -> list[Hook]:
 
 def _run_shards(call: Call) -> Any:
     pool, function, cached = call.get("pool"), call.get("func"), current.get()
+    if isinstance(pool, Pool):
+        pool.context.Process()  # Stock starts a Manager here, which takes the next process number.
     if cached is not None and cached.sharded and function is sys.modules[ARROW].Dataset._map_single:
         return _run_cached_shards(call, cached)
     if not isinstance(pool, Pool):
         return call()
     if "iterable" in call.positional:
         return pool.stream([Task(function, (argument,)) for argument in call.get("iterable")])
-    return pool.stream([_task(function, kwargs) for kwargs in call.get("kwargs_iterable")])
+    return pool.stream([task(function, kwargs) for kwargs in call.get("kwargs_iterable")])
 
 
 def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
-    pool, shards = call.get("pool"), list(call.get("kwargs_iterable"))
-    paths = {shard.get("rank"): shard["cache_file_name"] for shard in shards}
+    pool, shards = call.get("pool"), {shard.get("rank"): shard for shard in call.get("kwargs_iterable")}
+    terms = {rank: cached.terms(shard, in_process=False) for rank, shard in shards.items()}
     # With our pool this process claims the shards, so that it can pass over those that other ranks
     # hold. In a stock pool each worker waits for its own.
-    claiming = isinstance(pool, Pool) and cached.share and None not in paths.values()
-    claims = {rank: cached.transform.claim(path) for rank, path in paths.items()} if claiming else {}
-    tokens = {rank: claim.lease.token for rank, claim in claims.items()}
-    tasks = [
-        {**shard, "_map_single": call.get("func"), "_scope": cached.for_worker(tokens.get(shard.get("rank")))}
-        for shard in shards
-    ]
-    found = []
+    claims = {
+        rank: cached.transform.claim(shards[rank]["cache_file_name"], shared)
+        for rank, shared in terms.items()
+        if shared is not None and isinstance(pool, Pool)
+    }
+    ranks, loaded = list(shards), []
 
     def admit(index: int) -> Admission:
-        claim = claims.get(shards[index].get("rank"))
+        claim = claims.get(ranks[index])
         if claim is not None and claim.poll() is None:
             return Admission.LATER
-        if claim is not None and claim.found:
-            found.append(shards[index])
-            return Admission.SKIP
-        return Admission.RUN
+        if claim is None or not claim.found:
+            return Admission.RUN
+        try:  # At once: another rank may clean the cache up before this map has ended.
+            loaded.extend(list(_load(shards[ranks[index]])))
+        except FileNotFoundError:
+            return Admission.LATER
+        return Admission.SKIP
 
+    tasks = [
+        {**shard, "_map_single": call.get("func"), "_scope": cached.for_worker(terms[rank], claims.get(rank))}
+        for rank, shard in shards.items()
+    ]
     call.set("func", _in_worker)
     call.set("kwargs_iterable", tasks)
     items: Any = (
-        pool.stream([_task(_in_worker, task) for task in tasks], admit) if isinstance(pool, Pool) else call()
+        pool.stream([task(_in_worker, each) for each in tasks], admit) if isinstance(pool, Pool) else call()
     )
     with ExitStack() as cleanup:
         for claim in claims.values():
             cleanup.callback(claim.lease.release)
         for rank, done, content in cleanup.enter_context(closing(items)):
-            if claiming and done:
+            if rank in claims and done:
                 claims[rank].lease.release()
-            elif claiming:
+            elif rank in claims:
                 claims[rank].lease.progress += 1
             yield rank, done, content
-    for shard in found:
-        yield from _load(shard)
+    yield from loaded
     cached.fill_bars()
 
 
-def _task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
+def task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
     number = kwargs.get("rank", kwargs.get("job_id"))
     return Task(function, (), kwargs, None if number is None else f"shard {number}")
 
@@ -111,7 +117,8 @@ def _in_worker(_map_single: Any, _scope: Callable[[], ContextManager[Any]], **sh
 
 def _run_shard(call: Call) -> Any:
     cached = current.get()
-    return _run_cached_shard(call, cached) if cached is not None and cached.sharded else call()
+    ours = cached is not None and cached.sharded and cached.transform.lease is None
+    return _run_cached_shard(call, cached) if cached and ours else call()
 
 
 def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
@@ -120,7 +127,8 @@ def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
     with transform:
         if shard.get("cache_file_name") is not None and not shard.get("keep_in_memory"):
             transform.about(shard["cache_file_name"])
-            if cached.share and transform.find(shard["cache_file_name"]):
+            terms = cached.terms(shard, in_process=True)
+            if terms is not None and transform.find(shard["cache_file_name"], terms):
                 yield from _load(shard)
                 return
         for rank, done, content in call():

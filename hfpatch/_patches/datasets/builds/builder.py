@@ -9,7 +9,6 @@ import sys
 from contextvars import ContextVar
 from typing import Any, Iterator
 
-from hfpatch import _filenames
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.leases import build
@@ -39,9 +38,15 @@ def _prepare(call: Call) -> Any:
 
 
 def _lock(call: Call) -> Any:
-    path = os.fspath(call.args[0])
-    if _filenames.is_scratch(path):  # It guards a file in our staging folder, which is private.
-        return contextlib.nullcontext()
+    path, attempt = os.fspath(call.args[0]), _attempt.get()
+    if (
+        attempt is not None and attempt.build is not None
+    ):  # Stock names one lock after the folder that it fills.
+        folder, name = os.path.split(path)
+        ours, stocks = (
+            os.path.basename(p) for p in (attempt.build.staging, f"{attempt.build.lease.target}.incomplete")
+        )
+        path = os.path.join(folder, name.replace(ours, stocks))
     return stock_locks.hold(path, path[: -len("_builder.lock")] if path.endswith("_builder.lock") else path)
 
 

@@ -9,6 +9,7 @@ from typing import ContextManager, Iterator
 
 from hfpatch import _filenames
 from hfpatch._engine import settings
+from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import build, flock
@@ -18,16 +19,12 @@ from hfpatch._patches.datasets import BUILDER
 
 def hold(path: str, target: str) -> ContextManager[None]:
     """Stock's lock on `path`, which guards `target`."""
-    path = os.path.abspath(os.path.expanduser(path))
-    try:
-        longest = min(255, os.statvfs(os.path.dirname(path)).f_namemax)
-    except (OSError, AttributeError):
-        longest = 255
-    if len(os.fsencode(os.path.basename(path))) > longest:
-        # Stock shortens the name with hash(), which processes agree on only under a fixed seed.
-        stock = sys.modules[BUILDER].FileLock.__wrapped__
-        path = stock(path).lock_file if processes.hash_seed_is_fixed() else _filenames.short_lock(path)
-    return flock.where_it_works(path, Lease(target, settings.current()))
+    make = stock(sys.modules[BUILDER].FileLock)
+    lock = make(path)
+    # Stock shortens a long name with hash(), which processes agree on only under a fixed seed.
+    if os.path.basename(lock.lock_file) != os.path.basename(path) and not processes.hash_seed_is_fixed():
+        lock = make(_filenames.short_lock(path))
+    return flock.where_it_works(lock, Lease(target, settings.current()))
 
 
 @contextmanager

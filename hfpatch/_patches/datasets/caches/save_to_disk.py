@@ -1,40 +1,39 @@
 """The part of cache-lock that lets several ranks `save_to_disk` to one local folder.
 
 Stock truncates and rewrites the files in place, so a process that has them mapped dies of SIGBUS.
-Here the ranks take turns to write into a private folder, and each file is renamed into place.
+Here the ranks take turns to write into a private folder, and each file is renamed into place. Where
+a rename would not leave what writing in place does, or there is no room for it, stock writes in place.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import re
+import shutil
+import stat
+import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.leases import build, files
 from hfpatch._patches.datasets import ARROW
 
-_STATE, _SPLITS = "state.json", "dataset_dict.json"
+_STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
+_WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
 
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 
 
 def _save(call: Call) -> Any:
-    saved = call.get("self")
+    saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
-    parameter = call.positional[1]
-    folder = _local_folder(call.get(parameter), call.get("fs"))
-    if folder is None or _attempt.get() or not all(hasattr(part, "cache_files") for part in parts.values()):
+    given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
+    if folder is None or _attempt.get() or not _can_stage(folder, parts):
         return call()
-    destinations = {os.path.realpath(os.path.join(folder, name)) for name in parts}
-    sources = (file["filename"] for part in parts.values() for file in part.cache_files)
-    if any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources):
-        return call()  # which refuses to let a dataset overwrite itself
 
     last = os.path.join(folder, _SPLITS if isinstance(saved, dict) else _STATE)
     before = _stamp(last)
@@ -45,17 +44,25 @@ def _save(call: Call) -> Any:
             _fingerprint(os.path.join(folder, name)) == part._fingerprint for name, part in parts.items()
         )
 
-    def staged() -> None:
+    def save() -> None:
         attempt: Any = _attempt.get()
         with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
-            call.set(parameter, work.staging)
+            if work.leased or (work.error and work.error.errno in files.FULL):
+                try:
+                    call.set(parameter, work.staging)
+                    call()
+                    return _publish(work, folder)
+                except OSError as error:
+                    files.remove(work.staging)
+                    if error.errno not in files.FULL or not _fits_in_place(folder, parts):
+                        raise
+            call.set(parameter, given)
             call()
-            _publish(work, folder)
 
     existed = os.path.isdir(folder)
     try:
         with suppress(build.Produced):
-            build.until_kept(staged, _attempt)
+            build.until_kept(save, _attempt)
     except BaseException:
         if not existed:
             with suppress(OSError):
@@ -70,6 +77,65 @@ HOOKS = (
 )
 
 
+def _local_folder(path: Any, filesystem: Any) -> str | None:
+    """Where fsspec, which stock writes through, would put the files."""
+    if not isinstance(path, (str, PurePath)) or "file" not in getattr(filesystem, "protocol", "file"):
+        return None
+    core = sys.modules["fsspec.core"]
+    if (
+        "::" in str(path)
+        or core.split_protocol(str(path))[0] not in (None, "file")
+        or core.has_magic(str(path))
+    ):
+        return None
+    return os.path.realpath(core.url_to_fs(os.path.join(str(path), _STATE))[1].rpartition("/")[0] or "/")
+
+
+def _can_stage(folder: str, parts: dict[str, Any]) -> bool:
+    if not all(
+        hasattr(part, "cache_files") and name == os.path.basename(name) for name, part in parts.items()
+    ):
+        return False
+    destinations = {os.path.normpath(os.path.join(folder, name)) for name in ("", *parts)}
+    sources = (file["filename"] for part in parts.values() for file in part.cache_files)
+    if any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources):
+        return False  # Stock refuses to let a dataset overwrite itself.
+    try:
+        folders = [os.lstat(path) for path in destinations if os.path.lexists(path)]
+        alike = len({(status.st_dev, status.st_gid, status.st_mode) for status in folders}) <= 1
+        return (
+            alike
+            and all(stat.S_ISDIR(s.st_mode) for s in folders)
+            and all(map(_is_plain, _old_files(folder, parts)))
+        )
+    except OSError:
+        return False
+
+
+def _old_files(folder: str, parts: dict[str, Any]) -> Iterator[str]:
+    """The files that a save could overwrite."""
+    for parent in {os.path.join(folder, name) for name in ("", *parts)}:
+        for name in os.listdir(parent) if os.path.isdir(parent) else ():
+            if name in (_STATE, _SPLITS, _INFO) or (name.startswith("data") and name.endswith(".arrow")):
+                yield os.path.join(parent, name)
+
+
+def _is_plain(path: str) -> bool:
+    """Whether a new file with its mode and group would be all that this one is."""
+    status = os.lstat(path)
+    ours = status.st_uid == os.geteuid() and os.access(path, os.W_OK) if hasattr(os, "geteuid") else False
+    attributes: list[str] = []
+    with suppress(AttributeError, OSError):
+        attributes = [name for name in os.listxattr(path) if name.startswith("user.")]
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and ours and not attributes
+
+
+def _fits_in_place(folder: str, parts: dict[str, Any]) -> bool:
+    old = sum(map(os.path.getsize, _old_files(folder, parts)))
+    new = sum(part.data.nbytes * len(part) // max(1, len(part.data)) for part in parts.values())
+    return old >= _WORTH_OVERWRITING and bool(new <= old + shutil.disk_usage(folder).free)
+
+
 def _publish(work: build.Build, folder: str) -> None:
     staged = [os.path.join(parent, name) for parent, _, names in os.walk(work.staging) for name in names]
     work.check()
@@ -77,18 +143,16 @@ def _publish(work: build.Build, folder: str) -> None:
     for source in sorted(staged, key=lambda path: (path.endswith(_SPLITS), path.endswith(_STATE))):
         destination = os.path.join(folder, os.path.relpath(source, work.staging))
         os.makedirs(os.path.dirname(destination), exist_ok=True)
+        with suppress(OSError):  # There is no old file.
+            written = os.stat(source)
+            shutil.copystat(destination, source)  # its mode and access list
+            os.utime(source, ns=(written.st_atime_ns, written.st_mtime_ns))
+            os.chown(source, -1, os.stat(destination).st_gid)
         if source.endswith((_STATE, _SPLITS)):
             files.sync(source)
-            os.replace(source, destination)
+            shutil.move(source, destination)
         else:
             files.publish_file(source, destination)
-
-
-def _local_folder(path: Any, filesystem: Any) -> str | None:
-    if not isinstance(path, (str, PurePath)) or "file" not in getattr(filesystem, "protocol", "file"):
-        return None
-    text = re.sub("^file://", "", str(path))
-    return None if "://" in text or "::" in text else os.path.abspath(os.path.expanduser(text))
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

@@ -7,30 +7,39 @@ temporary file and move, which lie in between, then find, create and publish it.
 from __future__ import annotations
 
 import functools
-import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Callable, ContextManager, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._mechanisms.leases.transform import Transform, is_reusable
+from hfpatch._mechanisms.leases.claim import Claim
+from hfpatch._mechanisms.leases.transform import Terms, Transform, is_reusable
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets.caches import sharing
 from hfpatch._patches.datasets.shards import current
 
 
 @dataclass
 class CachedCall:
     transform: Transform
-    share: bool  # another process's result will do for ours
+    work: sharing.Work | None = None  # None if no other process's result will do
     sharded: bool = False  # a `map` from 2.10, whose files `shards.py` leases
     selects: bool = False  # it has `select` write its files
+    numbered: bool = False  # one of several shards, before 2.10
+    probing: bool = False  # before 2.10, the rank only asks whether that shard is cached
+    agreed: Terms | None = None  # in a worker, the terms that its rank has set
     bars: list[Any] = field(default_factory=list)
 
-    def for_worker(self, token: str | None) -> Callable[[], ContextManager[None]]:
-        """Continues this call in a worker. With `token`, this process holds the shard's lease for it."""
-        return functools.partial(_scope, self.share, token, sharded=True)
+    def terms(self, shard: dict[str, Any], in_process: bool) -> Terms | None:
+        if self.work is None or shard["cache_file_name"] is None:
+            return self.agreed
+        return self.work.terms(shard["new_fingerprint"], in_process)
+
+    def for_worker(self, terms: Terms | None, claim: Claim | None) -> Callable[[], ContextManager[None]]:
+        """Continues this call in a worker. With `claim`, this process holds the shard's lease for it."""
+        return functools.partial(_scope, claim.lease.token if claim else None, sharded=True, agreed=terms)
 
     def fill_bars(self) -> None:
         """Stock does not count the shards that were cached when the call began."""
@@ -54,6 +63,7 @@ def hooks(release: Release) -> list[Hook]:
         ),
         *(around(method, selects=True) for method in ("sort", "shuffle", "train_test_split")),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
+        Hook("datasets.fingerprint", "update_fingerprint", _note_fingerprint, layer=0),
         Hook(ARROW, "os.path.exists", _exists),
         Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=0),
         Hook(ARROW, "shutil.move", _move),
@@ -62,10 +72,10 @@ def hooks(release: Release) -> list[Hook]:
 
 
 @contextmanager
-def _scope(share: bool, token: str | None = None, **kind: Any) -> Iterator[None]:
+def _scope(token: str | None = None, **kind: Any) -> Iterator[None]:
     outer = current.get()
     transform = Transform(settings.current(), outer.transform if outer else None, token, child.report_scratch)
-    reset = current.set(CachedCall(transform, share, **kind))
+    reset = current.set(CachedCall(transform, **kind))
     try:
         with transform:
             yield
@@ -74,12 +84,8 @@ def _scope(share: bool, token: str | None = None, **kind: Any) -> Iterator[None]
 
 
 def _run(call: Call, **kind: Any) -> Any:
-    reuse = call.get("load_from_cache_file")
-    if reuse is None:
-        reuse = sys.modules[ARROW].is_caching_enabled()
-    # Loading another's result would leave the caller's generator in another state than computing does.
-    private = any(call.get(name) for name in ("keep_in_memory", "cache_only", "generator"))
-    with _scope(bool(reuse) and not private, **kind):
+    numbered, probing = call.get("rank") is not None, bool(call.get("cache_only"))
+    with _scope(work=sharing.work(call.arguments()), numbered=numbered, probing=probing, **kind):
         return call()
 
 
@@ -88,7 +94,7 @@ def _select(call: Call) -> Any:
     cached = current.get()
     if call.get("indices_cache_file_name") is None or (cached is not None and cached.selects):
         return call()
-    with _scope(share=False):
+    with _scope():
         return call()
 
 
@@ -96,10 +102,25 @@ def _exists(call: Call) -> Any:
     cached, path = current.get(), call.args[0]
     if cached is None or path in cached.transform.temporary:
         return call()
-    leases = cached.share and not cached.sharded
-    if leases:
-        cached.transform.about(path)
-    return is_reusable(path) or (leases and cached.transform.find(path))
+    work = cached.work
+    if cached.sharded or cached.probing:
+        return is_reusable(path)
+    # Before 2.10 a worker looks again at a file that its rank has found missing. On stock it does so at
+    # once, but ours may start after another rank has published there.
+    if not cached.numbered and is_reusable(path):
+        if work is not None:
+            cached.transform.about(path)
+        return True
+    terms = work.terms(work.fingerprint, in_process=not cached.numbered) if work else None
+    return terms is not None and cached.transform.find(path, terms)
+
+
+def _note_fingerprint(call: Call) -> Any:
+    fingerprint, cached = call(), current.get()
+    sharing.DERIVED.append(fingerprint)
+    if cached is not None and cached.work is not None:
+        cached.work.fingerprint = cached.work.fingerprint or fingerprint
+    return fingerprint
 
 
 def _temporary_file(call: Call) -> Any:

@@ -27,6 +27,8 @@ def _hooks(release: Release) -> list[Hook]:
         *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
         Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
+        Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing, layer=1),
+        Hook(module, "dumps", tokenizers.hashing),
         *old_dill.hooks(),
     ]
 

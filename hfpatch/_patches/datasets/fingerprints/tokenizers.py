@@ -9,10 +9,12 @@ call changed is left out. Nothing is stored on the tokenizer, and hashing never 
 from __future__ import annotations
 
 import weakref
-from types import CodeType
+from contextvars import ContextVar
 from typing import Any
 
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._mechanisms import references
+from hfpatch._patches.datasets import is_dataset
 
 _HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
 
@@ -21,6 +23,28 @@ _calls: dict[int, tuple[Any, Any]] = {}
 
 # What each pickler has come across. Not kept in its `__dict__`, since touching that slows it by a tenth.
 _notes: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+_hashed: ContextVar[Any] = ContextVar("hashed", default=None)  # all that goes into the fingerprint being made
+_BYPASSES = {"backend_tokenizer", "_tokenizer", "save_pretrained"}
+
+
+def hashing(call: Call) -> Any:
+    """Stock hashes a function and its `fn_kwargs` one by one, but they have to be judged together."""
+    if _hashed.get() is not None:
+        return call()
+    token = _hashed.set((call.args, call.kwargs))
+    try:
+        return call()
+    finally:
+        _hashed.reset(token)
+
+
+def _stored_settings_matter() -> bool:
+    """Whether anything in this fingerprint goes around a tokenizer's call, which would set them anew."""
+    found = references.reachable(
+        _hashed.get(), opaque=lambda value: _is_wrapper(type(value)) or is_dataset(value)
+    )
+    return bool(found.names & _BYPASSES) or any(_is_backend(type(value)) for value in found.objects.values())
 
 
 def _settings(backend: Any) -> tuple[Any, Any]:
@@ -49,11 +73,11 @@ CHANGES = {
 
 
 def concerns(kind: type) -> bool:
-    return (
-        kind is CodeType
-        or _is_backend(kind)
-        or any(c.__name__ == "PreTrainedTokenizerBase" for c in kind.__mro__)
-    )
+    return _is_backend(kind) or _is_wrapper(kind)
+
+
+def _is_wrapper(kind: type) -> bool:
+    return any(base.__name__ == "PreTrainedTokenizerBase" for base in kind.__mro__)
 
 
 def _is_backend(kind: type) -> bool:
@@ -63,15 +87,12 @@ def _is_backend(kind: type) -> bool:
 def reduce(pickler: Any, value: Any, release: Release) -> Any:
     """How to pickle `value` if it is a used tokenizer or its backend, and otherwise None."""
     notes = _notes.setdefault(pickler, {})
-    if isinstance(value, CodeType):
-        if {"backend_tokenizer", "_tokenizer"} & set(value.co_names):
-            notes["raw"] = True  # This code goes around the call, so the stored settings do matter.
-    elif _is_backend(type(value)):
+    if _is_backend(type(value)):
         if id(value) in notes.get("backends", ()):
             return _reduce_backend(value, notes["backends"][id(value)], pickler.proto)
     else:
         unused, after = _calls.get(id(value), (None, None))
-        if unused != after and after == _settings(value._tokenizer) and not notes.get("raw"):
+        if unused != after and after == _settings(value._tokenizer) and not _stored_settings_matter():
             notes.setdefault("backends", {})[id(value._tokenizer)] = unused
         if vars(value).get("deprecation_warnings"):  # which warnings it has shown
             return _reduce_wrapper(value, pickler.proto, release)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import tempfile
 from typing import Any, Callable, Sequence
 
+from hfpatch._engine import settings
 from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers import child, codec
@@ -15,6 +17,21 @@ from hfpatch._patches.datasets import ARROW, BUILDER, PY_UTILS, old_dill, shards
 
 # worker-cap and worker-watch each plug in a function that sets its own fields of the policy.
 POLICIES: list[Callable[[Policy, Sequence[Task]], Policy]] = []
+
+_TRUSTED = frozenset(
+    [
+        "datasets",
+        "dill",
+        "numpy",
+        "pandas",
+        "pyarrow",
+        "regex",
+        "sentencepiece",
+        "tiktoken",
+        "tokenizers",
+        "transformers",
+    ]
+)
 
 
 def hooks(release: Release) -> list[Hook]:
@@ -37,12 +54,28 @@ def hooks(release: Release) -> list[Hook]:
 
 
 def _open(call: Call) -> Any:
-    context = getattr(stock(call.function), "__self__", None)
-    if not hasattr(context, "get_context"):  # The user has put a pool of their own here.
+    context: Any = getattr(stock(call.function), "__self__", None)
+    # The user may have put a pool of their own here, or be calling this one for their own purposes.
+    if not hasattr(context, "get_context") or not _caller(3).startswith("datasets."):
         return call()
     arguments = inspect.signature(call.function).bind(*call.args, **call.kwargs).arguments
     size = arguments.pop("processes", None)
-    return Pool(context.get_context(), (os.cpu_count() or 1) if size is None else size, _plan, **arguments)  # type: ignore[union-attr]
+    return _Pool(context.get_context(), (os.cpu_count() or 1) if size is None else size, _plan, **arguments)
+
+
+def _caller(depth: int) -> str:
+    return str(sys._getframe(depth).f_globals.get("__name__"))
+
+
+class _Pool(Pool):
+    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+        """Before 2.10 `map` applies all its shards and then gets each result.
+
+        Nobody else need be so orderly.
+        """
+        if _caller(2) != ARROW:
+            return self.stock().apply_async(*args, **kwargs)
+        return self.defer(shards.task(args[0], kwargs["kwds"]))
 
 
 class _Context:
@@ -61,7 +94,9 @@ def _context(call: Call) -> _Context:
 
 
 def _plan(size: int, tasks: Sequence[Task]) -> Policy:
-    policy = Policy(size, tied=False, explains=False)
+    policy = Policy(
+        size, None, settings.current().stall_seconds, tied=False, explains=False, trusted=_TRUSTED
+    )
     for adjust in POLICIES:
         policy = adjust(policy, tasks)
     return policy

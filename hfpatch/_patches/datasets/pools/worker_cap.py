@@ -15,13 +15,18 @@ from typing import Any, Sequence
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Plug
 from hfpatch._log import warn_once
+from hfpatch._mechanisms import references
 from hfpatch._mechanisms.host import cpus, processes
 from hfpatch._mechanisms.workers.pool import Policy, Task
-from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets import ARROW, is_dataset
 from hfpatch._patches.datasets.pools import pool
 
 
 def _cap(policy: Policy, tasks: Sequence[Task]) -> Policy:
+    given = [tasks[0].kwargs.get(name) for name in ("function", "fn_kwargs", "gen_kwargs")]
+    named = references.reachable(*given, opaque=is_dataset).names
+    # A template would be the workers' parent, in the rank's place.
+    policy = replace(policy, template=not named & {"getppid", "parent_process"})
     wanted, fixed = min(policy.workers, len(tasks)), settings.current().max_workers
     if fixed is not None:
         if wanted > fixed:

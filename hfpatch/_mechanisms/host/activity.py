@@ -1,0 +1,60 @@
+"""Whether this process's tree is getting anything done, as opposed to waiting or polling."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.textfiles import read
+
+# Polling stays below these. Any write counts, since polling does not write.
+_CPU_FRACTION = 0.05
+_READ_RATE = 64 * 1024  # bytes a second
+_SERVICE_THREADS = ("pt_", "gloo", "NCCL")  # They serve the waiting ranks.
+
+
+class Activity:
+    """Made in the thread whose work is to be watched."""
+
+    def __init__(self) -> None:
+        # The threads that exist already may do the work's arithmetic, but their I/O is their own business.
+        self._older = set(_threads(os.getpid())) - {str(threading.get_native_id())}
+        self._last, self._at = self._counters(), time.monotonic()
+
+    def advanced(self) -> bool:
+        """Since the last call. True where that cannot be known."""
+        counters, seconds = self._counters(), time.monotonic() - self._at
+        cpu, bytes_read, written = (
+            sum(
+                max(0.0, now[kind] - self._last.get(thread, (0, 0, 0))[kind])
+                for thread, now in counters.items()
+            )
+            for kind in range(3)
+        )
+        self._last, self._at = counters, time.monotonic()
+        return (
+            not counters or written > 0 or bytes_read > _READ_RATE * seconds or cpu > _CPU_FRACTION * seconds
+        )
+
+    def _counters(self) -> dict[str, tuple[float, ...]]:
+        ours = {
+            str(thread.native_id) for thread in threading.enumerate() if thread.name.startswith("hfpatch")
+        }
+        counters: dict[str, tuple[float, ...]] = {}
+        for pid in (os.getpid(), *processes.descendants(os.getpid())):
+            for thread in set(_threads(pid)) - ours:
+                folder = Path(f"/proc/{pid}/task/{thread}")
+                if not read(folder / "comm").startswith(_SERVICE_THREADS):
+                    io = [] if thread in self._older else read(folder / "io").split()[1:4:2]
+                    counters[thread] = (processes.cpu_seconds(pid, thread), *map(float, io or (0, 0)))
+        return counters
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []

@@ -1,0 +1,89 @@
+"""The signals of a worker. It keeps the job's handlers, as a stock worker does, and gains two of ours."""
+
+from __future__ import annotations
+
+import _thread
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from typing import Any, Iterable, Iterator
+
+from hfpatch._mechanisms.host import libc
+
+# Real-time signals, because jobs commonly give SIGUSR1 and SIGUSR2 meanings of their own.
+STACK = signal.SIGRTMAX - 2 if hasattr(signal, "SIGRTMAX") else None
+UNWIND = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGINT
+
+_PR_SET_PDEATHSIG = 1
+
+
+def blocked() -> set[int]:
+    return set(signal.pthread_sigmask(signal.SIG_BLOCK, [])) if hasattr(signal, "pthread_sigmask") else set()
+
+
+def block_only(numbers: Iterable[int]) -> None:
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_SETMASK, numbers)
+
+
+def handled() -> set[int]:
+    """The signals for which this process would run Python code."""
+    return {number for number in signal.valid_signals() if callable(signal.getsignal(number))}
+
+
+@contextmanager
+def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
+    """UNWIND and Ctrl-C raise one KeyboardInterrupt, so that `finally` blocks run, and end the worker."""
+    interrupted: list[bool] = []
+
+    def unwind(*_: Any) -> None:
+        if not interrupted:  # After Ctrl-C the parent asks too, which must not cut a `finally` short.
+            interrupted.append(True)
+            raise KeyboardInterrupt
+
+    signal.set_wakeup_fd(-1)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, unwind)
+    signal.signal(UNWIND, unwind)
+    if stacks is not None and STACK is not None:
+        # An idle thread takes this signal. In the task's thread it would fail a system call with EINTR.
+        faulthandler.register(STACK, stacks.fileno(), all_threads=True)
+        block_only(signal.valid_signals() - {STACK})
+        never = _thread.allocate_lock()
+        never.acquire()
+        with suppress(RuntimeError):
+            _thread.start_new_thread(never.acquire, ())
+        mask = {*mask, STACK}
+    try:
+        block_only(mask)
+        yield
+        interrupted.append(True)  # It is leaving anyway.
+    except KeyboardInterrupt:
+        if not interrupted:
+            raise
+        sys.exit(128 + signal.SIGINT)
+
+
+def end_with(parent: int | None) -> None:
+    """Given the parent's pid, arrange to end when it does."""
+    # The kernel's signal needs no GIL, but only follows a direct parent, and only from now on.
+    if parent and not (libc.call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL) == 0 and os.getppid() == parent):
+        with suppress(RuntimeError):
+            threading.Thread(target=_follow, args=(parent,), name="hfpatch-orphan", daemon=True).start()
+
+
+def _follow(parent: int) -> None:
+    """Exit once the parent has. A fork server's workers are not its children, so they use its pipe."""
+    if STACK is not None:
+        block_only(signal.valid_signals())
+    direct = os.getppid() == parent
+    packages = (sys.modules[name] for name in ("multiprocess", "multiprocessing") if name in sys.modules)
+    handles = [package.parent_process() for package in packages]
+    pipes = [handle for handle in handles if handle is not None and handle.pid == parent]
+    while os.getppid() == parent if direct else all(pipe.is_alive() for pipe in pipes):
+        time.sleep(0.25)
+    os._exit(1)

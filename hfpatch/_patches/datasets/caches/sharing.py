@@ -1,0 +1,126 @@
+"""Decides whether loading another process's result leaves this one as computing it would.
+
+It does not if the function depends on its rank or talks to other processes, which its code shows
+beforehand. Nor if it moves a global random generator, begins a collective or changes an object
+that it holds, which shows while it runs. Then every rank computes, as on stock.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import json
+import random
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from hfpatch._mechanisms import references
+from hfpatch._mechanisms.leases import arrow_stream
+from hfpatch._mechanisms.leases.transform import Terms
+from hfpatch._mechanisms.ranks import process_group
+from hfpatch._patches.datasets import ARROW, is_dataset
+
+DERIVED: collections.deque[str] = collections.deque(
+    maxlen=4096
+)  # the latest fingerprints that stock has made
+
+_RANK_NAMES = re.compile(
+    r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES|[Gg]et_(\w+_)?rank|(local|global|node)_rank"
+    r"|(local_)?process_index|is_(local_)?main_process|(torch\.)?distributed|accelerate|mpi4py"
+)
+_RANK_MODULES = re.compile(
+    r"(torch\.distributed|torch\.nn\.parallel|accelerate|deepspeed|horovod|mpi4py|multiprocess(ing)?\.\w+)(\.|$)"
+)
+_INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
+
+
+def work(arguments: dict[str, Any]) -> Work | None:
+    """The work that a cached method of `Dataset` is called for, unless its arguments rule sharing out."""
+    reuse = arguments.get("load_from_cache_file")
+    if reuse is None:
+        reuse = sys.modules[ARROW].is_caching_enabled()
+    # A `generator` would be left in another state, and a chosen name says nothing of what is in the file.
+    if not reuse or any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES)):
+        return None
+    return Work(arguments, arguments.get("new_fingerprint"))
+
+
+@dataclass
+class Work:
+    arguments: dict[str, Any]
+    fingerprint: str | None  # of the result, once it is known
+
+    def terms(self, fingerprint: str | None, in_process: bool) -> Terms | None:
+        """For the file with this `fingerprint`. A function that runs in a worker cannot change its rank."""
+        if self._depends_on_rank or (self._chosen and not in_process):
+            return None
+        key = _hash([fingerprint, self.arguments["self"]._fingerprint if self._chosen else None])
+        named = self.arguments.get("cache_file_name") is not None
+        accepts = functools.partial(_has_fingerprint, fingerprint if named else None)
+        if not in_process:
+            return Terms(key, accepts)
+        before = _global_state()
+        return Terms(key, accepts, self._state, lambda: _global_state() != before)
+
+    @functools.cached_property
+    def _chosen(self) -> bool:
+        """Whether the caller made a fingerprint up, so that it may stand for other work on another rank."""
+        given = [
+            value for name, value in self.arguments.items() if name.endswith("new_fingerprint") and value
+        ]
+        # Before 2.10 a shard has its number appended.
+        return any(
+            (name if self.arguments.get("rank") is None else name[:16]) not in DERIVED for name in given
+        )
+
+    @functools.cached_property
+    def _references(self) -> references.References:
+        return references.reachable(
+            self.arguments.get("function"), self.arguments.get("fn_kwargs"), opaque=is_dataset
+        )
+
+    @functools.cached_property
+    def _depends_on_rank(self) -> bool:
+        found = self._references
+        return any(map(_RANK_NAMES.fullmatch, found.names)) or any(
+            map(_RANK_MODULES.match, set(found.modules()))
+        )
+
+    def _state(self) -> str | None:
+        """A digest of all that the function holds. Stock's hash leaves out the globals of an imported one."""
+        parts = []
+        for module, name in sorted(self._references.variables):
+            with suppress(Exception):  # a lock or a connection
+                parts.append(_hash(vars(sys.modules[module])[name]))
+        try:
+            return _hash(
+                [*parts, _hash(self.arguments.get("function")), _hash(self.arguments.get("fn_kwargs"))]
+            )
+        except Exception:
+            return None
+
+
+def _hash(value: Any) -> str:
+    return str(sys.modules["datasets.fingerprint"].Hasher.hash(value))
+
+
+def _has_fingerprint(fingerprint: str | None, path: str) -> bool:
+    return fingerprint is None or arrow_stream.schema_mentions(
+        path, f'"fingerprint": {json.dumps(fingerprint)}'
+    )
+
+
+def _global_state() -> Any:
+    """The global random generators, and the count of collectives."""
+    try:
+        _, words, *rest = sys.modules["numpy"].random.get_state()
+        state = [random.getstate(), words.tobytes(), rest, process_group.collectives()]
+        if (torch := sys.modules.get("torch")) is not None:
+            generators = (torch.default_generator, *torch.cuda.default_generators)
+            state += [bytes(generator.get_state().tolist()) for generator in generators]
+        return state
+    except Exception:  # such as another kind of generator in numpy's place
+        return object()

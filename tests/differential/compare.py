@@ -1,0 +1,125 @@
+"""Runs a script both ways in one place, and sorts the differences into listed and unlisted."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobs import ROOT, release
+
+from differential import generate
+from hfpatch._commands import runner
+
+ABSENT = "(absent)"
+STOCK_RUNS = 6  # of a script that differs, to learn what stock itself repeats
+
+
+def _failed(seen):
+    return any(
+        key.endswith(" error") or (key.endswith("exit status") and value == 256)
+        for key, value in seen.items()
+    )
+
+
+# The differences that these scripts can show, each under its heading in docs/differences.md.
+LISTED = {
+    "Environment": lambda key, stock, patched: (
+        key.endswith("environment TOKENIZERS_PARALLELISM")
+        and stock.get(key) == "false"
+        and patched.get(key) in (None, "0")
+    ),
+    "The real error": lambda key, stock, patched: (
+        key.endswith((" error", " message")) and stock.get(f"{key.rpartition(' ')[0]} error") == "RemoteError"
+    ),
+    "Files after an error": lambda key, stock, patched: (
+        key.startswith("file ") and _failed(stock) and key not in patched
+    ),
+}
+
+
+@dataclass
+class Result:
+    seed: int
+    script: str
+    compared: int
+    unstable: int
+    listed: set
+    unlisted: dict  # what was seen -> stock's value and hfpatch's
+    output: str
+
+    def report(self):
+        lines = [
+            f"{key}:\n  stock   {a!s:.400}\n  hfpatch {b!s:.400}" for key, (a, b) in self.unlisted.items()
+        ]
+        main = self.script[self.script.index("def main") :].partition("\n\n")[0]
+        said = [line for line in self.output.splitlines() if "hfpatch" in line]
+        return "\n".join([f"=== seed {self.seed}: {len(lines)} differences", main, *lines[:6], *said[-8:]])
+
+
+class Comparison:
+    def __enter__(self):
+        with ExitStack() as cleanup:
+            self._home = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
+            environ = runner.environment(self._home)
+            environ.update(PYTHONHASHSEED="0", HF_HOME=str(self._home / "work/home"))
+            environ["PYTHONPATH"] += f":{ROOT / 'tests'}"
+            self._servers = {}
+            for patched in (False, True):
+                code = "import hfpatch; " * patched + "__import__('differential.server').server.serve()"
+                options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+                server = subprocess.Popen(
+                    [sys.executable, "-c", code], env=environ, cwd=self._home, **options
+                )
+                cleanup.callback(runner.end_all, server, self._home)
+                self._servers[patched] = server
+            (self._home / "inputs").mkdir()
+            assert self._run(generate.Script(generate.SET_UP, 1), False)["rank 0 exit status"] == 0, (
+                self._output()
+            )
+            shutil.rmtree(self._home / "inputs")
+            (self._home / "work").rename(self._home / "inputs")
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._cleanup.close()
+
+    def _run(self, script, patched):
+        work, probe, file = (self._home / name for name in ("work", "probe", "script.py"))
+        for folder in (work, probe):
+            shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self._home / "inputs", work, symlinks=True)
+        probe.mkdir()
+        file.write_text(script.text, encoding="utf-8")
+        server = self._servers[patched]
+        order = {"script": str(file), "ranks": script.ranks, "folder": str(work), "probe": str(probe)}
+        server.stdin.write(json.dumps(order).encode() + b"\n")
+        server.stdin.flush()
+        return json.loads(re.sub(r"/tmp[a-z0-9_]{8}\b", "/tmpXXXXXXXX", server.stdout.readline().decode()))
+
+    def _output(self):
+        return (self._home / "probe/output").read_text(errors="replace")
+
+    def check(self, seed):
+        script = generate.script(seed, release())
+        stock, patched, output = self._run(script, False), self._run(script, True), self._output()
+        keys = list({**stock, **patched})
+        different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
+        listed = {
+            key: name for key in different for name, rule in LISTED.items() if rule(key, stock, patched)
+        }
+        suspects = repeated = [key for key in different if key not in listed]
+        for _ in range(STOCK_RUNS - 1):
+            if repeated:
+                again = self._run(script, False)
+                repeated = [key for key in repeated if again.get(key, ABSENT) == stock.get(key, ABSENT)]
+        unstable = len(suspects) - len(repeated)
+        unlisted = {key: (stock.get(key, ABSENT), patched.get(key, ABSENT)) for key in repeated}
+        return Result(
+            seed, script.text, len(keys) - unstable, unstable, set(listed.values()), unlisted, output
+        )

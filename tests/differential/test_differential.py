@@ -1,0 +1,34 @@
+"""A quick slice of the differential run. docs/architecture.md has the command for the long one."""
+
+import pytest
+from jobs import ROOT, needs, release
+
+from differential import generate
+from differential.compare import LISTED, Comparison
+
+pytestmark = needs("datasets")
+
+
+def forking(seeds):
+    return [seed for seed in seeds if "'spawn'" not in generate.script(seed, release()).text]
+
+
+@pytest.mark.parametrize("first", [pytest.param(0, marks=pytest.mark.brief), 8])
+def test_generated_scripts_cannot_tell(first):
+    with Comparison() as comparison:
+        for seed in forking(range(first, first + 8)):
+            result = comparison.check(seed)
+            assert not result.unlisted, result.report()
+            assert result.compared > 50
+
+
+def test_a_difference_is_noticed(monkeypatch):
+    text = "import os, sys; os.mkdir('made', 0o700 if 'hfpatch' in sys.modules else 0o755)"
+    monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 1))
+    with Comparison() as comparison:
+        assert list(comparison.check(0).unlisted) == ["file made"]
+
+
+def test_every_excused_difference_is_in_the_manual():
+    page = (ROOT / "docs/differences.md").read_text()
+    assert [name for name in LISTED if f"| {name} |" not in page] == []

@@ -1,0 +1,132 @@
+"""Files end up where stock puts them, with stock's modes, and hinder no later job."""
+
+import atexit
+import os
+
+import pytest
+from jobs import needs
+
+from hfpatch._commands.scenarios import builds, harness
+
+
+@pytest.mark.brief
+def test_odd_paths_lead_where_they_do_on_stock(jobs):
+    def job(folder):
+        import datasets
+
+        os.chdir(folder)
+        os.environ["HOME"] = str(folder)
+        os.makedirs("far/away")
+        os.symlink("far/away", "near")
+        data, seen = datasets.Dataset.from_dict({"x": [1]}), []
+        for call in (
+            lambda: data.save_to_disk("near/../out"),
+            lambda: data.save_to_disk(f"{folder}/near/../absolute"),
+            lambda: data.save_to_disk(f"file:{folder}/one-slash"),
+            lambda: data.save_to_disk(f"file://{folder}/three-slashes"),
+            lambda: data.save_to_disk("~/home"),
+            lambda: datasets.DatasetDict(a=data).save_to_disk("near/../splits"),
+            lambda: builds.build(f"{folder}/near/../cache", lambda: None),
+        ):
+            try:
+                call()
+            except Exception as error:
+                seen.append(type(error).__name__)
+        return seen, sorted(str(path.relative_to(folder)) for path in folder.rglob("*.arrow"))
+
+    stock, patched = jobs.both(job)
+    assert patched == stock
+    assert any(path.startswith("far/absolute/") for path in stock[1])
+
+
+def test_saving_over_files_keeps_their_modes_and_links(jobs):
+    def job(folder):
+        import datasets
+
+        def save(name, value):
+            datasets.Dataset.from_dict({"x": [value]}).save_to_disk(str(folder / name))
+            return sorted((folder / name).iterdir())
+
+        for path in save("private", 1):
+            path.chmod(0o600)
+        (folder / "twin").mkdir(), (folder / "links").mkdir()
+        for path in save("hard", 1):
+            os.link(path, folder / "twin" / path.name)
+        for path in save("real", 1):
+            os.symlink(path, folder / "links" / path.name)
+        modes = {oct(path.stat().st_mode) for path in save("private", 2)}
+        save("hard", 2), save("links", 2)
+        return sorted(modes), [datasets.load_from_disk(str(folder / name))[0] for name in ("twin", "real")]
+
+    assert jobs.both(job) == [[["0o100600"], [{"x": 2}] * 2]] * 2
+
+
+def test_a_split_may_link_to_another_filesystem_and_a_save_needs_no_room_for_two(jobs, small_disk):
+    def job(folder):
+        import datasets
+
+        (folder / "out").mkdir(), (folder / "disk/train").mkdir()
+        os.symlink(folder / "disk/train", folder / "out/train")
+        for letter in "ab":  # 3 MB each time, on a disk of 4
+            data = datasets.Dataset.from_dict({"x": [letter * 3000] * 1000})
+            datasets.DatasetDict(train=data).save_to_disk(str(folder / "out"))
+        return datasets.load_from_disk(str(folder / "disk/train"))[999]["x"][0], [
+            p.name for p in folder.rglob(".*")
+        ]
+
+    assert jobs.run(job).value == ["b", []]
+
+
+def test_a_save_works_in_an_atexit_handler(jobs):
+    def job(folder):
+        import threading
+
+        import datasets
+
+        def save():
+            def refuse(thread):  # as Python 3.12 does here
+                raise RuntimeError("can't create new thread at interpreter shutdown")
+
+            threading.Thread.start = refuse
+            data.save_to_disk(str(folder / "out"))
+
+        data = datasets.Dataset.from_dict({"x": [1]})
+        atexit.register(save)
+
+    output = jobs.run(job).output
+    assert (jobs.folder / "out/state.json").exists() and "Traceback" not in output
+    assert output.count("cannot start the heartbeat") == 1 and not list(jobs.folder.rglob(".*"))
+
+
+@needs("datasets", 2, 16)
+def test_soft_locks_leave_no_file_that_would_hang_a_later_job(jobs):
+    script = f"""
+        import filelock, pathlib, hfpatch
+        filelock.FileLock = filelock.SoftFileLock
+        from hfpatch._commands.scenarios import builds
+        print(len(builds.build(pathlib.Path({str(jobs.folder)!r}), lambda: None)), "rows")
+        """
+    for stock in (False, True):
+        assert "100 rows" in jobs.start(script, stock=stock).wait(60).output
+        assert not list(jobs.folder.rglob("*.lock"))
+
+
+def test_a_lease_that_cannot_be_read_does_not_restart_the_build(jobs):
+    def job(folder):
+        import errno
+
+        import datasets  # noqa: F401
+
+        from hfpatch._mechanisms.leases import files
+
+        def unreadable(path):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+        def midway():
+            files.read = unreadable
+            harness.tally(folder / "builds")
+
+        return len(builds.build(folder / "cache", midway)), harness.tally(folder / "builds", 0)
+
+    ended = jobs.run(job)
+    assert ended.value == [100, 1] and ended.output.count("hfpatch:") == 1

@@ -1,0 +1,215 @@
+"""A rank loads another's result only if computing it would have left that rank the same."""
+
+import os
+import random
+import sys
+
+import pytest
+from jobs import needs
+
+from hfpatch._commands.scenarios import harness
+
+
+@pytest.mark.brief
+def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs):
+    def job(folder):
+        import numpy
+
+        data = harness.numbers(folder)
+        os.environ["HERE"] = str(folder)
+
+        def noisy(row, source, at):
+            if row["x"] == 0:
+                harness.gather(f"{os.environ['HERE']}/{source}{at}", 2, 1)
+            return {
+                "noise": {"numpy": numpy.random, "python": random}[source].random() if row["x"] >= at else 0.0
+            }
+
+        def rank(_, source, at):
+            random.seed(0), numpy.random.seed(0)
+            mapped = data.map(noisy, fn_kwargs={"source": source, "at": at})
+            return list(mapped.train_test_split(0.2)["test"]["x"]), random.random(), numpy.random.rand()
+
+        cases = [("numpy", 0), ("numpy", 239), ("python", 100)]
+        return [harness.ranks(2, lambda number, case=case: rank(number, *case)) for case in cases]
+
+    stock, patched = jobs.both(job)
+    assert patched == stock and all(one == other and len(one[0]) == 48 for one, other in patched)
+
+
+@needs("torch")
+@needs("datasets")
+def test_a_map_that_draws_from_torch_runs_on_every_rank(jobs):
+    def job(folder):
+        import torch
+
+        def noisy(batch):
+            harness.gather(folder / "both", 2, 1)
+            return {"noise": torch.rand(240).tolist()}
+
+        data = harness.numbers(folder)
+        return harness.ranks(
+            2, lambda _: (torch.manual_seed(0), data.map(noisy, batched=True), float(torch.rand(1)))[2]
+        )
+
+    one, other = jobs.run(job).value
+    assert one == other and isinstance(one, float)
+
+
+@pytest.mark.parametrize("name", ["cache_file_name", "new_fingerprint"])
+def test_ranks_that_give_other_work_one_name_keep_their_own_rows(jobs, name):
+    def job(folder, name):
+        data = harness.numbers(folder)
+
+        def rank(number, num_proc):
+            def late(batch):  # Rank 1 finishes only after rank 0 has.
+                harness.tally(folder / f"began{num_proc}-{batch['x'][0] % 2}")
+                harness.wait_until(
+                    (folder / (f"done{num_proc}" if batch["x"][0] % 2 else f"began{num_proc}-1")).exists
+                )
+                return {"y": batch["x"]}
+
+            value = str(folder / f"mine{num_proc}.arrow") if name == "cache_file_name" else f"mine{num_proc}"
+            part = data.shard(2, number, contiguous=False)
+            rows = list(part.map(late, batched=True, num_proc=num_proc, **{name: value})["y"])
+            (folder / f"done{num_proc}").touch()
+            return rows
+
+        return [harness.ranks(2, lambda number, n=n: rank(number, n)) for n in (None, 3)]
+
+    assert jobs.both(job, name=name) == [[[list(range(0, 240, 2)), list(range(1, 240, 2))]] * 2] * 2
+
+
+HELPERS = """
+import os
+VARIABLE = "LOCAL_RANK"
+calls = []
+def which():
+    return int(os.environ[VARIABLE])
+def count(batch, meet):
+    meet()
+    calls.append(1)
+    return batch
+"""
+
+
+@pytest.mark.parametrize("num_proc", [None, 3])
+def test_a_function_that_depends_on_the_rank_gives_each_its_own(jobs, num_proc):
+    (jobs.folder / "helpers.py").write_text(HELPERS)
+
+    def job(folder, num_proc):
+        sys.path.insert(0, str(folder.parent))
+        import helpers
+
+        data = harness.numbers(folder)
+
+        def in_turn(batch, number, name):
+            harness.tally(folder / f"{name}-began{number}")
+            harness.wait_until((folder / (f"{name}-done" if number else f"{name}-began1")).exists)
+            return {"y": [number] * len(batch["x"])}
+
+        class Asks:
+            def __call__(self, batch):
+                return in_turn(batch, int(os.getenv("SLURM_PROCID")), "object")
+
+        functions = {
+            "direct": lambda batch: in_turn(batch, int(os.environ["LOCAL_RANK"]), "direct"),
+            "imported": lambda batch: in_turn(batch, helpers.which(), "imported"),
+            "object": Asks(),
+        }
+
+        def rank(number, name):
+            os.environ.update(LOCAL_RANK=str(number), SLURM_PROCID=str(number))
+            seen = set(data.map(functions[name], batched=True, num_proc=num_proc)["y"])
+            (folder / f"{name}-done").touch()
+            return sorted(seen)
+
+        return [harness.ranks(2, lambda number, name=name: rank(number, name)) for name in functions]
+
+    assert jobs.both(job, num_proc=num_proc) == [[[[0], [1]]] * 3] * 2
+
+
+def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):
+    (jobs.folder / "helpers.py").write_text(HELPERS)
+
+    def job(folder):
+        sys.path.insert(0, str(folder.parent))
+        import helpers
+
+        data, vocabulary = harness.numbers(folder), {}
+
+        def learn(row):
+            if row["x"] == 0:
+                harness.gather(folder / "learning", 3, 1)
+            return {"y": vocabulary.setdefault(row["x"] % 7, len(vocabulary))}
+
+        def rank(_):
+            data.map(learn)
+            harness.gather(folder / "between", 3, 60)
+            options = {"meet": lambda: harness.gather(folder / "counting", 3, 1)}
+            data.map(helpers.count, batched=True, batch_size=60, fn_kwargs=options)
+            return len(vocabulary), len(helpers.calls)
+
+        return harness.ranks(3, rank), [path.name for path in folder.rglob(".*")]
+
+    assert jobs.both(job) == [[[[7, 4]] * 3, []]] * 2
+
+
+def test_shards_that_talk_to_their_own_rank_all_run_there(jobs):
+    def job(folder):
+        import multiprocess
+
+        data = harness.numbers(folder)
+
+        def rank(_):
+            with multiprocess.Manager() as manager:
+                globals()["REPORTS"] = manager.list()
+                harness.gather(folder / "ready", 2, 60)
+
+                def report(batch):
+                    harness.gather(folder / "began", 8, 1)
+                    REPORTS.append(len(batch["x"]))  # noqa: F821
+                    return batch
+
+                data.map(report, batched=True, num_proc=4, cache_file_name=str(folder / "one.arrow"))
+                return sum(REPORTS)  # noqa: F821
+
+        return harness.ranks(2, rank)
+
+    assert jobs.run(job).value == [240, 240]
+
+
+@needs("datasets", 2, 10)
+def test_one_rank_may_clean_the_cache_up_during_a_shared_map(jobs):
+    def job(folder):
+        data = harness.numbers(folder)
+
+        def work(batch):
+            shard = batch["x"][0] // 80
+            (folder / f"began{shard}").touch()
+            # Rank 1 finds shard 0 done, and computes shard 2 while the clean-up runs.
+            harness.wait_until((folder / ["began0", "cleaned", "cleaned"][shard]).exists)
+            return {"y": batch["x"]}
+
+        def rank(number):
+            if number == 2:
+                harness.wait_until((folder / "began2").exists)
+                removed = data.cleanup_cache_files()
+                (folder / "cleaned").touch()
+                return removed
+            # Rank 1 has looked in the cache before rank 0 begins, and goes on once rank 0 is at shard 1.
+
+            def wait_for_rank_0(*args, **kwargs):
+                (folder / "looked").touch()
+                harness.wait_until((folder / "began1").exists)
+                return stream(*args, **kwargs)
+
+            stream = sys.modules["datasets.arrow_dataset"].iflatmap_unordered
+            if number == 1:
+                sys.modules["datasets.arrow_dataset"].iflatmap_unordered = wait_for_rank_0
+            harness.wait_until(lambda: number == 1 or (folder / "looked").exists())
+            return sum(data.map(work, batched=True, num_proc=3)["y"])
+
+        return harness.ranks(3, rank)
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value == [28680, 28680, 1]
