@@ -16,6 +16,7 @@ from differential import generate
 from hfpatch._commands import runner
 
 ABSENT = "(absent)"
+TEMPORARY = re.compile(r"(?<=[/ '])(tmp|\.hfpatch-[0-9a-f]{16})([0-9a-f]{12})?[a-z0-9_]{8}\b")  # random names
 STOCK_RUNS = 6  # of a script that differs, to learn what stock itself repeats
 
 
@@ -36,6 +37,7 @@ LISTED = {
     "The real error": lambda key, stock, patched: (
         key.endswith((" error", " message")) and stock.get(f"{key.rpartition(' ')[0]} error") == "RemoteError"
     ),
+    "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
     ),
@@ -100,7 +102,7 @@ class Comparison:
         order = {"script": str(file), "ranks": script.ranks, "folder": str(work), "probe": str(probe)}
         server.stdin.write(json.dumps(order).encode() + b"\n")
         server.stdin.flush()
-        return json.loads(re.sub(r"/tmp[a-z0-9_]{8}\b", "/tmpXXXXXXXX", server.stdout.readline().decode()))
+        return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
 
     def _output(self):
         return (self._home / "probe/output").read_text(errors="replace")

@@ -201,6 +201,12 @@ def test_it_works_after_an_elastic_restart_that_the_nodes_count_differently(jobs
         state = accelerate.PartialState(cpu=True)
         with state.main_process_first():
             time.sleep((neighbours.GROUP_TIMEOUT + 1) * attempt * state.is_main_process)
+        torch = sys.modules["torch"]
+        store = torch.distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        for key in store.list_keys():  # gloo would connect to the last attempt's addresses, on stock too.
+            if "default_pg" in key and "hfpatch" not in key:
+                store.delete_key(key)
+        assert any("hfpatch" in key for key in store.list_keys())
         harness.gather(folder / f"{attempt}/through", 2, 100)
         sys.exit(1 - attempt)
 

@@ -186,7 +186,8 @@ class Transform:
             if error.errno in files.UNWRITABLE:
                 raise files.unwritable(error, f"a cache file in {folder}") from error
             raise
-        self.temporary.append(file.name)
+        # `tempfile` may give a wrong name for the file that it has made, if ".." follows a link.
+        self.temporary += [file.name, os.path.join(folder or "", os.path.basename(file.name))]
         return file
 
     def publish(self, source: str, path: str) -> None:

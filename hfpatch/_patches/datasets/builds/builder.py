@@ -63,5 +63,5 @@ def _staged(folder: str, attempt: build.Attempt) -> Iterator[str]:
     info = os.path.join(folder, "dataset_info.json")
     with attempt.exclusive(folder, lambda: os.path.exists(info), settings.current()) as work:
         os.makedirs(work.staging)
-        yield work.staging
+        yield os.path.join(os.path.dirname(folder), os.path.basename(work.staging))  # spelled as stock's is
         work.publish()

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import json
+import os
 import random
 import re
 import sys
@@ -17,6 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from hfpatch._engine.patch import Release
 from hfpatch._mechanisms import references
 from hfpatch._mechanisms.leases import arrow_stream
 from hfpatch._mechanisms.leases.transform import Terms
@@ -37,13 +39,18 @@ _RANK_MODULES = re.compile(
 _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
 
 
-def work(arguments: dict[str, Any]) -> Work | None:
+def work(arguments: dict[str, Any], release: Release) -> Work | None:
     """The work that a cached method of `Dataset` is called for, unless its arguments rule sharing out."""
     reuse = arguments.get("load_from_cache_file")
     if reuse is None:
         reuse = sys.modules[ARROW].is_caching_enabled()
     # A `generator` would be left in another state, and a chosen name says nothing of what is in the file.
     if not reuse or any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES)):
+        return None
+    folder = os.path.dirname(arguments.get("cache_file_name") or "")
+    if (
+        folder and release < (3,) and not os.path.isdir(folder)
+    ):  # Stock fails, but a lease would make the folder.
         return None
     return Work(arguments, arguments.get("new_fingerprint"))
 

@@ -51,7 +51,9 @@ class CachedCall:
 def hooks(release: Release) -> list[Hook]:
     def around(method: str, *needs: str, **kind: Any) -> Hook:
         needs = ("load_from_cache_file", "keep_in_memory", *needs)
-        return Hook(ARROW, f"Dataset.{method}", functools.partial(_run, **kind), needs, layer=1)
+        return Hook(
+            ARROW, f"Dataset.{method}", functools.partial(_run, release=release, **kind), needs, layer=1
+        )
 
     bar = Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)
     return [
@@ -83,9 +85,9 @@ def _scope(token: str | None = None, **kind: Any) -> Iterator[None]:
         current.reset(reset)
 
 
-def _run(call: Call, **kind: Any) -> Any:
+def _run(call: Call, release: Release, **kind: Any) -> Any:
     numbered, probing = call.get("rank") is not None, bool(call.get("cache_only"))
-    with _scope(work=sharing.work(call.arguments()), numbered=numbered, probing=probing, **kind):
+    with _scope(work=sharing.work(call.arguments(), release), numbered=numbered, probing=probing, **kind):
         return call()
 
 

@@ -106,7 +106,7 @@ def _temporary_file(call: Call) -> Any:
     if child.in_worker():
         call.kwargs["prefix"] = (call.get("prefix") or "tmp") + os.urandom(6).hex()
         folder = tempfile.gettempdir() if call.get("dir") is None else call.get("dir")
-        child.report_scratch(os.path.join(os.path.abspath(folder), call.kwargs["prefix"]))
+        child.report_scratch(os.path.join(os.path.realpath(folder), call.kwargs["prefix"]))
     return call()
 
 
