@@ -44,6 +44,10 @@ def draft_lease(scratch: str) -> str:
     return scratch + ".lease"
 
 
+def pulse(scratch: str) -> str:
+    return scratch + ".pulse"
+
+
 def staging(scratch: str) -> str:
     return scratch + ".incomplete"
 
@@ -51,6 +55,11 @@ def staging(scratch: str) -> str:
 def discarded(scratch: str) -> str:
     """What something is renamed to before it is deleted."""
     return scratch + "~"
+
+
+def cluster_check(run: str) -> str:
+    """The folder in which the ranks of one `verify --cluster` meet."""
+    return f".hfpatch-verify-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
 
 
 def draft_pth() -> str:

@@ -9,6 +9,7 @@ from typing import Sequence
 
 import hfpatch
 from hfpatch._commands import enable, run, status, verify
+from hfpatch._commands.cluster import report
 from hfpatch._engine import settings
 from hfpatch._patches.catalog import CATALOG
 
@@ -17,6 +18,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     try:
+        if options.command == "verify" and options.cluster:
+            if options.patches or not options.cache_dir or not options.timeout > 0:
+                parser.error(
+                    "--cluster needs --cache-dir DIR and a --timeout above 0, and takes no patch names."
+                )
+            return report.main(options.cache_dir, options.json, options.timeout)
         if options.command == "verify":
             names = [name for typed in options.patches for name in settings.patch_names(typed, CATALOG)]
             for name in names:
@@ -64,6 +71,18 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--json", action="store_true", help="print one JSON document at the end")
     command.add_argument(
         "--cache-dir", metavar="DIR", help="work in a new folder inside DIR, to try its filesystem"
+    )
+    command.add_argument(
+        "--cluster",
+        action="store_true",
+        help="instead, test DIR between the hosts of a job; start it on each with srun, torchrun or mpirun",
+    )
+    command.add_argument(
+        "--timeout",
+        type=float,
+        default=120,
+        metavar="SECONDS",
+        help="how long --cluster waits for a rank (default: 120)",
     )
     command = add(
         "status",

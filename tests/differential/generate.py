@@ -20,6 +20,7 @@ def spread(batch, value):
 
 
 def pure(batch, *extras, step):
+    probe.hold(step, first(batch), 0.15)
     return {{"y": spread(batch, 3 * first(batch) + len(extras))}}
 
 
@@ -92,7 +93,7 @@ def rows(parts):
 
 def resave(data, path, **options):
     data.save_to_disk(path, **options)
-    probe.meet(f"saved-{{probe.hashlib.md5(str(path).encode()).hexdigest()}}", {ranks}, 30)
+    probe.meet(f"saved-{{probe.steps}}", {ranks}, 30)
     return datasets.load_from_disk(str(path))
 
 
@@ -156,6 +157,7 @@ class _Writer:
         self.ranks = chance.choice([1, 1, 1, 2, 2, 3, 4])
         self.method = "spawn" if self.ranks < 3 and chance.random() < 0.04 else "fork"
         self.seeds_differ = chance.random() < 0.3
+        self.diverged = False  # the ranks hold different rows under one fingerprint
         self.pools_left = 1 if self.method == "spawn" else 99
         self.outputs = ["out", "with space é/out", "near/../out2", "private", "./a/b/../b/out/"]
         self.outputs += ["file:{cwd}/out3", "file://{cwd}/out4", "{cwd}/near/out5", "~/out6"]
@@ -209,6 +211,11 @@ class _Writer:
         )
         # In a worker, Python reseeds `random`; and ranks with other seeds race for the same shard files.
         alone = function == "drawing_late" or (function == "drawing" and self.seeds_differ)
+        alone = alone or self.diverged
+        function = "pure" if self.diverged and function in ("repack", "failing") else function
+        self.diverged |= self.ranks > 1 and (
+            function == "by_rank" or (function.startswith("drawing") and self.seeds_differ)
+        )
         parallel = "" if alone else self.num_proc(*[3] * (function not in ("pure", "repack", "failing")))
         options = f"fn_kwargs={{'step': {number}}}{parallel}"
         if function == "repack":
@@ -233,11 +240,13 @@ class _Writer:
 
     def save(self, number):
         path = f"{self.outputs.pop()!r}.format(cwd=os.getcwd())"
+        alike = self.ranks == 1 or not self.seeds_differ  # Or they would race for the folder's content.
+        path += "" if alike else " + str(rank)"
         options = self.options(num_shards=[1, 3]) if self.release >= (2, 8) else ""
         if (2, 8) <= self.release < (4, 8) or (self.method == "spawn" and self.release >= (2, 8)):
             options += self.num_proc(2, 3)
         if self.chance.random() < 0.3:
-            path = self.chance.choice([path, "'splits'"]) if number == 1 else path
+            path = self.chance.choice([path, "'splits'"]) if number == 1 and alike else path
             return f"resave(datasets.DatasetDict(a=data, b=data.select([0])), {path})"
         return f"resave(data, {path}{options})"
 
@@ -250,7 +259,7 @@ class _Writer:
         sort = self.options(reverse=[True], indices_cache_file_name=[repr(f"sorted{number}")])
         select = self.options(indices_cache_file_name=[repr(f"own{number}")])
         shuffle = self.chance.choice(["", "seed=1", "generator=numpy.random.default_rng(2)"])
-        return self.chance.choice(
+        chosen = self.chance.choice(
             [
                 f"data.filter(lambda row: row['x'] % 5 < 4{self.num_proc()})",
                 f"data.filter(lambda row: (probe.hold({number}, int(row['x'])), random.random())[1] < 0.9)",
@@ -264,18 +273,23 @@ class _Writer:
                 f"data.add_column('w', list(range(len(data)))).rename_column('w', 'v{number}')",
                 f"data.with_format({self.chance.choice(['numpy', 'pandas', None])!r})",
                 "datasets.concatenate_datasets([data, data.select([0, 1])])",
-                "datasets.DatasetDict(a=data, b=data.select([1])).map(pure, fn_kwargs={'step': 0})",
+                "datasets.DatasetDict(a=data, b=data.select([1])).map(pure, fn_kwargs={'step': -1})",
                 "data.unique('x')",
                 "data.cleanup_cache_files()" if self.ranks == 1 else "data.flatten()",
             ]
         )
+        self.diverged |= self.ranks > 1 and self.seeds_differ and "random.random" in chosen
+        return chosen
 
 
 def script(seed, release):
     writer = _Writer(seed, release)
     chance = writer.chance
     kinds = [writer.map] * 7 + [writer.other] * 5 + [writer.save] * 2 + [writer.export, writer.own_part]
-    calls = [writer.source(), *(chance.choice(kinds)(number) for number in range(1, chance.randint(3, 6)))]
+    calls = [writer.source()]
+    for number in range(1, chance.randint(3, 6)):
+        # Once the ranks' rows differ, stock races for every cache file of a step that is not held open.
+        calls.append((writer.map if writer.diverged else chance.choice(kinds))(number))
     settings = ["pass"] * 4 + [
         "signal.signal(signal.SIGUSR1, print)",
         "os.environ['TOKENIZERS_PARALLELISM'] = '0'",

@@ -8,6 +8,8 @@ import signal
 import sys
 import time
 
+steps = 0
+
 
 def meet(name, count, seconds):
     with open(os.path.join(os.environ["PROBE"], name), "ab", buffering=0) as file:
@@ -17,10 +19,10 @@ def meet(name, count, seconds):
             time.sleep(0.002)
 
 
-def hold(step, row):
+def hold(step, row, seconds=0.4):
     """Keeps a map open at its first rows, so that every rank has missed the cache before any fills it."""
     if row % 16 == 0:
-        meet(f"hold-{step}-{row}", int(os.environ["PROBE_SIZE"]), 0.4)
+        meet(f"hold-{step}-{row}", int(os.environ["PROBE_SIZE"]), seconds)
         time.sleep(0.03)  # Or on stock one worker may take two shards.
 
 
@@ -52,6 +54,8 @@ def note(key, value):
 
 def step(number, call, data, state):
     """Run one step on all ranks together. Return its result if that is a dataset, and otherwise `data`."""
+    global steps
+    steps = number
     meet(f"step-{number}", int(os.environ["PROBE_SIZE"]), 30)
     result = None
     try:

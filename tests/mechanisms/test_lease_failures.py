@@ -15,6 +15,7 @@ from hfpatch import _log
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff
 from hfpatch._mechanisms.leases import build, files, lease
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.transform import Terms, Transform
 
 CALLS = [
@@ -24,7 +25,6 @@ CALLS = [
     "unlink",
     "rmdir",
     "listdir",
-    "scandir",
     "stat",
     "lstat",
     "chmod",
@@ -34,19 +34,17 @@ QUICK = Settings(lease_seconds=0.2)
 
 
 class Faults:
-    """Fails the calls on lease paths, and on their folder, from the `first` to the `last`."""
+    """Fails the calls on lease paths from the `first` to the `last`."""
 
     def __init__(self, monkeypatch, number):
-        self.count, self.hit, self.first, self.last, self.folder = 0, [], 0, -1, None
+        self.count, self.hit, self.first, self.last = 0, [], 0, -1
         for owner, name in [(builtins, "open"), *((os, name) for name in CALLS)]:
             monkeypatch.setattr(owner, name, self._wrap(getattr(owner, name), name, number))
 
     def _wrap(self, real, name, number):
         def call(path, *args, **kwargs):
-            ours = any(part in str(path) for part in ("-lease", ".lease", "-waiters", "-done"))
-            if (
-                ours or (name == "scandir" and path == self.folder)
-            ) and threading.current_thread() is self.thread:
+            ours = any(part in str(path) for part in ("-lease", ".lease", "-waiters", "-done", ".pulse"))
+            if ours and threading.current_thread() is self.thread:
                 self.count += 1
                 assert self.count < 2000, "a loop"
                 if self.first <= self.count <= self.last:
@@ -113,11 +111,13 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
         (folder / ".result.hfpatch-lease/0123456789abcdef").write_text("")
         looks = itertools.count()
         monkeypatch.setattr(
-            lease._Unchanged, "exceeds", lambda self, value, limit, looks=looks: limit < 1 and next(looks) > 1
+            lease._Unchanged,
+            "observe",
+            lambda self, value, limit, looks=looks: limit * (limit < 1 and next(looks) > 1),
         )
         monkeypatch.setattr(_log, "_said", set())
         caplog.clear()
-        faults.count, faults.hit, faults.folder = 0, [], str(folder)
+        faults.count, faults.hit = 0, []
         faults.first, faults.last = first, 10**6 if lasting else first
         refused = False
         try:
@@ -133,13 +133,14 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
             break
         kinds.add(faults.hit[0])
         warnings = [record.message for record in caplog.records if record.levelno >= logging.WARNING]
+        warnings = [warning for warning in warnings if "Taking over" not in warning]
         if not refused:
             assert os.path.exists(target) and excluded, (first, faults.hit)
             # A stale handle says that the record is gone, as after a takeover, so the work starts over.
             assert len(excluded) == 1 or (number == errno.ESTALE and len(excluded) <= 4), (first, faults.hit)
             assert all(excluded) or warnings, (first, faults.hit)
         assert len(warnings) <= 1 or number == errno.ESTALE, (first, warnings)
-    assert {"listdir", "open", "unlink", "mkdir", "chmod", "rename", "rmdir", "scandir"} <= kinds
+    assert {"listdir", "open", "unlink", "mkdir", "chmod", "rename", "rmdir"} <= kinds
 
 
 def test_a_record_that_cannot_be_deleted_does_not_hold_this_host_up(tmp_path, monkeypatch):
@@ -155,3 +156,32 @@ def test_a_record_that_cannot_be_deleted_does_not_hold_this_host_up(tmp_path, mo
     holder._next_beat = 0
     holder.tick()
     assert os.listdir(tmp_path) == []
+
+
+def test_a_waiter_that_cannot_keep_its_ticket_computes_for_itself(tmp_path, monkeypatch, caplog):
+    holder = lease.Lease(str(tmp_path / "result"), Settings())
+    holder.key = "key"
+    assert holder.attempt()
+    (tmp_path / ".result.hfpatch-waiters").touch()  # in the way of the folder
+    monkeypatch.setattr(_log, "_said", set())
+    with Transform(Settings()) as transform:
+        assert not transform.find(holder.target, Terms("key", state=lambda: "state"))
+    holder.release()
+    assert len(caplog.records) == 1 and "not excluded" in caplog.text
+
+
+def test_a_lost_race_that_is_reported_as_eacces_is_waited_out(tmp_path, monkeypatch):
+    """As CIFS reports it."""
+    winner, loser, rename = *(lease.Lease(str(tmp_path / "file"), Settings()) for _ in range(2)), os.rename
+
+    def lose(source, destination):
+        monkeypatch.setattr(os, "rename", rename)
+        assert winner.attempt()
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    monkeypatch.setattr(os, "rename", lose)
+    claim = Claim(loser, None)
+    assert claim.poll() is None
+    winner.release()
+    assert claim.wait() is Outcome.HELD
+    loser.release()

@@ -1,20 +1,24 @@
 """The lease and `hfpatch.once`, with no patched library."""
 
+import ctypes
 import json
 import os
 import signal
 import socket
 import struct
+import subprocess
 import sys
 import time
 
 import pytest
+from jobs import ROOT
 
 import hfpatch
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
-from hfpatch._mechanisms.host import backoff, processes
+from hfpatch._mechanisms.host import backoff, libc, processes
 from hfpatch._mechanisms.leases import arrow_stream
+from hfpatch._mechanisms.leases import lease as leases
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.transform import Terms, Transform
@@ -118,26 +122,86 @@ def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path
     successor.release()
 
 
-def test_a_waiter_settles_at_two_file_operations_a_second_and_few_log_lines(jobs, monkeypatch):
+def test_a_long_wait_settles_below_half_a_file_operation_a_second_and_few_log_lines(jobs, monkeypatch):
     def job(folder):
-        operations = []
+        operations, call = [], libc.call
         claim = Claim(Lease(str(folder / "file"), Settings()), lambda: operations.append("stat"))
-        sys.addaudithook(lambda event, args: str(args[:1]).count(str(folder)) and operations.append(event))
         claim.poll()
-        return operations
+        libc.call = lambda name, *arguments: operations.append(name) or call(name, *arguments)
+        sys.addaudithook(lambda event, args: str(args[:1]).count(str(folder)) and operations.append(event))
+        for _ in range(100):
+            assert claim.poll() is None
+        return len(operations) / 100
 
     plant(jobs.folder, RECORD)
-    assert jobs.run(job).value == ["os.scandir", "stat", "os.listdir", "open"]
+    each_look = jobs.run(job).value
+    assert 1 <= each_look <= 2
 
     now, delays, reports = [0.0], [], 0
     monkeypatch.setattr(backoff, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    waiter = backoff.Backoff()
+    waiter = leases.backoff(Settings())
     while now[0] < 3600:
         delays.append(waiter.delay())
         now[0] += delays[-1]
         reports += waiter.report_due()
-    assert 1.9 < sum(delays[-1000:]) / 1000 < 2.1
+    assert each_look / (sum(delays[-200:]) / 200) < 0.25
     assert 5 <= reports <= 8
+
+
+def test_a_holder_that_keeps_the_gil_is_not_taken_for_dead_but_a_stopped_one_is(jobs):
+    def job(folder):
+        def rank(number, name):
+            socket.gethostname = lambda: f"node{number}"
+            harness.wait_until(lambda: number == 0 or (folder / f"{name}-pid").exists())
+            with hfpatch.once(folder / name) as todo:
+                if todo and number == 0:
+                    (folder / f"{name}-pid").write_text(str(os.getpid()))
+                    ctypes.PyDLL(None).sleep(4) if name == "gil" else os.kill(os.getpid(), signal.SIGSTOP)
+            if number == 1:
+                os.kill(int((folder / f"{name}-pid").read_text()), signal.SIGCONT)
+            harness.gather(folder / f"{name}-through", 2, 60)
+            return todo
+
+        results = [
+            harness.ranks(2, lambda number, name=name: rank(number, name)) for name in ("gil", "stopped")
+        ]
+        return results, [path.name for path in folder.glob(".*")]
+
+    ended = jobs.run(job, env={"HFPATCH_LEASE_SECONDS": "1"})
+    assert ended.value == [[[True, False], [True, True]], []]
+    assert ended.output.count("Taking over") == ended.output.count("another may have run the block too") == 1
+
+
+def test_this_release_and_0_1_0_exclude_each_other(jobs):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", "92f92e9", "hfpatch"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    subprocess.run(["tar", "x", "-C", jobs.folder], input=archive.stdout, check=True)
+    script = f"""
+        import os, socket, time, hfpatch
+        socket.gethostname = lambda: os.environ["NODE"]
+        os.chdir({str(jobs.folder)!r})
+        print(os.path.exists(os.path.join(hfpatch.__path__[0], "_filenames.py")))
+        for holder in ("old", "new"):
+            for ending in ("finishes", "dies"):
+                name, ours = f"{{holder}}-{{ending}}", holder == os.environ["NODE"]
+                while not ours and not os.path.exists(f"{{name}}-began"):
+                    time.sleep(0.01)
+                if not os.fork():
+                    with hfpatch.once(name) as todo:
+                        print(name, todo, flush=True)
+                        if ours:
+                            open(f"{{name}}-began", "w").close()
+                            time.sleep(2.5) if ending == "finishes" else os._exit(0)
+                    os._exit(0)
+                os.wait()
+        """
+    env = {"HFPATCH_LEASE_SECONDS": "1", "PYTHONUNBUFFERED": "1"}
+    old = jobs.start(script, env={**env, "NODE": "old", "PYTHONPATH": str(jobs.folder)})
+    new = jobs.start(script, env={**env, "NODE": "new"})
+    said = [[line for line in job.wait().output.splitlines() if "hfpatch:" not in line] for job in (old, new)]
+    assert said[0] == ["False", "old-finishes True", "old-dies True", "new-finishes False", "new-dies True"]
+    assert said[1] == ["True", "old-finishes False", "old-dies True", "new-finishes True", "new-dies True"]
 
 
 def test_data_that_looks_like_the_end_of_a_stream_does_not_hide_a_cut(tmp_path):

@@ -44,7 +44,7 @@ def test_growth_stops_before_memory_runs_out(jobs):
 
         policy = supervisor.Policy(11, cpus.measure())
         with pool.Pool(multiprocessing.get_context("fork"), 11, lambda *_: policy, start) as workers:
-            list(workers.stream([pool.Task(map, (time.sleep, [1.0]))] * 12, admit))
+            list(workers.stream([pool.Task(map, (time.sleep, [1.0]))] * 12, admit=admit))
         return max(peak)
 
     assert jobs.run(job, free=400 * 2**20).value < 7

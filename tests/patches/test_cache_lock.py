@@ -342,3 +342,34 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
     jobs.run(job, first=False)
     jobs.run(job, first=False, stock=True)
     assert [harness.tally(jobs.folder / name, 0) for name in "ab"] == [2, 2]
+
+
+@needs("datasets", 2, 10)
+def test_a_dead_hosts_64_shards_are_taken_over_within_two_lease_times(jobs):
+    def job(folder):
+        from hfpatch import _filenames
+        from hfpatch._mechanisms.leases.lease import Lease
+
+        data, evicted, evict = harness.numbers(folder), [], Lease._evict
+        paths = [part["filename"] for part in data.map(dict, num_proc=64).cache_files]
+        for number, path in enumerate(paths):
+            os.remove(path)
+            os.mkdir(_filenames.lease(path))
+            with open(f"{_filenames.lease(path)}/{number:016x}", "w") as record:
+                record.write(f'{{"version": 1, "host": "dead", "pid": {number % 8 + 2}, "lease_seconds": 5}}')
+        look, looks = Lease.look, []
+        Lease.look = lambda self, **options: (
+            looks.append((self.target, time.monotonic())),
+            look(self, **options),
+        )[1]
+        Lease._evict = lambda self, *args, **kwargs: (
+            evicted.append(time.monotonic()),
+            evict(self, *args, **kwargs),
+        )
+        rows = len(data.map(dict, num_proc=64))
+        return rows, len(evicted), evicted[-1] - looks[0][1]
+
+    rows, evicted, seconds = jobs.run(
+        job, env={"HFPATCH_LEASE_SECONDS": "5", "HFPATCH_MAX_WORKERS": "64"}
+    ).value
+    assert (rows, evicted) == (240, 64) and 5 <= seconds <= 10

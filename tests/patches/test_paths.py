@@ -130,3 +130,47 @@ def test_a_lease_that_cannot_be_read_does_not_restart_the_build(jobs):
 
     ended = jobs.run(job)
     assert ended.value == [100, 1] and ended.output.count("hfpatch:") == 1
+
+
+@pytest.mark.parametrize(("refused", "code"), [("folders", "EMFILE"), ("everything", "ENOSYS")])
+def test_where_rename_is_refused_all_works_as_on_stock_with_one_warning(jobs, refused, code):
+    """gcsfuse refuses to rename a folder, and mountpoint-s3 anything."""
+
+    def job(folder, refused, code):
+        import errno
+        import tarfile
+
+        import datasets
+        from datasets.utils.extract import ExtractManager
+
+        def refusing(real):
+            def rename(source, *args, **kwargs):
+                if refused == "everything" or os.path.isdir(source):
+                    raise OSError(getattr(errno, code), code)
+                return real(source, *args, **kwargs)
+
+            return rename
+
+        os.rename, os.replace = refusing(os.rename), refusing(os.replace)
+        with tarfile.open(folder / "a.tar", "w") as archive:
+            archive.addfile(tarfile.TarInfo("member"))
+        seen = []
+        for call in (
+            lambda: len(builds.build(folder / "cache", lambda: None)),
+            lambda: os.listdir(ExtractManager(str(folder)).extract(str(folder / "a.tar"))),
+            lambda: len(harness.numbers(folder)),
+            lambda: len(datasets.load_from_disk(str(folder / "numbers")).map(dict).shuffle(seed=1)),
+        ):
+            try:
+                seen.append(call())
+            except OSError as error:  # Old releases have no way around a refused rename.
+                seen.append(error.errno)
+        return seen, [path.name for path in folder.rglob(".*")]
+
+    (jobs.folder / "stock").mkdir(), (jobs.folder / "patch").mkdir()
+    stock, patched = (
+        jobs.run(job, stock=name == "stock", folder=jobs.folder / name, refused=refused, code=code)
+        for name in ("stock", "patch")
+    )
+    assert patched.value == stock.value and stock.value[0][1:] == [["member"], 240, 240]
+    assert patched.output.count("hfpatch:") == patched.output.count("ranks are not excluded there") == 1

@@ -129,6 +129,37 @@ def test_a_function_that_depends_on_the_rank_gives_each_its_own(jobs, num_proc):
     assert jobs.both(job, num_proc=num_proc) == [[[[0], [1]]] * 3] * 2
 
 
+@pytest.mark.brief
+def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
+    def job(folder):
+        data = harness.numbers(folder)
+
+        def copy(batch, name):
+            harness.gather(folder / name, 2, 1)
+            return {"z": batch["y"]}
+
+        def own(batch):
+            harness.gather(folder / "own", 2, 1)
+            return {"y": [int(os.environ["RANK"])] * 240}
+
+        def drawn(batch):
+            value = int(random.random() < 0.5)
+            harness.gather(folder / "drawn", 2, 1)
+            return {"y": [value] * 240}
+
+        def rank(number):
+            random.seed(number)
+            firsts = [data.map(own, batched=True), data.map(drawn, batched=True)]
+            return [
+                first.select(range(9)).map(copy, batched=True, fn_kwargs={"name": str(index)})[0]["z"]
+                for index, first in enumerate(firsts)
+            ]
+
+        return harness.ranks(2, rank)
+
+    assert jobs.both(job) == [[[0, 0], [1, 1]]] * 2
+
+
 def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):
     (jobs.folder / "helpers.py").write_text(HELPERS)
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import random
 import time
 
-MAX_DELAY = 2.0
-
 _jitter = random.SystemRandom()  # Ranks seed the global generator alike, and its draws are the user's.
 
 
 class Backoff:
     """Pauses for a tenth of the time waited so far, so that noticing the end adds about that much."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest: float = 2.0) -> None:
+        self.longest = longest
         self._began: float | None = None
         self._next_report = 5.0
 
@@ -23,7 +22,7 @@ class Backoff:
         return time.monotonic() - self._began
 
     def delay(self) -> float:
-        return min(max(0.01, self.waited() / 10), MAX_DELAY) * _jitter.uniform(0.75, 1.25)
+        return min(max(0.01, self.waited() / 10), self.longest) * _jitter.uniform(0.75, 1.25)
 
     def sleep(self) -> None:
         time.sleep(self.delay())

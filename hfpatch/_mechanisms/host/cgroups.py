@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path, PurePosixPath
 
+from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.host.textfiles import read
 
 ROOT = Path("/")
@@ -23,21 +23,16 @@ def folders(controller: str, root: Path = ROOT) -> list[Path]:
         return []
 
     fallback: list[Path] = []
-    for line in read(root / "proc/self/mountinfo").splitlines():
-        mount, _, source = (part.split() for part in line.partition(" - "))
-        if len(mount) < 5 or not source or source[0] != ("cgroup" if v1 else "cgroup2"):
+    for mount in mounts.listed(root):
+        if mount.kind != ("cgroup" if v1 else "cgroup2") or (
+            v1 and controller not in mount.options.split(",")
+        ):
             continue
-        if v1 and controller not in source[-1].split(","):
-            continue
-        top = root / _unescape(mount[4]).lstrip("/")
+        top = root / mount.point.lstrip("/")
         try:
-            below = group.relative_to(_unescape(mount[3]))
+            below = group.relative_to(mount.root)
         except ValueError:  # A container may see its own group mounted, under the host's name for it.
             fallback = [top]
         else:
             return [top / part for part in (below, *below.parents)]
     return fallback
-
-
-def _unescape(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

@@ -6,18 +6,28 @@ import functools
 from typing import Any
 
 
-def call(name: str, *arguments: int) -> int | None:
+def call(name: str, *arguments: Any) -> int | None:
     """The function's result, or None where there is no such function."""
-    function = _find(name)
-    return None if function is None else int(function(*arguments))
+    function = find(name)
+    if function is None:
+        return None
+    import ctypes
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, bytearray):  # for the function to fill
+            return (ctypes.c_char * len(value)).from_buffer(value)
+        return ctypes.c_long(value) if isinstance(value, int) else value
+
+    return int(function(*map(convert, arguments)))
 
 
 @functools.lru_cache(maxsize=None)
-def _find(name: str) -> Any:
-    try:
-        import ctypes
+def find(name: str) -> Any:
+    for library in (None, "librt.so.1"):  # Before glibc 2.34 the timers are in the second.
+        try:
+            import ctypes
 
-        function = getattr(ctypes.CDLL(None), name)
-    except (ImportError, AttributeError, OSError, TypeError):
-        return None
-    return lambda *arguments: function(*map(ctypes.c_ulong, arguments))
+            return getattr(ctypes.CDLL(library), name)
+        except (ImportError, AttributeError, OSError, TypeError):
+            pass
+    return None

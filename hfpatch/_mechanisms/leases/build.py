@@ -40,13 +40,14 @@ class Build:
     def __init__(self, lease: Lease, leased: bool, error: OSError | None) -> None:
         self.lease = lease
         self.staging = _filenames.staging(lease.scratch)
-        self.leased = leased
-        self.error = error  # why it is not
+        self._leased = leased
+        # Where a lease cannot be kept, renaming may not work either, so the work is done as stock does it.
+        self.staged = leased or (error is not None and error.errno in files.FULL)
         self._began = time.monotonic()
 
     def check(self) -> None:
         """Raise if the lease is lost. Call it just before publishing."""
-        if self.leased and not self.lease.held():
+        if self._leased and not self.lease.held():
             raise Displaced(self.lease.target, time.monotonic() - self._began)
 
     def publish(self) -> None:

@@ -8,11 +8,12 @@ import os
 from typing import Callable
 
 from hfpatch._log import log, warn_once
-from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.lease import backoff as lease_backoff
 
+_FULL_LOOKS = 10  # Every so many looks ask for the result too, which a process with no lease may have made.
 _REFUSALS = 50  # in a row, each of which looked like a race that another process had just won
 
 
@@ -29,17 +30,23 @@ class Claim:
         done: Callable[[], bool] | None,
         impatient: bool = False,
         backoff: Backoff | None = None,
+        insists: bool = False,
+        result: str | None = None,
     ) -> None:
         """Without `done` this is only a turn. An `impatient` waiter leaves a holder that has stalled,
-        or whose key is not its own.
+        or whose key is not its own. One that `insists` takes a lease even where it excludes only this host.
         """
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
         self.found = False  # the result is there
-        self._refusals = 0
+        self._looks = self._refusals = 0
+        self._insists = insists
         self._done = done
+        self._result = result or lease.target  # the path that `done` looks for
         self._impatient = impatient
-        self._backoff = backoff or Backoff()  # Claims that share one report their waits as one.
+        self._backoff = backoff or lease_backoff(
+            lease.timing
+        )  # Claims that share one report their waits as one.
 
     def wait(self) -> Outcome:
         while (outcome := self.poll()) is None:
@@ -54,17 +61,27 @@ class Claim:
             self.error = error
             if self.lease.held():
                 return Outcome.HELD
-            warn_unleased(self.lease, error)
+            self.lease.warn("keep", error)
             return Outcome.UNLEASED
 
     def _poll(self, lease: Lease) -> Outcome | None:
-        if self._is_done():
-            return Outcome.DONE
-        if lease.attempt():
-            if self._is_done():  # The last holder finished between our two looks.
-                lease.release()
+        self._looks += 1
+        if self._looks == 1 and (store := mounts.object_store(lease.target)):
+            error = OSError(errno.ENOTSUP, f"{store} does not rename atomically")
+            if not self._insists:
+                if self._is_done():
+                    return Outcome.DONE
+                raise error
+            warn_once(f"{error.strerror}, so other hosts are not excluded from {lease.target}.", store)
+        # While the same holder is there, one read of its record is all that a look takes.
+        if not (lease.occupied and self._looks % _FULL_LOOKS and lease.look(replace_dead=True, again=True)):
+            if self._is_done():
                 return Outcome.DONE
-            return Outcome.HELD
+            if lease.attempt():
+                if self._is_done():  # The last holder finished between our two looks.
+                    lease.release()
+                    return Outcome.DONE
+                return Outcome.HELD
         self._refusals = 0 if lease.occupied else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
@@ -81,23 +98,19 @@ class Claim:
         # queueing for it would run the ranks one after another.
         if self._impatient and self._done is not None and len(lease.holders) > 2:
             return Outcome.UNLEASED
-        report_wait(lease, self._backoff)
+        if self._backoff.report_due():
+            report_wait(lease, self._backoff)
         return None
 
     def _is_done(self) -> bool:
         if self._done is None:
             return False
-        files.refresh(self.lease.target)
+        mounts.revalidate(os.path.dirname(self._result))
+        mounts.look_up_again(self._result)
         self.found = self._done()
         return self.found
 
 
-def warn_unleased(lease: Lease, error: OSError) -> None:
-    folder = os.path.dirname(lease.target)
-    warn_once(f"cannot keep a lease in {folder} ({error.strerror}), so ranks are not excluded there.", folder)
-
-
 def report_wait(lease: Lease, backoff: Backoff) -> None:
-    if backoff.report_due():
-        holder = processes.describe(lease.holder)
-        log.warning("waiting for %s to finish %s (%.0f s so far)", holder, lease.target, backoff.waited())
+    holder = processes.describe(lease.holder)
+    log.warning("waiting for %s to finish %s (%.0f s so far)", holder, lease.target, backoff.waited())

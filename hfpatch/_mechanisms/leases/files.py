@@ -26,10 +26,17 @@ def locate(path: str) -> str:
 
 
 def read(path: str) -> bytes | None:
-    """The start of a file, or None if there is none. Opening it makes an NFS client ask the server."""
+    """The start of a file as its server has it, or None if there is none."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(65536)
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            with suppress(
+                AttributeError, OSError
+            ):  # Under `nocto`, opening it leaves the cached pages in use.
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            return os.read(descriptor, 65536)
+        finally:
+            os.close(descriptor)
     except IsADirectoryError:
         return b""
     except OSError as error:
@@ -42,12 +49,6 @@ def open_to_neighbours(folder: str) -> None:
     """Whoever may write beside this folder of ours must be able to delete what is in it."""
     with suppress(OSError):
         os.chmod(folder, 0o777 if os.stat(os.path.dirname(folder)).st_mode & 0o022 else 0o755)
-
-
-def refresh(path: str) -> None:
-    """Open the folder of `path`: an NFS client then revalidates it and drops a cached "not found"."""
-    with suppress(OSError):
-        os.scandir(os.path.dirname(path)).close()
 
 
 def remove(path: str) -> None:

@@ -7,9 +7,8 @@ import os
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterator
 
-from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases.claim import report_wait
-from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.lease import Lease, backoff
 
 
 @contextmanager
@@ -19,7 +18,7 @@ def where_it_works(lock: Any, lease: Lease) -> Iterator[None]:
     `lease` names the holder.
     """
     uses_flock = any(kind.__name__ == "UnixFileLock" for kind in type(lock).__mro__)
-    backoff = Backoff()
+    pauses = backoff(lease.timing)
     with ExitStack() as held:
         while True:
             try:
@@ -31,10 +30,11 @@ def where_it_works(lock: Any, lease: Lease) -> Iterator[None]:
                 busy = isinstance(error, TimeoutError)
                 if _try_flock(lock.lock_file, held, busy) if uses_flock else not busy:
                     break
-            with suppress(OSError):
-                lease.look()
-            report_wait(lease, backoff)
-            backoff.sleep()
+            if pauses.report_due():
+                with suppress(OSError):
+                    lease.look()
+                report_wait(lease, pauses)
+            pauses.sleep()
         yield
 
 

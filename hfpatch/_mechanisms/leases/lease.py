@@ -14,16 +14,18 @@ import json
 import os
 import re
 import time
-from contextlib import suppress
-from typing import Any, Callable, Protocol
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Iterator, Protocol
 
 from hfpatch import _filenames
 from hfpatch._log import warn_once
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import files, heartbeat
+from hfpatch._mechanisms.host import mounts, processes
+from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.leases import files, heartbeat, pulse
 
 FORMAT = 1
 _RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
+_LONGEST_PAUSE = 10.0
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
 _RACED = (errno.ENOENT, errno.ESTALE)
 
@@ -45,12 +47,17 @@ class _Unchanged:
         self._value: object = None
         self._looked = self._seconds = 0.0
 
-    def exceeds(self, value: object, limit: float) -> bool:
+    def observe(self, value: object, limit: float) -> float:
         now = time.monotonic()
         # One gap never suffices: if the whole job was suspended, the holder could not write either.
         self._seconds = self._seconds + min(now - self._looked, limit / 2) if value == self._value else 0.0
         self._value, self._looked = value, now
-        return self._seconds >= limit
+        return self._seconds
+
+
+def backoff(timing: Timing) -> Backoff:
+    """A waiter's pauses, which are short enough for it to time a holder's silence."""
+    return Backoff(min(_LONGEST_PAUSE, timing.lease_seconds / 6))
 
 
 class Lease:
@@ -68,49 +75,69 @@ class Lease:
         self.holder: dict[str, Any] = {}  # the record last seen in another's lease
         self.holders: set[str] = set()  # the tokens of all that were seen
         self.occupied = self.stalled = False
+        self.suspect = False  # its holder has missed heartbeats, or is on its way to being stalled
+        self._seen: list[str] = []  # the records that were there at the last look
+        self._pulse: pulse.Pulse | None = None
+        self._sign: object = None  # of the holder's pulse
         # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
         self.sweeps_silent = False
-        self._timing = timing
+        self.timing = timing
         self._seconds = max(timing.lease_seconds, patience)
         self.record = os.path.join(self.path, self.token)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
         self._beats = 0
+        self._refused = False
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._next_beat = 0.0
         self._silence, self._stillness = _Unchanged(), _Unchanged()
 
     def attempt(self) -> bool:
         """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
-        self.occupied = self.look(replace_dead=True)
-        return not self.occupied and self._create()
+        return not self.look(replace_dead=True) and self._create()
 
-    def look(self, replace_dead: bool = False) -> bool:
-        """Whether someone else holds the lease."""
-        try:
-            entries = [os.path.join(self.path, name) for name in os.listdir(self.path)]
-        except OSError as error:
-            if error.errno not in files.MISSING:
-                raise
-            entries = [self.path] if os.path.isfile(self.path) else []
-        occupied = False
-        raw = {entry: files.read(entry) for entry in sorted(entries)}
+    def look(self, replace_dead: bool = False, again: bool = False) -> bool:
+        """Whether someone else holds the lease. With `again`, whether the holder last seen still does."""
+        began = time.monotonic()
+        entries = self._seen if again else self._entries()
+        raw = {entry: data for entry in entries if (data := files.read(entry)) is not None}
         records = {entry: _parse(data) for entry, data in raw.items()}
+        self._seen, self.occupied = list(raw), False
         if records:
             self.holder = next((record for record in records.values() if record), {})
             self.holders.add(min(records))
             declared = self.holder.get("lease_seconds")
             limit = max(self._seconds, declared if isinstance(declared, (int, float)) else 0)
-            silent = self._silence.exceeds(raw, limit)
+            # A slow answer means that the server was away, and the holder could not write either.
+            quiet = self._silence.observe(raw if time.monotonic() - began < limit / 4 else object(), limit)
             moved = (min(records), self.holder.get("progress"))
-            self.stalled = self._stillness.exceeds(moved, self._timing.stall_seconds)
+            still = self._stillness.observe(moved, self.timing.stall_seconds) / self.timing.stall_seconds
+            self.stalled, self.suspect = still >= 1, max(quiet / limit, still) > 1 / 3
             for entry, record in records.items():
                 alive = _is_alive(os.path.basename(entry), record)
-                if replace_dead and (alive is False or (alive is None and silent)):
+                if alive is None and quiet > limit / 3 and self._has_pulse(entry):
+                    quiet = self._silence.observe(object(), limit)
+                if replace_dead and (alive is False or (alive is None and quiet >= limit)):
                     self._evict(entry, certain=alive is False)
                 else:
-                    occupied = True
-        return occupied
+                    self.occupied = True
+        return self.occupied
+
+    def _entries(self) -> list[str]:
+        if self.holders or self._refused:  # Or a client may go on listing a record that has gone.
+            mounts.look_up_again(self.path)
+            mounts.revalidate(self.path)
+        try:
+            return sorted(os.path.join(self.path, name) for name in os.listdir(self.path))
+        except OSError as error:
+            if error.errno not in files.MISSING:
+                raise
+            return [self.path] if error.errno == errno.ENOTDIR and os.path.isfile(self.path) else []
+
+    def _has_pulse(self, entry: str) -> bool:
+        sign = pulse.sign(_filenames.pulse(_filenames.scratch(self.target, os.path.basename(entry))))
+        before, self._sign = self._sign, sign or self._sign
+        return sign is not None and sign != before
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
@@ -118,26 +145,27 @@ class Lease:
             # Twice, since a stale handle of an NFS client also reads as "gone".
             return self._owner == os.getpid() and any(files.read(self.record) is not None for _ in range(2))
         except OSError as error:
-            self._warn("read", error)
+            self.warn("read", error)
             return True
 
     def release(self) -> None:
         if self._owner == os.getpid():  # A forked child has a copy of this object, not of the lease.
             self._owner = self.watch = None
+            if self._pulse is not None:
+                self._pulse.stop()
             self._remove()
 
     def _remove(self) -> None:
         try:
-            with suppress(FileNotFoundError, NotADirectoryError):
+            with _unless_gone():
                 os.unlink(self.record)
         except OSError as error:
-            if error.errno != errno.ESTALE:
-                # Waiters on this host would trust a record that names a live process for ever.
-                self._warn("release", error)
-                _stuck.add(self)
-                with suppress(OSError):
-                    self._write(b"".ljust(_RECORD_BYTES))
-                return
+            # Waiters on this host would trust a record that names a live process for ever.
+            self.warn("release", error)
+            _stuck.add(self)
+            with suppress(OSError):
+                self._write(b"".ljust(_RECORD_BYTES))
+            return
         _stuck.discard(self)
         heartbeat.held.pop(self.token, None)
         with suppress(OSError):
@@ -152,6 +180,8 @@ class Lease:
                 self._remove()
             elif self._owner is not None:
                 self.beat()
+                if self._pulse is not None:
+                    self._pulse.wind()
 
     def beat(self) -> None:
         self._beats += 1
@@ -159,17 +189,17 @@ class Lease:
             self._write(self._encode())
         except OSError as error:
             if error.errno not in files.MISSING:
-                self._warn("renew", error)
+                self.warn("renew", error)
 
     def _write(self, content: bytes) -> None:
         with open(self.record, "r+b", buffering=0) as file:  # never creates it
             file.write(content)
 
-    def _warn(self, verb: str, error: OSError) -> None:
-        folder = os.path.dirname(self.path)
-        warn_once(
-            f"cannot {verb} a lease in {folder} ({error.strerror}). Ranks may repeat work there.", folder
-        )
+    def warn(self, verb: str, error: OSError) -> None:
+        """Once for a whole filesystem."""
+        folder, mount = os.path.dirname(self.path), mounts.of(self.path)
+        message = f"cannot {verb} a lease in {folder} ({error.strerror}), so ranks are not excluded there."
+        warn_once(message, f"leases on {mount.point if mount else folder}")
 
     def _create(self) -> bool:
         self._identity = processes.identity()
@@ -192,11 +222,13 @@ class Lease:
             # NFS reports a failure when it repeats a rename whose first reply was lost.
             if not isinstance(error, OSError) or not os.path.exists(self.record):
                 self._remove()
+                self._refused = True
                 # CIFS reports a lost race as EACCES.
                 if isinstance(error, OSError) and (error.errno in _OCCUPIED + _RACED or self.look()):
                     return False
                 raise
         self._owner = os.getpid()
+        self._pulse = pulse.Pulse(_filenames.pulse(self.scratch), self._interval)
         heartbeat.start(self._interval)
         return True
 
@@ -206,16 +238,31 @@ class Lease:
             if os.path.lexists(entry):
                 raise PermissionError(errno.EACCES, "cannot clear the lease", entry)
         else:
-            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):  # Another was first.
+            with _unless_gone():  # Another was first.
                 os.unlink(entry)
+                if not certain:
+                    who = processes.describe(self.holder)
+                    warn_once(
+                        f"{who} has been silent for HFPATCH_LEASE_SECONDS. Taking over {self.target}.", who
+                    )
         token = os.path.basename(entry)
-        if re.fullmatch("[0-9a-f]{16}", token) and (certain or self.sweeps_silent):
-            files.sweep(_filenames.scratch(self.target, token))
+        if re.fullmatch("[0-9a-f]{16}", token):
+            scratch = _filenames.scratch(self.target, token)
+            files.sweep(scratch if certain or self.sweeps_silent else _filenames.pulse(scratch))
 
     def _encode(self) -> bytes:
         state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}
         key = {} if self.key is None else {"key": self.key}
         return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (*files.MISSING, errno.EISDIR):
+            raise
 
 
 def _parse(data: bytes | None) -> dict[str, Any]:

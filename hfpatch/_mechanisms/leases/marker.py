@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Iterator
 
 from hfpatch import _filenames
+from hfpatch._log import log
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease, Timing
@@ -27,7 +28,7 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
         raise RuntimeError(f"hfpatch.once({target!r}) is nested in itself, so it would wait for ever.")
     marker = _filenames.once_marker(target)
     lease = Lease(target, timing)
-    claim = Claim(lease, lambda: _exists(marker))
+    claim = Claim(lease, lambda: _exists(marker), insists=True, result=marker)
     if claim.wait() is Outcome.DONE:
         yield False
         return
@@ -46,6 +47,10 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
             files.publish_file(lease.scratch, marker)
             return
         lease.release()
+        log.warning(
+            "this process was taken for dead while it prepared %s, so another may have run the block too.",
+            target,
+        )
         if claim.wait() is not Outcome.DONE:  # Our successor may have left `path` half rewritten.
             raise RuntimeError(
                 f"This process was silent for HFPATCH_LEASE_SECONDS while it prepared {target}, and the "

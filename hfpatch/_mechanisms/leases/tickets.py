@@ -7,11 +7,13 @@ ticket is gone computes for itself. Nothing is left once the waiters are through
 
 from __future__ import annotations
 
+import functools
 import os
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator
 
 from hfpatch import _filenames
+from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import files
 
 
@@ -28,7 +30,7 @@ def ticket(target: str, token: str, state: str) -> Iterator[Callable[[], bool]]:
             with suppress(*[FileNotFoundError] * bool(tries_left)):  # The last waiter took the folder along.
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
                 break
-        yield lambda: files.read(path) is not None
+        yield functools.partial(_stands, path)
     finally:
         with suppress(OSError):
             os.unlink(path)
@@ -36,9 +38,17 @@ def ticket(target: str, token: str, state: str) -> Iterator[Callable[[], bool]]:
             os.rmdir(folder)
 
 
+def _stands(path: str) -> bool:
+    mounts.revalidate(path)  # It is empty, so reading it would not reach the server.
+    return files.read(path) is not None
+
+
 def states(target: str) -> dict[str, str]:
     """The state of each ticket for `target`, by the ticket's path."""
     folder = _filenames.tickets(target)
+    mounts.revalidate(os.path.dirname(folder))
+    mounts.look_up_again(folder)
+    mounts.revalidate(folder)
     try:
         return {os.path.join(folder, name): name.partition(".")[2] for name in os.listdir(folder)}
     except OSError as error:

@@ -7,14 +7,14 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import arrow_stream, files, tickets
-from hfpatch._mechanisms.leases.claim import Claim, Outcome, warn_unleased
-from hfpatch._mechanisms.leases.lease import Lease, Timing
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.claims import Claims
+from hfpatch._mechanisms.leases.lease import Lease, Timing, backoff
 
 _PUBLISHING = "publishing"  # the key of a lease that is held only to move a finished file into place
 _TICKET_SECONDS = 1.0  # between a holder's looks at the tickets
@@ -68,7 +68,8 @@ class Transform:
         With `token`, our parent has claimed the file for us. `trace` is told what a sudden end would leave.
         """
         self._timing, self._outer, self._token, self._trace = timing, outer, token, trace
-        self._backoff = Backoff()
+        self.backoff = backoff(timing)
+        self.parted = False  # another process has turned out to need a result of its own
         self._reset()
 
     def _reset(self) -> None:
@@ -97,7 +98,10 @@ class Transform:
     def claim(self, path: str, terms: Terms, lease: Lease | None = None) -> Claim:
         lease = lease or Lease(path, self._timing)
         lease.key = terms.key
-        return Claim(lease, lambda: is_whole(path) and terms.accepts(path), True, self._backoff)
+        return Claim(lease, lambda: is_whole(path) and terms.accepts(path), True, self.backoff)
+
+    def claims(self, wanted: Mapping[str, Terms]) -> Claims:
+        return Claims({path: self.claim(path, terms) for path, terms in wanted.items()})
 
     def about(self, path: str) -> Lease:
         """Name the first file."""
@@ -120,6 +124,7 @@ class Transform:
             return False
         outcome = Outcome.HELD if self._token else self._wait(self.claim(path, terms, lease), terms)
         self._looked = outcome is not Outcome.DONE
+        self.parted = self.parted or outcome is Outcome.UNLEASED
         if outcome is Outcome.HELD:
             self._terms, lease.watch = terms, self._watch
         return not self._looked
@@ -134,11 +139,11 @@ class Transform:
         try:
             with tickets.ticket(claim.lease.target, claim.lease.token, state) as stands:
                 while (outcome := claim.poll()) is None and stands():
-                    self._backoff.sleep()
+                    self.backoff.sleep()
                 if outcome is Outcome.HELD or stands():
                     return outcome or Outcome.UNLEASED
         except OSError as error:
-            warn_unleased(claim.lease, error)
+            claim.lease.warn("keep", error)
         return Outcome.UNLEASED
 
     def _watch(self) -> None:
@@ -150,23 +155,24 @@ class Transform:
         if terms is not None and lease is not None and terms.disturbed():
             self._terms = None
             lease.release()  # First, so that whoever has seen it held has a ticket that we then see.
-            self._judge(lease.target)
+            self._judge(lease)
 
-    def _judge(self, target: str, again: bool = True) -> None:
+    def _judge(self, lease: Lease, again: bool = True) -> None:
         """Send off each waiter for whom loading our result would not equal computing it."""
         try:
             waiting = {
                 path: state
-                for path, state in tickets.states(target).items()
+                for path, state in tickets.states(lease.target).items()
                 if again or path not in self._judged
             }
             terms = self._terms
             ours = terms.state() if waiting and terms and terms.state else None
             for path in (path for path, state in waiting.items() if state != ours):
                 tickets.revoke(path)
+                self.parted = True
             self._judged.update(waiting)
         except OSError as error:
-            warn_unleased(self.lease or Lease(target, self._timing), error)
+            lease.warn("keep", error)
 
     def advance(self) -> None:
         """Some rows are done."""
@@ -175,7 +181,7 @@ class Transform:
             if not self.temporary:  # The function returns nothing, so there is nothing to wait for.
                 self.lease.release()
             elif self._terms and self._terms.state and time.monotonic() - self._judged_at > _TICKET_SECONDS:
-                self._judge(self.lease.target, again=False)
+                self._judge(self.lease, again=False)
                 self._judged_at = time.monotonic()
 
     def create(self, make: Callable[..., Any], folder: str) -> Any:
@@ -202,5 +208,5 @@ class Transform:
         # Whoever has lost the lease yields to a successor's result.
         if terms is not None and not held and is_whole(path) and terms.accepts(path):
             return files.remove(source)
-        self._judge(lease.target)
+        self._judge(lease)
         return files.publish_file(source, path)

@@ -77,9 +77,9 @@ class Pool:
         while self._joins:
             self._joins.pop()()
 
-    def stream(self, tasks: Sequence[Task], admit: Callable[[int], Admission] | None = None) -> Iterator[Any]:
-        """Yield the items of tasks that are generators as they come. `admit` is asked before each starts."""
-        with closing(self._run(tasks, True, **({"admit": admit} if admit else {}))) as results:
+    def stream(self, tasks: Sequence[Task], **admission: Any) -> Iterator[Any]:
+        """Yield the items of tasks that are generators as they come. `Batch` has the options."""
+        with closing(self._run(tasks, True, **admission)) as results:
             for _, item in results:
                 yield item
 

@@ -39,6 +39,7 @@ class Batch:
     initargs: Sequence[Any]
     environ: Any
     admit: Callable[[int], Admission] = lambda index: Admission.RUN
+    longest_pause: float = 2.0  # before a task that `admit` has put off is asked about again
     patience: float = math.inf  # after an error, how long later tasks may be silent and still be waited for
 
     @property
@@ -57,7 +58,7 @@ class Supervisor:
         self._batch = batch
         self._cleanup = cleanup
         self._forks = batch.context.get_start_method() == "fork"
-        self._queue = TaskQueue(len(batch.tasks), batch.admit)
+        self._queue = TaskQueue(len(batch.tasks), batch.admit, batch.longest_pause)
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
         machine, stall = batch.policy.machine, batch.policy.stall_seconds
         self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None

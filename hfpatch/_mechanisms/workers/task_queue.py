@@ -21,29 +21,33 @@ class Admission(enum.Enum):
 class TaskQueue:
     """Tasks start in order. Those that the caller puts off are asked about again when the rest are out."""
 
-    def __init__(self, count: int, admit: Callable[[int], Admission]) -> None:
+    def __init__(self, count: int, admit: Callable[[int], Admission], longest_pause: float) -> None:
         self.next_ask = 0.0
         self._admit = admit
         self._new = collections.deque(range(count))
         self._deferred: collections.deque[int] = collections.deque()
         self._withheld: list[int] = []
-        self._backoff = Backoff()
+        self._longest_pause = longest_pause
+        self._backoff = Backoff(longest_pause)
+        self._unasked = 0  # of the deferred tasks, in this pass over them
 
     def __bool__(self) -> bool:
         return bool(self._new or self._deferred)
 
     def take(self) -> int | None:
-        while self._new or (self._deferred and time.monotonic() >= self.next_ask):
-            again = not self._new
-            index = (self._deferred if again else self._new).popleft()
+        if not self._new and not self._unasked and time.monotonic() >= self.next_ask:
+            self._unasked = len(self._deferred)
+        while self._new or (self._unasked and self._deferred):
+            self._unasked -= not self._new
+            index = (self._new or self._deferred).popleft()
             answer = self._admit(index)
             if answer is Admission.RUN:
-                self._backoff = Backoff()
+                self._backoff, self.next_ask = Backoff(self._longest_pause), 0.0
                 return index
             if answer is Admission.LATER:
                 self._deferred.append(index)
-                if again:  # One question per pause, however many tasks others are holding.
-                    self.next_ask = time.monotonic() + self._backoff.delay()
+                self.next_ask = time.monotonic() + self._backoff.delay()
+        self._unasked = 0
         return None
 
     def put_back(self, index: int) -> None:

@@ -61,18 +61,16 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
     terms = {rank: cached.terms(shard, in_process=False) for rank, shard in shards.items()}
     # With our pool this process claims the shards, so that it can pass over those that other ranks
     # hold. In a stock pool each worker waits for its own.
-    claims = {
-        rank: cached.transform.claim(shards[rank]["cache_file_name"], shared)
-        for rank, shared in terms.items()
-        if shared is not None and isinstance(pool, Pool)
-    }
+    shared = {shards[rank]["cache_file_name"]: agreed for rank, agreed in terms.items() if agreed is not None}
+    claims = cached.transform.claims(shared if isinstance(pool, Pool) else {})
+    paths = {rank: shard["cache_file_name"] for rank, shard in shards.items()}
     ranks, loaded = list(shards), []
 
     def admit(index: int) -> Admission:
-        claim = claims.get(ranks[index])
-        if claim is not None and claim.poll() is None:
+        path = paths[ranks[index]]
+        if path in claims and claims.poll(path) is None:
             return Admission.LATER
-        if claim is None or not claim.found:
+        if path not in claims or not claims[path].found:
             return Admission.RUN
         try:  # At once: another rank may clean the cache up before this map has ended.
             loaded.extend(list(_load(shards[ranks[index]])))
@@ -81,22 +79,32 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
         return Admission.SKIP
 
     tasks = [
-        {**shard, "_map_single": call.get("func"), "_scope": cached.for_worker(terms[rank], claims.get(rank))}
+        {
+            **shard,
+            "_map_single": call.get("func"),
+            "_scope": cached.for_worker(terms[rank], claims.get(paths[rank])),
+        }
         for rank, shard in shards.items()
     ]
     call.set("func", _in_worker)
     call.set("kwargs_iterable", tasks)
     items: Any = (
-        pool.stream([task(_in_worker, each) for each in tasks], admit) if isinstance(pool, Pool) else call()
+        pool.stream(
+            [task(_in_worker, each) for each in tasks],
+            admit=admit,
+            longest_pause=cached.transform.backoff.longest,
+        )
+        if isinstance(pool, Pool)
+        else call()
     )
     with ExitStack() as cleanup:
         for claim in claims.values():
             cleanup.callback(claim.lease.release)
         for rank, done, content in cleanup.enter_context(closing(items)):
-            if rank in claims and done:
-                claims[rank].lease.release()
-            elif rank in claims:
-                claims[rank].lease.progress += 1
+            if paths[rank] in claims and done:
+                claims[paths[rank]].lease.release()
+            elif paths[rank] in claims:
+                claims[paths[rank]].lease.progress += 1
             yield rank, done, content
     yield from loaded
     cached.fill_bars()

@@ -55,13 +55,17 @@ def _swap_incomplete_dir(call: Call) -> Any:
     stock, attempt = call(), _attempt.get()
     if attempt is None or getattr(stock, "__name__", None) != "incomplete_dir":
         return stock
-    return lambda folder: stock(folder) if "://" in folder else _staged(folder, attempt)
+    return lambda folder: stock(folder) if "://" in folder else _staged(folder, attempt, stock)
 
 
 @contextlib.contextmanager
-def _staged(folder: str, attempt: build.Attempt) -> Iterator[str]:
+def _staged(folder: str, attempt: build.Attempt, stock: Any) -> Iterator[str]:
     info = os.path.join(folder, "dataset_info.json")
     with attempt.exclusive(folder, lambda: os.path.exists(info), settings.current()) as work:
+        if not work.staged:
+            with stock(folder) as incomplete:
+                yield incomplete
+            return
         os.makedirs(work.staging)
         yield os.path.join(os.path.dirname(folder), os.path.basename(work.staging))  # spelled as stock's is
         work.publish()

@@ -37,7 +37,7 @@ def _extract(call: Call, locks_input: bool) -> Any:
             with attempt.exclusive(
                 output, lambda: not manager._do_extract(output, force), settings.current()
             ) as work:
-                manager.extractor.extract(archive, work.staging, *args, **kwargs)
+                manager.extractor.extract(archive, work.staging if work.staged else output, *args, **kwargs)
                 if os.path.lexists(work.staging):  # An empty archive leaves nothing.
                     work.publish()
 

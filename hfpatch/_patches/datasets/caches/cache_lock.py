@@ -13,6 +13,6 @@ CHANGES = {
         *transforms.hooks(release),
         *shards.hooks(release),
         *old_dill.hooks(),
-        *save_to_disk.HOOKS,
+        *save_to_disk.hooks(release),
     ]
 }

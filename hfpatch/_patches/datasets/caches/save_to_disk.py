@@ -7,6 +7,7 @@ a rename would not leave what writing in place does, or there is no room for it,
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import shutil
@@ -18,7 +19,7 @@ from pathlib import PurePath
 from typing import Any, Iterator
 
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.leases import build, files
 from hfpatch._patches.datasets import ARROW
 
@@ -28,11 +29,13 @@ _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply 
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 
 
-def _save(call: Call) -> Any:
+def _save(call: Call, release: Release) -> Any:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
     if folder is None or _attempt.get() or not _can_stage(folder, parts):
+        return call()
+    if release < (2, 15) and folder != os.path.realpath(given):  # It uses both, as with "~" or "file:".
         return call()
 
     last = os.path.join(folder, _SPLITS if isinstance(saved, dict) else _STATE)
@@ -47,7 +50,7 @@ def _save(call: Call) -> Any:
     def save() -> None:
         attempt: Any = _attempt.get()
         with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
-            if work.leased or (work.error and work.error.errno in files.FULL):
+            if work.staged:
                 try:
                     call.set(parameter, work.staging)
                     call()
@@ -71,10 +74,12 @@ def _save(call: Call) -> Any:
     return None
 
 
-HOOKS = (
-    Hook(ARROW, "Dataset.save_to_disk", _save, ("dataset_path",)),
-    Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", _save, ("dataset_dict_path",)),
-)
+def hooks(release: Release) -> list[Hook]:
+    save = functools.partial(_save, release=release)
+    return [
+        Hook(ARROW, "Dataset.save_to_disk", save, ("dataset_path",)),
+        Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",)),
+    ]
 
 
 def _local_folder(path: Any, filesystem: Any) -> str | None:

@@ -2,7 +2,8 @@
 
 It does not if the function depends on its rank or talks to other processes, which its code shows
 beforehand. Nor if it moves a global random generator, begins a collective or changes an object
-that it holds, which shows while it runs. Then every rank computes, as on stock.
+that it holds, which shows while it runs. Then every rank computes, as on stock. The ranks'
+results may then differ under one fingerprint, so nothing that is made from them is shared either.
 """
 
 from __future__ import annotations
@@ -15,7 +16,6 @@ import random
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from hfpatch._engine.patch import Release
@@ -25,12 +25,13 @@ from hfpatch._mechanisms.leases.transform import Terms
 from hfpatch._mechanisms.ranks import process_group
 from hfpatch._patches.datasets import ARROW, is_dataset
 
-DERIVED: collections.deque[str] = collections.deque(
+_derived: collections.deque[str] = collections.deque(
     maxlen=4096
 )  # the latest fingerprints that stock has made
+_personal: set[str] = set()  # fingerprints that may stand for other rows on another rank
 
 _RANK_NAMES = re.compile(
-    r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES|[Gg]et_(\w+_)?rank|(local|global|node)_rank"
+    r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES|[Gg]et_(\w+_)?rank|((local|global|node)_)?rank"
     r"|(local_)?process_index|is_(local_)?main_process|(torch\.)?distributed|accelerate|mpi4py"
 )
 _RANK_MODULES = re.compile(
@@ -39,30 +40,47 @@ _RANK_MODULES = re.compile(
 _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
 
 
-def work(arguments: dict[str, Any], release: Release) -> Work | None:
-    """The work that a cached method of `Dataset` is called for, unless its arguments rule sharing out."""
-    reuse = arguments.get("load_from_cache_file")
-    if reuse is None:
-        reuse = sys.modules[ARROW].is_caching_enabled()
-    # A `generator` would be left in another state, and a chosen name says nothing of what is in the file.
-    if not reuse or any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES)):
-        return None
-    folder = os.path.dirname(arguments.get("cache_file_name") or "")
-    if (
-        folder and release < (3,) and not os.path.isdir(folder)
-    ):  # Stock fails, but a lease would make the folder.
-        return None
-    return Work(arguments, arguments.get("new_fingerprint"))
+def note_fingerprint(source: str, result: str) -> None:
+    """Stock has made `result` from `source`, which is one fingerprint or several joined."""
+    _derived.append(result)
+    if _personal and any(fingerprint in source for fingerprint in _personal):
+        _personal.add(result)
 
 
-@dataclass
 class Work:
-    arguments: dict[str, Any]
-    fingerprint: str | None  # of the result, once it is known
+    """What a cached method of `Dataset` is called for."""
+
+    def __init__(self, arguments: dict[str, Any], release: Release) -> None:
+        self.arguments = arguments
+        self.fingerprint: str | None = arguments.get("new_fingerprint")  # of the result, once it is known
+        self._release = release
+        self._before = _global_state() if "function" in arguments else None
+
+    @functools.cached_property
+    def _reusable(self) -> bool:
+        arguments = self.arguments
+        reuse = arguments.get("load_from_cache_file")
+        folder = os.path.dirname(arguments.get("cache_file_name") or "")
+        return (
+            bool(sys.modules[ARROW].is_caching_enabled() if reuse is None else reuse)
+            # A `generator` would be left in another state, and a chosen name says nothing of what is in the
+            # file.
+            and not any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES))
+            and arguments["self"]._fingerprint not in _personal
+            and (
+                self._release >= (3,) or os.path.isdir(folder or ".")
+            )  # Stock fails, but a lease would make it.
+        )
+
+    def finished(self, result: Any, parted: bool) -> None:
+        disturbed = self._before is not None and _global_state() != self._before
+        changed = is_dataset(result) and result._fingerprint != self.arguments["self"]._fingerprint
+        if changed and (parted or disturbed or self._chosen or self._depends_on_rank):
+            _personal.add(result._fingerprint)
 
     def terms(self, fingerprint: str | None, in_process: bool) -> Terms | None:
         """For the file with this `fingerprint`. A function that runs in a worker cannot change its rank."""
-        if self._depends_on_rank or (self._chosen and not in_process):
+        if not self._reusable or self._depends_on_rank or (self._chosen and not in_process):
             return None
         key = _hash([fingerprint, self.arguments["self"]._fingerprint if self._chosen else None])
         named = self.arguments.get("cache_file_name") is not None
@@ -80,14 +98,13 @@ class Work:
         ]
         # Before 2.10 a shard has its number appended.
         return any(
-            (name if self.arguments.get("rank") is None else name[:16]) not in DERIVED for name in given
+            (name if self.arguments.get("rank") is None else name[:16]) not in _derived for name in given
         )
 
     @functools.cached_property
     def _references(self) -> references.References:
-        return references.reachable(
-            self.arguments.get("function"), self.arguments.get("fn_kwargs"), opaque=is_dataset
-        )
+        given = (self.arguments.get("function"), self.arguments.get("fn_kwargs"))
+        return references.reachable(*given, self.arguments["self"]._format_kwargs, opaque=is_dataset)
 
     @functools.cached_property
     def _depends_on_rank(self) -> bool:

@@ -24,7 +24,7 @@ from hfpatch._patches.datasets.shards import current
 @dataclass
 class CachedCall:
     transform: Transform
-    work: sharing.Work | None = None  # None if no other process's result will do
+    work: sharing.Work | None = None
     sharded: bool = False  # a `map` from 2.10, whose files `shards.py` leases
     selects: bool = False  # it has `select` write its files
     numbered: bool = False  # one of several shards, before 2.10
@@ -37,7 +37,7 @@ class CachedCall:
             return self.agreed
         return self.work.terms(shard["new_fingerprint"], in_process)
 
-    def for_worker(self, terms: Terms | None, claim: Claim | None) -> Callable[[], ContextManager[None]]:
+    def for_worker(self, terms: Terms | None, claim: Claim | None) -> Callable[[], ContextManager[Any]]:
         """Continues this call in a worker. With `claim`, this process holds the shard's lease for it."""
         return functools.partial(_scope, claim.lease.token if claim else None, sharded=True, agreed=terms)
 
@@ -57,15 +57,12 @@ def hooks(release: Release) -> list[Hook]:
 
     bar = Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)
     return [
+        around("map", sharded=release >= (2, 10)),
         # Before 2.10 `_map_single` looks in the cache itself, as `sort` does.
-        *(
-            [around("map", sharded=True), bar]
-            if release >= (2, 10)
-            else [around("_map_single", "cache_only")]
-        ),
+        bar if release >= (2, 10) else around("_map_single", "cache_only"),
         *(around(method, selects=True) for method in ("sort", "shuffle", "train_test_split")),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
-        Hook("datasets.fingerprint", "update_fingerprint", _note_fingerprint, layer=0),
+        Hook("datasets.fingerprint", "update_fingerprint", _note_fingerprint, ("fingerprint",), layer=0),
         Hook(ARROW, "os.path.exists", _exists),
         Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=0),
         Hook(ARROW, "shutil.move", _move),
@@ -74,21 +71,26 @@ def hooks(release: Release) -> list[Hook]:
 
 
 @contextmanager
-def _scope(token: str | None = None, **kind: Any) -> Iterator[None]:
+def _scope(token: str | None = None, **kind: Any) -> Iterator[Transform]:
     outer = current.get()
     transform = Transform(settings.current(), outer.transform if outer else None, token, child.report_scratch)
     reset = current.set(CachedCall(transform, **kind))
     try:
         with transform:
-            yield
+            yield transform
     finally:
         current.reset(reset)
 
 
 def _run(call: Call, release: Release, **kind: Any) -> Any:
     numbered, probing = call.get("rank") is not None, bool(call.get("cache_only"))
-    with _scope(work=sharing.work(call.arguments(), release), numbered=numbered, probing=probing, **kind):
-        return call()
+    # A spawned worker knows nothing of what its rank has seen.
+    work = None if numbered and current.get() is None else sharing.Work(call.arguments(), release)
+    with _scope(work=work, numbered=numbered, probing=probing, **kind) as transform:
+        result = call()
+    if work is not None and not numbered:
+        work.finished(result, transform.parted)
+    return result
 
 
 def _select(call: Call) -> Any:
@@ -119,7 +121,7 @@ def _exists(call: Call) -> Any:
 
 def _note_fingerprint(call: Call) -> Any:
     fingerprint, cached = call(), current.get()
-    sharing.DERIVED.append(fingerprint)
+    sharing.note_fingerprint(str(call.get("fingerprint")), fingerprint)
     if cached is not None and cached.work is not None:
         cached.work.fingerprint = cached.work.fingerprint or fingerprint
     return fingerprint

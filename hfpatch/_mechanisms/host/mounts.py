@@ -1,0 +1,83 @@
+"""The mounted filesystems, and getting past what their clients have cached."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+from hfpatch._mechanisms.host import libc
+from hfpatch._mechanisms.host.textfiles import read
+
+# They emulate a rename by copying and deleting, and cache inside their daemon.
+_OBJECT_STORES = re.compile(r"s3fs|rclone|gcsfuse|blobfuse2?|goofys|geesefs|mountpoint-s3|ossfs|cosfs")
+_AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = -100, 0x2000, 0x7FF
+
+
+class Mount(NamedTuple):
+    device: str
+    root: str  # the folder of the filesystem that is mounted
+    point: str
+    kind: str
+    source: str
+    options: str
+
+
+def listed(root: Path = Path("/")) -> Iterator[Mount]:
+    for line in read(root / "proc/self/mountinfo").splitlines():
+        mount, _, source = (part.split() for part in line.partition(" - "))
+        if len(mount) >= 5 and len(source) >= 3:
+            yield Mount(mount[2], _unescape(mount[3]), _unescape(mount[4]), *source[:3])
+
+
+def of(path: str) -> Mount | None:
+    """The mount that `path` is on, or would be made on."""
+    while not os.path.exists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    try:
+        return _with_device(os.stat(path).st_dev)
+    except (OSError, AttributeError):
+        return None
+
+
+def object_store(path: str) -> str | None:
+    """The name of the program that mounts an object store at `path`, if one does."""
+    mount = of(path)
+    if mount is None or not mount.kind.startswith("fuse"):
+        return None
+    return next(filter(_OBJECT_STORES.fullmatch, (mount.kind.partition(".")[2], mount.source)), None)
+
+
+def revalidate(path: str) -> None:
+    """Make an NFS or FUSE client ask its server about `path`, whatever the mount's options let it cache.
+
+    If a folder has changed, an NFS client then also forgets its listing and the names that it did not find.
+    """
+    flags = (_AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS)
+    if libc.call("statx", _AT_FDCWD, os.fsencode(path), *flags, bytearray(256)) is None:
+        with suppress(OSError):  # Opening does it too, except under `nocto`.
+            os.scandir(path).close()
+
+
+def look_up_again(path: str) -> None:
+    """Make a FUSE client forget that it did not find `path`.
+
+    It asks its server before it creates anything, and Linux then refuses to link a folder.
+    """
+    if hasattr(os, "O_PATH"):
+        with suppress(OSError):
+            os.link(os.path.dirname(path), path)
+
+
+@functools.lru_cache(maxsize=64)
+def _with_device(device: int) -> Mount | None:
+    return next(
+        (mount for mount in listed() if mount.device == f"{os.major(device)}:{os.minor(device)}"), None
+    )
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)

@@ -1,0 +1,34 @@
+"""Many claims that wait at once, at the cost of about one."""
+
+from __future__ import annotations
+
+import socket
+from typing import Dict, Mapping
+
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
+
+
+class Claims(Dict[str, Claim]):
+    """Of the leases that one host holds, only the first is watched. If it falls silent, all of them are."""
+
+    def __init__(self, claims: Mapping[str, Claim]) -> None:
+        super().__init__(claims)
+        self._watched: dict[object, Claim] = {}  # by the holder's host
+
+    def poll(self, path: str) -> Outcome | None:
+        claim = self[path]
+        host = _host(claim)
+        first = self._watched.setdefault(host, claim) if claim.lease.occupied else claim
+        if first is not claim and not first.lease.suspect:
+            return None
+        outcome = claim.poll()
+        if self._watched.get(host) is claim and (outcome is not None or _host(claim) != host):
+            del self._watched[host]
+        return outcome
+
+
+def _host(claim: Claim) -> tuple[str, ...]:
+    """On our own host each process counts as one, since its death can be seen at once."""
+    holder = claim.lease.holder
+    keys = ("host", "pid_space", *["pid"] * (holder.get("host") == socket.gethostname()))
+    return tuple(str(holder.get(key)) for key in keys)

@@ -1,0 +1,83 @@
+"""A sign of life that needs no GIL, for when native code keeps the heartbeat's thread from running.
+
+Two POSIX timers have glibc call `rmdir` and `mkdir` on one path, in threads of its own. Each
+heartbeat winds them up again, so they fire only when it is late. They stop when the process does.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import platform
+import struct
+import time
+from contextlib import suppress
+from typing import Any
+
+from hfpatch._mechanisms.host import libc, mounts
+
+_SIGEV_THREAD = 2
+_retired: collections.deque[Any] = collections.deque(
+    maxlen=1024
+)  # A call that is under way still reads its path.
+
+
+class Pulse:
+    """Does nothing where the structures below may be laid out otherwise."""
+
+    def __init__(self, path: str, interval: float) -> None:
+        self._path, self._interval, self._pid = path, interval, os.getpid()
+        self._timers: list[int] = []
+        self._wound, self._fired = time.monotonic(), False
+        if platform.machine() not in ("x86_64", "aarch64") or not libc.find("gnu_get_libc_version"):
+            return
+        import ctypes
+
+        self._name = ctypes.create_string_buffer(os.fsencode(path))
+        for name in ("rmdir", "mkdir"):  # A timer passes one argument, so the folder's mode is arbitrary.
+            function, timer = ctypes.cast(libc.find(name), ctypes.c_void_p).value, ctypes.c_long()
+            event = struct.pack("PiiP", ctypes.addressof(self._name), 0, _SIGEV_THREAD, function).ljust(
+                64, b"\0"
+            )
+            if (
+                ctypes.sizeof(timer) == 8
+                and libc.call("timer_create", time.CLOCK_MONOTONIC, event, ctypes.byref(timer)) == 0
+            ):
+                self._timers.append(timer.value)
+        self.wind()
+
+    def __del__(self) -> None:
+        """A lease that was lost to an interrupt must not seem alive."""
+        if self._timers:
+            self.stop()
+
+    def wind(self) -> None:
+        now = time.monotonic()
+        self._fired, self._wound = self._fired or now - self._wound > 1.4 * self._interval, now
+        for timer, first in zip(self._timers, (1.5, 1.7)):
+            times = (divmod(int(1e9 * self._interval * factor), 10**9) for factor in (1, first))
+            libc.call(
+                "timer_settime", timer, 0, struct.pack("4l", *(part for pair in times for part in pair)), None
+            )
+
+    def stop(self) -> None:
+        self.wind()
+        timers, self._timers = self._timers, []
+        for timer in timers if self._pid == os.getpid() else ():
+            libc.call("timer_delete", timer)
+            _retired.append(self._name)
+        if self._fired:
+            with suppress(OSError):
+                os.rmdir(self._path)
+
+
+def sign(path: str) -> tuple[int, int] | None:
+    """Something that changes while the pulse at `path` beats."""
+    mounts.revalidate(os.path.dirname(path))
+    mounts.look_up_again(path)
+    mounts.revalidate(path)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
