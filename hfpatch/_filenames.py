@@ -18,6 +18,11 @@ def lease(target: str) -> str:
     return _beside(target, ".", ".hfpatch-lease")
 
 
+def turn(target: str) -> str:
+    """What is leased to publish `target`, by processes that have each computed it for themselves."""
+    return target + ".turn"
+
+
 def tickets(target: str) -> str:
     return _beside(target, ".", ".hfpatch-waiters")
 

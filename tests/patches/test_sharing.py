@@ -160,6 +160,40 @@ def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
     assert jobs.both(job) == [[[0, 0], [1, 1]]] * 2
 
 
+def test_ranks_that_publish_their_own_rows_together_each_read_their_own_back(jobs):
+    def job(folder):
+        import datasets
+
+        data, load = harness.numbers(folder), datasets.Dataset.from_file
+
+        def load_slowly(*args, **kwargs):
+            harness.gather(folder / "published", 2, 1.5)
+            return load(*args, **kwargs)
+
+        def draw(batch):
+            if os.environ["WHO"] == "0":
+                value = random.random()
+                harness.wait_until(lambda: not list(folder.rglob("*-lease")))
+                (folder / "began").touch()
+                harness.wait_until((folder / "holding").exists)
+            else:  # It takes the lease that rank 0 gave up, and draws only once rank 0 has published.
+                (folder / "holding").touch()
+                harness.wait_until((folder / "published").exists)
+                value = random.random()
+            return {"y": [value] * 240}
+
+        def rank(number):
+            os.environ["WHO"] = str(number)
+            harness.wait_until(lambda: number == 0 or (folder / "began").exists())
+            random.seed(number)
+            return data.map(draw, batched=True)[0]["y"]
+
+        datasets.Dataset.from_file = staticmethod(load_slowly)
+        return harness.ranks(2, rank)
+
+    assert jobs.run(job).value == [random.Random(number).random() for number in range(2)]
+
+
 def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):
     (jobs.folder / "helpers.py").write_text(HELPERS)
 

@@ -15,6 +15,7 @@ import os
 import re
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, Callable, Iterator, Protocol
 
 from hfpatch import _filenames
@@ -88,6 +89,7 @@ class Lease:
         self._identity: dict[str, Any] = {}
         self._beats = 0
         self._refused = False
+        self._made: list[str] = []  # folders that were made for the lease, the innermost first
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._next_beat = 0.0
         self._silence, self._stillness = _Unchanged(), _Unchanged()
@@ -170,6 +172,8 @@ class Lease:
         heartbeat.held.pop(self.token, None)
         with suppress(OSError):
             os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
+            for folder in self._made:
+                os.rmdir(folder)
 
     def tick(self) -> None:
         if (watch := self.watch) is not None:
@@ -207,6 +211,7 @@ class Lease:
         try:
             os.mkdir(draft)
         except FileNotFoundError:
+            self._made = [str(folder) for folder in Path(draft).parents if not folder.exists()]
             os.makedirs(draft)
         try:
             with open(os.path.join(draft, self.token), "wb", buffering=0) as file:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
+from hfpatch import _filenames
 from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import arrow_stream, files, tickets
@@ -16,7 +17,6 @@ from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.leases.lease import Lease, Timing, backoff
 
-_PUBLISHING = "publishing"  # the key of a lease that is held only to move a finished file into place
 _TICKET_SECONDS = 1.0  # between a holder's looks at the tickets
 
 
@@ -51,7 +51,7 @@ def _report_cut(path: str, *version: int) -> None:
 
 
 class Transform:
-    """Takes one lease at most, named for the first file that it touches, and keeps it until closed.
+    """Takes its leases for the first file that it touches, and keeps them until closed.
 
     So a transform with two files cannot deadlock, and each process reads back its own result.
     """
@@ -75,6 +75,7 @@ class Transform:
     def _reset(self) -> None:
         self.temporary: list[str] = []
         self.lease: Lease | None = None
+        self._turn: Lease | None = None
         self._nested = False
         self._looked = False  # it is known that we are to compute
         self._terms: Terms | None = None  # set while we compute for others too
@@ -86,10 +87,12 @@ class Transform:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """After this it can serve another file."""
-        lease, written = self.lease, self.temporary
+        lease, turn, written = self.lease, self._turn, self.temporary
         self._reset()
         for path in written:
             files.remove(path)
+        if turn is not None:
+            turn.release()
         if lease is not None:
             lease.release()
             if written:
@@ -109,9 +112,13 @@ class Transform:
             lease = Lease(path, self._timing, self._token)
             self._nested, self.lease = self._writes(lease.target), lease
             if self._token is None:
-                self._trace(lease.record)
-                self._trace(lease.path)
+                self._traced(lease)
         return self.lease
+
+    def _traced(self, lease: Lease) -> Lease:
+        self._trace(lease.record)
+        self._trace(lease.path)
+        return lease
 
     def _writes(self, target: str) -> bool:
         ours = self.lease is not None and self.lease.target == target
@@ -201,8 +208,9 @@ class Transform:
         self._watch()
         terms, held = self._terms, lease.held()
         if terms is None and not self._nested and not held:  # Take turns with the others that publish.
-            lease.key = _PUBLISHING
-            Claim(lease, None, impatient=True).wait()
+            self._turn = self._turn or self._traced(Lease(_filenames.turn(lease.target), self._timing))
+            if not self._turn.held():
+                Claim(self._turn, None, impatient=True).wait()
         with suppress(OSError):  # Now, since others may open it the moment that it appears.
             os.chmod(source, 0o666 & ~processes.umask())
         # Whoever has lost the lease yields to a successor's result.

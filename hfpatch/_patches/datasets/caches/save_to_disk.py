@@ -62,15 +62,8 @@ def _save(call: Call, release: Release) -> Any:
             call.set(parameter, given)
             call()
 
-    existed = os.path.isdir(folder)
-    try:
-        with suppress(build.Produced):
-            build.until_kept(save, _attempt)
-    except BaseException:
-        if not existed:
-            with suppress(OSError):
-                os.rmdir(folder)
-        raise
+    with suppress(build.Produced):
+        build.until_kept(save, _attempt)
     return None
 
 

@@ -43,7 +43,7 @@ _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "tes
 def note_fingerprint(source: str, result: str) -> None:
     """Stock has made `result` from `source`, which is one fingerprint or several joined."""
     _derived.append(result)
-    if _personal and any(fingerprint in source for fingerprint in _personal):
+    if source in _personal or (len(source) != len(result) and any(part in source for part in _personal)):
         _personal.add(result)
 
 

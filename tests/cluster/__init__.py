@@ -1,0 +1,1 @@
+"""The test bed: kernel NFS, SLURM, GlusterFS, overlayfs and object-store mounts. `run` starts it."""
