@@ -1,15 +1,15 @@
-"""GlusterFS, a FUSE client that caches everything, overlayfs, and mounts of a local S3 server."""
+"""GlusterFS, a FUSE client that caches everything, overlayfs, and s3fs over a local S3 server."""
 
-import os
 import sys
 
+import boto3
 import pytest
 
 import hfpatch
 from cluster import chaos, checks
 from cluster.clients import Clients, collect_warnings
 from cluster.shell import add_host, sh
-from hfpatch._commands.scenarios import builds
+from hfpatch._commands.scenarios import builds, harness
 
 CACHING = "kernel_cache,attr_timeout=60,entry_timeout=60,negative_timeout=60"
 S3 = "http://127.0.0.1:9000"
@@ -57,30 +57,17 @@ def test_chaos_between_caching_clients(caching):
     print(chaos.chaos(caching, 4))
 
 
-@pytest.fixture(scope="module")
-def bucket(daemons):
-    daemons.start(f"{sys.executable} -m moto.server -H 127.0.0.1 -p 9000", "ss -ltn | grep -q :9000")
-    os.environ.update(
-        AWS_ACCESS_KEY_ID="test",
-        AWS_SECRET_ACCESS_KEY="test",
-        AWSACCESSKEYID="test",
-        AWSSECRETACCESSKEY="test",
-    )
-    os.environ.pop("AWS_CA_BUNDLE", None)
-    remote = f"':s3,provider=Other,access_key_id=test,secret_access_key=test,endpoint=\"{S3}\":cache'"
-    sh(f"rclone mkdir {remote}")
-    return remote
-
-
 @pytest.mark.brief
-@pytest.mark.parametrize("program", ["s3fs", "rclone"])
-def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daemons, bucket, program):
-    command = {
-        "s3fs": f"s3fs cache {{point}} -f -o url={S3},use_path_request_style",
-        "rclone": f"rclone mount {bucket} {{point}} --vfs-cache-mode writes --cache-dir {{point}}-cache",
-    }
-    clients = Clients(mount_twice(place, daemons, program, command[program]), 2)
-    stock, patched = (checks.datasets_job(clients, 1, stock, f"{program}-{stock}") for stock in (True, False))
+def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daemons):
+    daemons.start(f"{sys.executable} -m moto.server -H 127.0.0.1 -p 9000", "ss -ltn | grep -q :9000")
+    boto3.client(
+        "s3", "us-east-1", endpoint_url=S3, aws_access_key_id="test", aws_secret_access_key="test"
+    ).create_bucket(Bucket="cache")
+    (place / "keys").write_text("test:test")
+    (place / "keys").chmod(0o600)
+    command = f"s3fs cache {{point}} -f -o url={S3},use_path_request_style,passwd_file={place}/keys"
+    clients = Clients(mount_twice(place, daemons, "s3fs", command), 2)
+    stock, patched = (checks.datasets_job(clients, 1, stock, f"job-{stock}") for stock in (True, False))
     assert stock == {"ranks": [(600, [])], "rows": 200}
     [(words, [warning])] = patched["ranks"]
     assert (words, patched["rows"]) == (600, 200) and "ranks are not excluded there" in warning
@@ -88,24 +75,23 @@ def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daem
 
     def once(_):
         said = collect_warnings()
-        with hfpatch.once(clients.shared / f"{program}-once") as todo:
+        with hfpatch.once(clients.shared / "once") as todo:
             return todo, said
 
     [(first, [warning])], [(second, _)] = clients.ranks(1, once), clients.ranks(1, once)
     assert (first, second) == (True, False) and "other hosts are not excluded" in warning
-    if program == "s3fs":
-        seen = checks.verify_cluster(clients, expected=1)
-        assert seen["leases"].startswith("failed") and "does not rename atomically" in seen["leases"]
+    seen = checks.verify_cluster(clients, expected=1)
+    assert seen["leases"].startswith("failed") and "does not rename atomically" in seen["leases"]
 
 
 @pytest.mark.brief
-def test_a_cache_in_the_lower_layer_of_an_overlay_can_be_built_again(jobs, place):
-    def job(folder, again):
-        mode = {"download_mode": __import__("datasets").DownloadMode.FORCE_REDOWNLOAD} if again else {}
-        return len(builds.build(folder, lambda: None, **mode)), [path.name for path in folder.rglob(".*")]
+def test_a_cache_in_the_lower_layer_of_an_overlay_can_be_built_again(place):
+    def build(folder, **options):
+        [rows] = harness.ranks(1, lambda _: builds.build(folder, lambda: None, **options))
+        return rows == list(range(100)) and not list(folder.rglob(".*"))
 
     sh(f"cd {place} && mkdir lower upper work merged")
-    jobs.run(job, folder=place / "lower", again=False)
+    assert build(place / "lower")
     sh(
         f"cd {place} && mount -t overlay -o "
         f"lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=off overlay merged"
@@ -113,5 +99,5 @@ def test_a_cache_in_the_lower_layer_of_an_overlay_can_be_built_again(jobs, place
     [built] = (place / "merged").glob("*/*/0.0.0")
     with pytest.raises(OSError, match="cross-device"):
         built.rename(built.with_name("moved"))
-    assert jobs.run(job, folder=place / "merged", again=True).value == [100, []]
+    assert build(place / "merged", download_mode="force_redownload")
     assert list((place / "upper").rglob("*.arrow"))

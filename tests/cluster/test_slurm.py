@@ -164,14 +164,16 @@ def test_after_scancel_no_process_stays_and_the_next_job_does_only_the_rest(tmp_
     assert job.shards("done") == list(range(8))
 
 
-def test_a_requeued_job_does_only_the_rest(tmp_path):
+def test_a_requeued_job_does_only_the_rest(tmp_path, place):
     job = Job(tmp_path)
     job.wait_until_half_way()
     sh(f"scontrol requeue {job.id}")
     assert harness.wait_until(lambda: "PD" in sh(f"sleep 0.2; squeue -h -j {job.id} -o %t"), 120)
     (tmp_path / "go").touch()
     sh(f"scontrol update jobid={job.id} starttime=now")
-    assert job.wait() == [("57360", "1")] * 4, job.output()
+    assert job.wait() == [("57360", "1")] * 4, job.output() + sh(
+        f"scontrol show job {job.id}; cat {place}/*.log"
+    )
     assert job.shards("done") == list(range(8))
 
 

@@ -15,6 +15,9 @@ with Comparison() as comparison:
         result = comparison.check(seed)
         totals.update({"scripts": 1, "compared": result.compared, "not repeated by stock": result.unstable})
         totals.update({f"scripts with the listed difference {name}": 1 for name in result.listed})
+        if not result.compared:
+            totals["scripts that hang on stock"] += 1
+            print(f"=== seed {seed} hangs on stock", flush=True)
         if result.unlisted:
             totals["scripts with an unlisted difference"] += 1
             print(result.report(), flush=True)

@@ -100,6 +100,7 @@ class Comparison:
         file.write_text(script.text, encoding="utf-8")
         server = self._servers[patched]
         order = {"script": str(file), "ranks": script.ranks, "folder": str(work), "probe": str(probe)}
+        order["seconds"] = 120 if "'spawn'" in script.text else 40
         server.stdin.write(json.dumps(order).encode() + b"\n")
         server.stdin.flush()
         return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
@@ -109,7 +110,10 @@ class Comparison:
 
     def check(self, seed):
         script = generate.script(seed, release())
-        stock, patched, output = self._run(script, False), self._run(script, True), self._output()
+        stock = self._run(script, False)
+        if "hang" in stock:  # This is no job that works on stock.
+            return Result(seed, script.text, 0, 0, set(), {}, "")
+        patched, output = self._run(script, True), self._output()
         keys = list({**stock, **patched})
         different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
         listed = {

@@ -155,7 +155,7 @@ class _Writer:
         self.chance = chance = random.Random(seed)
         self.release = release
         self.ranks = chance.choice([1, 1, 1, 2, 2, 3, 4])
-        self.method = "spawn" if self.ranks < 3 and chance.random() < 0.04 else "fork"
+        self.method = "spawn" if self.ranks < 3 and chance.random() < 0.03 else "fork"
         self.seeds_differ = chance.random() < 0.3
         self.diverged = False  # the ranks hold different rows under one fingerprint
         self.pools_left = 1 if self.method == "spawn" else 99

@@ -14,8 +14,6 @@ import time
 import traceback
 from pathlib import Path
 
-LIMIT_SECONDS = 90
-
 
 def serve():
     import datasets  # noqa: F401
@@ -25,13 +23,14 @@ def serve():
         print(json.dumps(run(**json.loads(line))), file=answers)
 
 
-def run(script, ranks, folder, probe):
+def run(script, ranks, folder, probe, seconds):
     pids = [start(script, rank, ranks, folder, probe) for rank in range(ranks)]
-    deadline, seen = time.monotonic() + LIMIT_SECONDS, {}
+    deadline, seen = time.monotonic() + seconds, {}
     for rank, pid in enumerate(pids):
         while not (status := os.waitpid(pid, os.WNOHANG))[0]:
             if time.monotonic() > deadline:
                 os.killpg(pid, signal.SIGKILL)
+                seen["hang"] = True
             time.sleep(0.005)
         seen[f"rank {rank} exit status"] = status[1]
         record = Path(probe, f"seen-{rank}")

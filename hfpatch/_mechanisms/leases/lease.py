@@ -31,6 +31,7 @@ _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
 _RACED = (errno.ENOENT, errno.ESTALE)
 
 _stuck: set[Lease] = set()  # released, but their records could not be deleted yet
+_made: set[str] = set()  # folders that were made for leases, and go with the last one if they stay empty
 
 
 class Timing(Protocol):
@@ -89,7 +90,6 @@ class Lease:
         self._identity: dict[str, Any] = {}
         self._beats = 0
         self._refused = False
-        self._made: list[str] = []  # folders that were made for the lease, the innermost first
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._next_beat = 0.0
         self._silence, self._stillness = _Unchanged(), _Unchanged()
@@ -172,7 +172,9 @@ class Lease:
         heartbeat.held.pop(self.token, None)
         with suppress(OSError):
             os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
-            for folder in self._made:
+        for folder in sorted(_made, reverse=True) if not heartbeat.held else ():
+            _made.discard(folder)
+            with suppress(OSError):
                 os.rmdir(folder)
 
     def tick(self) -> None:
@@ -211,7 +213,7 @@ class Lease:
         try:
             os.mkdir(draft)
         except FileNotFoundError:
-            self._made = [str(folder) for folder in Path(draft).parents if not folder.exists()]
+            _made.update(str(folder) for folder in Path(draft).parents if not folder.exists())
             os.makedirs(draft)
         try:
             with open(os.path.join(draft, self.token), "wb", buffering=0) as file:
