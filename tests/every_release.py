@@ -7,6 +7,7 @@ is the table in docs/compatibility.md. It needs uv and pip, and takes about a mi
 """
 
 import datetime
+import itertools
 import json
 import os
 import re
@@ -50,6 +51,13 @@ def verify(version, folder):
     return python, {row["scenario"]: row for row in json.loads(done.stdout)["results"]}
 
 
+def print_ranges(start, versions, columns):
+    """One row for each run of consecutive releases that show the same."""
+    for text, run in itertools.groupby(versions, columns):
+        first, *rest = run
+        print(f"{start}| {first}{f' to {rest[-1]}' if rest else ''} | {text} |")
+
+
 def main():
     results = {}
     for version in sys.argv[1:] or releases():
@@ -60,24 +68,24 @@ def main():
         )
 
     print("| datasets | Python | Faults on stock | Faults with hfpatch |\n|---|---|---|---|")
-    for version, (python, rows) in results.items():
+
+    def summary(version):
+        python, rows = results[version]
         stock = sum(not row["stock_ok"] for row in rows.values())
         failed = [name for name, row in rows.items() if row["verdict"] == "failed"]
-        print(f"| {version} | {python} | {stock} of {len(rows)} | {', '.join(failed) or 'none'} |")
+        return f"{python} | {stock} of {len(rows)} | {', '.join(failed) or 'none'}"
+
+    print_ranges("", results, summary)
 
     print("\n| Fault | datasets | Stock | With hfpatch |\n|---|---|---|---|")
     newest = list(results.values())[-1][1]
     for name in sorted(newest, key=lambda name: (PATCHES.index(newest[name]["patch"]), name)):
-        runs = []  # of consecutive releases that show the same, counts aside
-        for version, row in ((version, rows[name]) for version, (_, rows) in results.items() if name in rows):
-            seen = [re.sub(r"^[1-4] of 4", "some of 4", row[way]) for way in ("stock", "hfpatch")]
-            if runs and runs[-1][1] == seen:
-                runs[-1][0].append(version)
-            else:
-                runs.append(([version], seen))
-        for versions, (stock, patched) in runs:
-            span = versions[0] + f" to {versions[-1]}" * (len(versions) > 1)
-            print(f"| {newest[name]['fault']} | {span} | {stock} | {patched} |")
+
+        def seen(version, name=name):
+            row = results[version][1][name]
+            return " | ".join(re.sub(r"^[1-4] of 4", "some of 4", row[way]) for way in ("stock", "hfpatch"))
+
+        print_ranges(f"| {newest[name]['fault']} ", [v for v in results if name in results[v][1]], seen)
     return any(row["verdict"] == "failed" for _, rows in results.values() for row in rows.values())
 
 
