@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -24,7 +25,8 @@ _FRAMEWORKS = ("datasets", "transformers", "builtins", "functools")  # They only
 
 @dataclass
 class References:
-    names: set[str] = field(default_factory=set)  # of attributes, globals and imports, and all short strings
+    names: set[str] = field(default_factory=set)  # of attributes, globals and imports
+    strings: set[str] = field(default_factory=set)  # the short ones, in code and in data
     objects: dict[int, Any] = field(default_factory=dict)
     variables: dict[tuple[str, str], Any] = field(default_factory=dict)  # global data, by module and name
 
@@ -41,7 +43,7 @@ def reachable(*roots: Any, opaque: Callable[[Any], bool] = lambda value: False) 
     while pending:
         value = pending.pop()
         if type(value) is str and _is_new(value, found):
-            found.names.add(value)
+            found.strings.add(value)
         elif _is_new(value, found):
             found.objects[id(value)] = value
             with suppress(Exception):  # a proxy that cannot be looked into, or a container that is changing
@@ -57,7 +59,7 @@ def reachable(*roots: Any, opaque: Callable[[Any], bool] = lambda value: False) 
 
 def _is_new(value: Any, found: References) -> bool:
     if type(value) is str:
-        return len(value) < 100 and value not in found.names
+        return len(value) < 100 and value not in found.strings
     return type(value) not in _ATOMS and id(value) not in found.objects
 
 
@@ -74,7 +76,7 @@ def _held_by(value: Any, homes: set[str], found: References, opaque: Callable[[A
     elif kind in (MethodType, BuiltinMethodType, staticmethod, classmethod, property, functools.partial):
         parts = ("__func__", "__self__", "fget", "func", "args", "keywords")
         yield from (getattr(value, part, None) for part in parts)
-    elif not issubclass(kind, ModuleType):
+    elif not issubclass(kind, (ModuleType, logging.Logger)):  # A logger leads to all the others.
         for container in (dict, list, tuple, set, frozenset):
             if issubclass(kind, container):
                 yield from itertools.islice(

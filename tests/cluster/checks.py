@@ -165,7 +165,7 @@ def save_over_a_mapped_file(clients):
         path = str(clients.shared / name)
         if number == 0:
             for step, value in enumerate([1, 1 if name == "same" else 2]):
-                datasets.Dataset.from_dict({"x": [value] * 2_000_000}).save_to_disk(path)
+                datasets.Dataset.from_dict({"x": [str(value) * 20_000] * 100}).save_to_disk(path)
                 clients.tell(f"{name}-saved{step}")
                 clients.wait_for(f"{name}-loaded")
             return None
@@ -175,7 +175,7 @@ def save_over_a_mapped_file(clients):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         clients.tell(f"{name}-loaded")
         clients.wait_for(f"{name}-saved1")
-        return sum(data[row]["x"] for row in range(0, 2_000_000, 100_000))
+        return sum(int(data[row]["x"][-1]) for row in range(0, 100, 5))
 
     seen = {
         name: clients.ranks(2, lambda number, name=name: rank(number, name))[1] for name in ("same", "other")

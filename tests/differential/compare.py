@@ -35,8 +35,15 @@ LISTED = {
         and patched.get(key) in (None, "0")
     ),
     "The real error": lambda key, stock, patched: (
-        key.endswith((" error", " message")) and stock.get(f"{key.rpartition(' ')[0]} error") == "RemoteError"
+        key.endswith((" error", " message"))
+        and (
+            stock.get(f"{key.rpartition(' ')[0]} error") == "RemoteError"
+            or "abruptly died" in stock.get(f"{key.rpartition(' ')[0]} message", "")
+        )
     ),
+    "Ranks that race": lambda key, stock, patched: (
+        stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
+    ),  # the mode
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
@@ -103,7 +110,8 @@ class Comparison:
         order["seconds"] = 120 if "'spawn'" in script.text else 40
         server.stdin.write(json.dumps(order).encode() + b"\n")
         server.stdin.flush()
-        return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
+        seen = json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
+        return {**seen, "diverged": script.diverged}
 
     def _output(self):
         return (self._home / "probe/output").read_text(errors="replace")

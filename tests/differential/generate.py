@@ -148,6 +148,7 @@ for parent, _, names in os.walk("."):
 class Script:
     text: str
     ranks: int
+    diverged: bool = False
 
 
 class _Writer:
@@ -309,4 +310,4 @@ def script(seed, release):
         ),
         ending=chance.choice(["pass"] * 4 + ["sys.exit(3)", "data.map(failing, fn_kwargs={'step': 9})"]),
     )
-    return Script(text, writer.ranks)
+    return Script(text, writer.ranks, writer.diverged)

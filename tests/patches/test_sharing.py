@@ -7,7 +7,7 @@ import sys
 import pytest
 from jobs import needs
 
-from hfpatch._commands.scenarios import harness
+from hfpatch._commands.scenarios import fingerprints, harness
 
 
 @pytest.mark.brief
@@ -192,6 +192,28 @@ def test_ranks_that_publish_their_own_rows_together_each_read_their_own_back(job
         return harness.ranks(2, rank)
 
     assert jobs.run(job).value == [random.Random(number).random() for number in range(2)]
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_a_function_with_a_tokenizer_a_logger_and_a_rank_column_is_still_shared(jobs):
+    def job(folder):
+        import logging
+
+        data, tokenizer = harness.numbers(folder), fingerprints.tokenizer()
+        logger, _ = logging.getLogger("job"), logging.getLogger("accelerate")
+
+        def tokenize(batch):
+            logger.debug("tokenizing")
+            harness.gather(folder / "entered", 3, 1)
+            harness.tally(folder / "rows", len(batch["x"]))
+            return {"rank": tokenizer(["a b a b a"] * len(batch["x"]), truncation=True)["input_ids"]}
+
+        return harness.ranks(3, lambda _: data.map(tokenize, batched=True)[0]["rank"]), harness.tally(
+            folder / "rows", 0
+        )
+
+    assert jobs.run(job).value == [[[1, 2, 1, 2]] * 3, 240]
 
 
 def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):

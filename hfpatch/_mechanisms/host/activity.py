@@ -20,7 +20,9 @@ class Activity:
     """Made in the thread whose work is to be watched."""
 
     def __init__(self) -> None:
-        # The threads that exist already may do the work's arithmetic, but their I/O is their own business.
+        # The threads and children that exist already may do the work's arithmetic, but their I/O is their
+        # own business, such as a tracker's that records metrics.
+        self._older_children = processes.descendants(os.getpid())
         self._older = set(_threads(os.getpid())) - {str(threading.get_native_id())}
         self._last, self._at = self._counters(), time.monotonic()
 
@@ -48,7 +50,11 @@ class Activity:
             for thread in set(_threads(pid)) - ours:
                 folder = Path(f"/proc/{pid}/task/{thread}")
                 if not read(folder / "comm").startswith(_SERVICE_THREADS):
-                    io = [] if thread in self._older else read(folder / "io").split()[1:4:2]
+                    io = (
+                        []
+                        if thread in self._older or pid in self._older_children
+                        else read(folder / "io").split()[1:4:2]
+                    )
                     counters[thread] = (processes.cpu_seconds(pid, thread), *map(float, io or (0, 0)))
         return counters
 

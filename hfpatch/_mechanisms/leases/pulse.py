@@ -10,6 +10,7 @@ import collections
 import os
 import platform
 import struct
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -28,6 +29,7 @@ class Pulse:
     def __init__(self, path: str, interval: float) -> None:
         self._path, self._interval, self._pid = path, interval, os.getpid()
         self._timers: list[int] = []
+        self._lock = threading.RLock()  # A timer that has been deleted is freed memory.
         self._wound, self._fired = time.monotonic(), False
         if platform.machine() not in ("x86_64", "aarch64") or not libc.find("gnu_get_libc_version"):
             return
@@ -52,20 +54,21 @@ class Pulse:
             self.stop()
 
     def wind(self) -> None:
-        now = time.monotonic()
-        self._fired, self._wound = self._fired or now - self._wound > 1.4 * self._interval, now
-        for timer, first in zip(self._timers, (1.5, 1.7)):
-            times = (divmod(int(1e9 * self._interval * factor), 10**9) for factor in (1, first))
-            libc.call(
-                "timer_settime", timer, 0, struct.pack("4l", *(part for pair in times for part in pair)), None
-            )
+        with self._lock:
+            now = time.monotonic()
+            self._fired, self._wound = self._fired or now - self._wound > 1.4 * self._interval, now
+            for timer, first in zip(self._timers, (1.5, 1.7)):
+                period, delay = (divmod(int(1e9 * self._interval * factor), 10**9) for factor in (1, first))
+                libc.call("timer_settime", timer, 0, struct.pack("4l", *period, *delay), None)
 
     def stop(self) -> None:
-        self.wind()
-        timers, self._timers = self._timers, []
-        for timer in timers if self._pid == os.getpid() else ():
-            libc.call("timer_delete", timer)
-            _retired.append(self._name)
+        if self._pid != os.getpid():  # A fork inherits no timer.
+            return
+        with self._lock:
+            self.wind()
+            while self._timers:
+                libc.call("timer_delete", self._timers.pop())
+                _retired.append(self._name)
         if self._fired:
             with suppress(OSError):
                 os.rmdir(self._path)

@@ -33,7 +33,9 @@ def _save(call: Call, release: Release) -> Any:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
-    if folder is None or _attempt.get() or not _can_stage(folder, parts):
+    outer = _attempt.get()
+    staging = outer is not None and outer.build is not None and str(given).startswith(outer.build.staging)
+    if folder is None or staging or not _is_ordinary(folder, parts):
         return call()
     if release < (2, 15) and folder != os.path.realpath(given):  # It uses both, as with "~" or "file:".
         return call()
@@ -50,7 +52,7 @@ def _save(call: Call, release: Release) -> Any:
     def save() -> None:
         attempt: Any = _attempt.get()
         with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
-            if work.staged:
+            if work.staged and _can_replace(folder, parts, work):
                 try:
                     call.set(parameter, work.staging)
                     call()
@@ -89,24 +91,27 @@ def _local_folder(path: Any, filesystem: Any) -> str | None:
     return os.path.realpath(core.url_to_fs(os.path.join(str(path), _STATE))[1].rpartition("/")[0] or "/")
 
 
-def _can_stage(folder: str, parts: dict[str, Any]) -> bool:
+def _is_ordinary(folder: str, parts: dict[str, Any]) -> bool:
     if not all(
         hasattr(part, "cache_files") and name == os.path.basename(name) for name, part in parts.items()
     ):
         return False
-    destinations = {os.path.normpath(os.path.join(folder, name)) for name in ("", *parts)}
+    destinations = {os.path.realpath(os.path.join(folder, name)) for name in parts}
     sources = (file["filename"] for part in parts.values() for file in part.cache_files)
-    if any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources):
-        return False  # Stock refuses to let a dataset overwrite itself.
+    # Stock refuses to let a dataset overwrite itself.
+    return not any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources)
+
+
+def _can_replace(folder: str, parts: dict[str, Any], work: build.Build) -> bool:
+    """Whether renaming new files into place leaves what writing in the old ones would."""
     try:
-        folders = [os.lstat(path) for path in destinations if os.path.lexists(path)]
+        paths = {os.path.normpath(os.path.join(folder, name)) for name in ("", *parts)}
+        folders = [os.lstat(path) for path in paths if os.path.lexists(path)]
         alike = len({(status.st_dev, status.st_gid, status.st_mode) for status in folders}) <= 1
-        return (
-            alike
-            and all(stat.S_ISDIR(s.st_mode) for s in folders)
-            and all(map(_is_plain, _old_files(folder, parts)))
-        )
-    except OSError:
+        # Under `root_squash` our files are not our user's.
+        owner = os.stat(work.lease.record).st_uid if work.lease.held() else os.geteuid()
+        return alike and all(_is_plain(path, owner) for path in _old_files(folder, parts))
+    except (OSError, AttributeError):
         return False
 
 
@@ -118,10 +123,10 @@ def _old_files(folder: str, parts: dict[str, Any]) -> Iterator[str]:
                 yield os.path.join(parent, name)
 
 
-def _is_plain(path: str) -> bool:
+def _is_plain(path: str, owner: int) -> bool:
     """Whether a new file with its mode and group would be all that this one is."""
     status = os.lstat(path)
-    ours = status.st_uid == os.geteuid() and os.access(path, os.W_OK) if hasattr(os, "geteuid") else False
+    ours = status.st_uid == owner and os.access(path, os.W_OK)
     attributes: list[str] = []
     with suppress(AttributeError, OSError):
         attributes = [name for name in os.listxattr(path) if name.startswith("user.")]

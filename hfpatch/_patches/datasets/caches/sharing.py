@@ -12,6 +12,7 @@ import collections
 import functools
 import json
 import os
+import pickle
 import random
 import re
 import sys
@@ -30,9 +31,10 @@ _derived: collections.deque[str] = collections.deque(
 )  # the latest fingerprints that stock has made
 _personal: set[str] = set()  # fingerprints that may stand for other rows on another rank
 
+_RANK_VARIABLES = re.compile(r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES")
 _RANK_NAMES = re.compile(
-    r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES|[Gg]et_(\w+_)?rank|((local|global|node)_)?rank"
-    r"|(local_)?process_index|is_(local_)?main_process|(torch\.)?distributed|accelerate|mpi4py"
+    r"(\w+_)?RANK|[Gg]et_(\w+_)?rank|((local|global|node)_)?rank|(local_)?process_index"
+    r"|is_(local_)?main_process|(torch\.)?distributed|accelerate|mpi4py"
 )
 _RANK_MODULES = re.compile(
     r"(torch\.distributed|torch\.nn\.parallel|accelerate|deepspeed|horovod|mpi4py|multiprocess(ing)?\.\w+)(\.|$)"
@@ -109,8 +111,10 @@ class Work:
     @functools.cached_property
     def _depends_on_rank(self) -> bool:
         found = self._references
-        return any(map(_RANK_NAMES.fullmatch, found.names)) or any(
-            map(_RANK_MODULES.match, set(found.modules()))
+        return (
+            any(map(_RANK_VARIABLES.fullmatch, found.strings))
+            or any(map(_RANK_NAMES.fullmatch, found.names))
+            or any(map(_RANK_MODULES.match, set(found.modules())))
         )
 
     def _state(self) -> str | None:
@@ -140,11 +144,11 @@ def _has_fingerprint(fingerprint: str | None, path: str) -> bool:
 def _global_state() -> Any:
     """The global random generators, and the count of collectives."""
     try:
-        _, words, *rest = sys.modules["numpy"].random.get_state()
-        state = [random.getstate(), words.tobytes(), rest, process_group.collectives()]
+        numpy = pickle.dumps(sys.modules["numpy"].random.get_state(legacy=False))
+        state = [random.getstate(), numpy, process_group.collectives()]
         if (torch := sys.modules.get("torch")) is not None:
             generators = (torch.default_generator, *torch.cuda.default_generators)
             state += [bytes(generator.get_state().tolist()) for generator in generators]
         return state
-    except Exception:  # such as another kind of generator in numpy's place
+    except Exception:  # It cannot be read, so it counts as changed.
         return object()

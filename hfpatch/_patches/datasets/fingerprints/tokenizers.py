@@ -44,7 +44,9 @@ def _stored_settings_matter() -> bool:
     found = references.reachable(
         _hashed.get(), opaque=lambda value: _is_wrapper(type(value)) or is_dataset(value)
     )
-    return bool(found.names & _BYPASSES) or any(_is_backend(type(value)) for value in found.objects.values())
+    return bool((found.names | found.strings) & _BYPASSES) or any(
+        _is_backend(type(value)) for value in found.objects.values()
+    )
 
 
 def _settings(backend: Any) -> tuple[Any, Any]:
