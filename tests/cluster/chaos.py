@@ -78,7 +78,8 @@ def _overlaps(events, faults):
             spans[target, token, moment] = hit if (hit := faults.get(pid, -1)) >= began else float("inf")
         else:
             spans.update({key: min(end, began) for key, end in spans.items() if key[:2] == (target, token)})
-    pairs = itertools.permutations(spans.items(), 2)
+    # One that was hit just as it took the lease logs that only when it wakes, so its span is empty.
+    pairs = itertools.permutations([(key, end) for key, end in spans.items() if end > key[2]], 2)
     return [
         (one, other) for (one, end), (other, _) in pairs if one[0] == other[0] and one[2] <= other[2] < end
     ]
