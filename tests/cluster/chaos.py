@@ -118,10 +118,8 @@ def chaos(clients, rounds, first=0):
         for rank in ranks:
             rank.join()
         codes = {rank.pid: rank.exitcode for rank in ranks}
-        assert codes == {pid: -9 * (pid in killed) for pid in codes}, (
-            seed,
-            codes,
-        )  # -14 is a hang, 1 a wrong row
+        # -14 is a hang, 1 a wrong row.
+        assert codes == {pid: -9 * (pid in killed) for pid in codes}, (seed, codes)
         events = [json.loads(line) for line in (clients.local / "events").read_text().splitlines()]
         assert not _overlaps(events, faults), (seed, events, faults)
         seen.update(rounds=1, leases=sum(event[2] == "take" for event in events))

@@ -16,6 +16,7 @@ from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff
 from hfpatch._mechanisms.leases import build, files, lease
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.holder import _Unchanged
 from hfpatch._mechanisms.leases.transform import Terms, Transform
 
 CALLS = [
@@ -60,7 +61,7 @@ def excludes(target, faults):
     """Whether a second process would be kept out now."""
     faults.thread, thread = None, faults.thread
     try:
-        return lease.Lease(target, QUICK).look()
+        return lease.Lease(target, QUICK).holder.look()
     finally:
         faults.thread = thread
 
@@ -111,7 +112,7 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
         (folder / ".result.hfpatch-lease/0123456789abcdef").write_text("")
         looks = itertools.count()
         monkeypatch.setattr(
-            lease._Unchanged,
+            _Unchanged,
             "observe",
             lambda self, value, limit, looks=looks: limit * (limit < 1 and next(looks) > 1),
         )
@@ -124,10 +125,8 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
             use(target, lambda: excluded.append(excludes(target, faults)))  # noqa: B023
         except (OSError, RuntimeError) as error:
             refused = True
-            assert use is runs_once and "once" in str(error), (
-                first,
-                faults.hit,
-            )  # It has no stock to fall back on.
+            # It has no stock to fall back on.
+            assert use is runs_once and "once" in str(error), (first, faults.hit)
         faults.last = -1
         if not faults.hit:
             break

@@ -64,7 +64,7 @@ def test_a_holder_on_another_host_is_dead_only_after_silence_whatever_the_file_t
         os.utime(tmp_path / LEASE_FOLDER / TOKEN, (0, 0))
         assert not lease.attempt()
         time.sleep(0.1)
-    assert processes.describe(lease.holder) == "pid 7 on far (rank 3)"
+    assert processes.describe(lease.holder.record) == "pid 7 on far (rank 3)"
     assert harness.wait_until(lease.attempt, 10)
     assert json.loads((tmp_path / LEASE_FOLDER / lease.token).read_text()).keys() == RECORD.keys()
     lease.release()

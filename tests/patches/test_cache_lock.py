@@ -348,21 +348,21 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
 def test_a_dead_hosts_64_shards_are_taken_over_within_two_lease_times(jobs):
     def job(folder):
         from hfpatch import _filenames
-        from hfpatch._mechanisms.leases.lease import Lease
+        from hfpatch._mechanisms.leases.holder import Holder
 
-        data, evicted, evict = harness.numbers(folder), [], Lease._evict
+        data, evicted, evict = harness.numbers(folder), [], Holder._evict
         paths = [part["filename"] for part in data.map(dict, num_proc=64).cache_files]
         for number, path in enumerate(paths):
             os.remove(path)
             os.mkdir(_filenames.lease(path))
             with open(f"{_filenames.lease(path)}/{number:016x}", "w") as record:
                 record.write(f'{{"version": 1, "host": "dead", "pid": {number % 8 + 2}, "lease_seconds": 5}}')
-        look, looks = Lease.look, []
-        Lease.look = lambda self, **options: (
+        look, looks = Holder.look, []
+        Holder.look = lambda self, **options: (
             looks.append((self.target, time.monotonic())),
             look(self, **options),
         )[1]
-        Lease._evict = lambda self, *args, **kwargs: (
+        Holder._evict = lambda self, *args, **kwargs: (
             evicted.append(time.monotonic()),
             evict(self, *args, **kwargs),
         )

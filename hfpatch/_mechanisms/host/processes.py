@@ -14,12 +14,8 @@ from typing import Any, Mapping
 from hfpatch._mechanisms.host.textfiles import read
 
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-_STATE, _PARENT, _TIMES, _STARTED = (
-    0,
-    1,
-    11,
-    19,
-)  # fields of /proc/PID/stat, counted from after the command name
+# Fields of /proc/PID/stat, counted from after the command name.
+_STATE, _PARENT, _TIMES, _STARTED = (0, 1, 11, 19)
 
 
 def identity() -> dict[str, Any]:

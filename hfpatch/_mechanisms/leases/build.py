@@ -12,7 +12,8 @@ from hfpatch import _filenames
 from hfpatch._log import log
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
-from hfpatch._mechanisms.leases.lease import Lease, Timing
+from hfpatch._mechanisms.leases.holder import Timing
+from hfpatch._mechanisms.leases.lease import Lease
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Attempt:
     def exclusive(self, target: str, done: Callable[[], bool] | None, timing: Timing) -> Iterator[Build]:
         """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then."""
         lease = Lease(target, timing, patience=self.patience)
-        lease.sweeps_silent = True  # A half-built output can be as large as the dataset.
+        lease.holder.sweeps_silent = True  # A half-built output can be as large as the dataset.
         claim = Claim(lease, done if self.reuse else None)
         outcome = claim.wait() if self.displacements < _DISPLACEMENTS else Outcome.UNLEASED
         if outcome is Outcome.DONE:

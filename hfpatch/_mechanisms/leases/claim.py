@@ -44,9 +44,8 @@ class Claim:
         self._done = done
         self._result = result or lease.target  # the path that `done` looks for
         self._impatient = impatient
-        self._backoff = backoff or lease_backoff(
-            lease.timing
-        )  # Claims that share one report their waits as one.
+        # Claims that share one report their waits as one.
+        self._backoff = backoff or lease_backoff(lease.timing)
 
     def wait(self) -> Outcome:
         while (outcome := self.poll()) is None:
@@ -74,7 +73,11 @@ class Claim:
                 raise error
             warn_once(f"{error.strerror}, so other hosts are not excluded from {lease.target}.", store)
         # While the same holder is there, one read of its record is all that a look takes.
-        if not (lease.occupied and self._looks % _FULL_LOOKS and lease.look(replace_dead=True, again=True)):
+        if not (
+            lease.holder.present
+            and self._looks % _FULL_LOOKS
+            and lease.holder.look(replace_dead=True, again=True)
+        ):
             if self._is_done():
                 return Outcome.DONE
             if lease.attempt():
@@ -82,21 +85,21 @@ class Claim:
                     lease.release()
                     return Outcome.DONE
                 return Outcome.HELD
-        self._refusals = 0 if lease.occupied else self._refusals + 1
+        self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
-        if self._impatient and lease.holder.get("key", lease.key) != lease.key:
+        if self._impatient and lease.holder.record.get("key", lease.key) != lease.key:
             return Outcome.UNLEASED
-        if self._impatient and lease.stalled:
+        if self._impatient and lease.holder.stalled:
             log.warning(
                 "%s has made no progress on %s for HFPATCH_STALL_SECONDS, so this process goes on by itself.",
-                processes.describe(lease.holder),
+                processes.describe(lease.holder.record),
                 lease.target,
             )
             return Outcome.UNLEASED
         # Two holders have left nothing behind. A function that returns nothing never will, and
         # queueing for it would run the ranks one after another.
-        if self._impatient and self._done is not None and len(lease.holders) > 2:
+        if self._impatient and self._done is not None and len(lease.holder.tokens) > 2:
             return Outcome.UNLEASED
         if self._backoff.report_due():
             report_wait(lease, self._backoff)
@@ -112,5 +115,5 @@ class Claim:
 
 
 def report_wait(lease: Lease, backoff: Backoff) -> None:
-    holder = processes.describe(lease.holder)
+    holder = processes.describe(lease.holder.record)
     log.warning("waiting for %s to finish %s (%.0f s so far)", holder, lease.target, backoff.waited())

@@ -18,8 +18,8 @@ class Claims(Dict[str, Claim]):
     def poll(self, path: str) -> Outcome | None:
         claim = self[path]
         host = _host(claim)
-        first = self._watched.setdefault(host, claim) if claim.lease.occupied else claim
-        if first is not claim and not first.lease.suspect:
+        first = self._watched.setdefault(host, claim) if claim.lease.holder.present else claim
+        if first is not claim and not first.lease.holder.suspect:
             return None
         outcome = claim.poll()
         if self._watched.get(host) is claim and (outcome is not None or _host(claim) != host):
@@ -29,6 +29,6 @@ class Claims(Dict[str, Claim]):
 
 def _host(claim: Claim) -> tuple[str, ...]:
     """On our own host each process counts as one, since its death can be seen at once."""
-    holder = claim.lease.holder
+    holder = claim.lease.holder.record
     keys = ("host", "pid_space", *["pid"] * (holder.get("host") == socket.gethostname()))
     return tuple(str(holder.get(key)) for key in keys)

@@ -7,8 +7,8 @@ import glob
 import itertools
 import os
 import shutil
-from contextlib import suppress
-from typing import Callable
+from contextlib import contextmanager, suppress
+from typing import Callable, Iterator
 
 from hfpatch import _filenames
 from hfpatch._mechanisms.host import libc
@@ -25,14 +25,22 @@ def locate(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (*MISSING, errno.EISDIR):
+            raise
+
+
 def read(path: str) -> bytes | None:
     """The start of a file as its server has it, or None if there is none."""
     try:
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
-            with suppress(
-                AttributeError, OSError
-            ):  # Under `nocto`, opening it leaves the cached pages in use.
+            # Under `nocto`, opening it leaves the cached pages in use.
+            with suppress(AttributeError, OSError):
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             return os.read(descriptor, 65536)
         finally:

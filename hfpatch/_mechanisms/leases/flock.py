@@ -32,7 +32,7 @@ def where_it_works(lock: Any, lease: Lease) -> Iterator[None]:
                     break
             if pauses.report_due():
                 with suppress(OSError):
-                    lease.look()
+                    lease.holder.look()
                 report_wait(lease, pauses)
             pauses.sleep()
         yield

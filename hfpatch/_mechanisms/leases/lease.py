@@ -1,4 +1,4 @@
-"""The lease on one path: atomic creation, an owner record, a heartbeat, and takeover.
+"""The lease on one path: taking it, keeping its record alive, and releasing it.
 
 A lease is a folder that holds one file, named by its owner's random token. It is taken by
 renaming a prepared folder into place, which succeeds only where there is none or an empty one.
@@ -12,19 +12,18 @@ from __future__ import annotations
 import errno
 import json
 import os
-import re
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Callable, Iterator, Protocol
+from typing import Any, Callable
 
 from hfpatch import _filenames
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, heartbeat, pulse
+from hfpatch._mechanisms.leases.holder import FORMAT, Holder, Timing
 
-FORMAT = 1
 _RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
 _LONGEST_PAUSE = 10.0
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
@@ -32,29 +31,6 @@ _RACED = (errno.ENOENT, errno.ESTALE)
 
 _stuck: set[Lease] = set()  # released, but their records could not be deleted yet
 _made: set[str] = set()  # folders that were made for leases, and go with the last one if they stay empty
-
-
-class Timing(Protocol):
-    @property
-    def lease_seconds(self) -> float: ...
-
-    @property
-    def stall_seconds(self) -> float: ...
-
-
-class _Unchanged:
-    """For how long a value has been seen not to change, by this host's monotonic clock alone."""
-
-    def __init__(self) -> None:
-        self._value: object = None
-        self._looked = self._seconds = 0.0
-
-    def observe(self, value: object, limit: float) -> float:
-        now = time.monotonic()
-        # One gap never suffices: if the whole job was suspended, the holder could not write either.
-        self._seconds = self._seconds + min(now - self._looked, limit / 2) if value == self._value else 0.0
-        self._value, self._looked = value, now
-        return self._seconds
 
 
 def backoff(timing: Timing) -> Backoff:
@@ -68,78 +44,23 @@ class Lease:
         self.target = files.locate(target)
         self.path = _filenames.lease(self.target)
         self.token = token or os.urandom(8).hex()
-        self.scratch = _filenames.scratch(
-            self.target, self.token
-        )  # Paths that start with this go with the lease.
+        self.record = os.path.join(self.path, self.token)
+        self.scratch = _filenames.scratch(self.target, self.token)  # What starts with this goes with us.
+        self.timing = timing
         self.progress = 0
         self.key: str | None = None  # what the holder is making, where one path can stand for several things
         self.watch: Callable[[], None] | None = None  # called in another thread, often, while it is held
-        self.holder: dict[str, Any] = {}  # the record last seen in another's lease
-        self.holders: set[str] = set()  # the tokens of all that were seen
-        self.occupied = self.stalled = False
-        self.suspect = False  # its holder has missed heartbeats, or is on its way to being stalled
-        self._seen: list[str] = []  # the records that were there at the last look
-        self._pulse: pulse.Pulse | None = None
-        self._sign: object = None  # of the holder's pulse
-        # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
-        self.sweeps_silent = False
-        self.timing = timing
         self._seconds = max(timing.lease_seconds, patience)
-        self.record = os.path.join(self.path, self.token)
+        self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
-        self._beats = 0
-        self._refused = False
+        self._pulse: pulse.Pulse | None = None
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
-        self._next_beat = 0.0
-        self._silence, self._stillness = _Unchanged(), _Unchanged()
+        self._beats, self._next_beat = 0, 0.0
 
     def attempt(self) -> bool:
         """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
-        return not self.look(replace_dead=True) and self._create()
-
-    def look(self, replace_dead: bool = False, again: bool = False) -> bool:
-        """Whether someone else holds the lease. With `again`, whether the holder last seen still does."""
-        began = time.monotonic()
-        entries = self._seen if again else self._entries()
-        raw = {entry: data for entry in entries if (data := files.read(entry)) is not None}
-        records = {entry: _parse(data) for entry, data in raw.items()}
-        self._seen, self.occupied = list(raw), False
-        if records:
-            self.holder = next((record for record in records.values() if record), {})
-            self.holders.add(min(records))
-            declared = self.holder.get("lease_seconds")
-            limit = max(self._seconds, declared if isinstance(declared, (int, float)) else 0)
-            # A slow answer means that the server was away, and the holder could not write either.
-            quiet = self._silence.observe(raw if time.monotonic() - began < limit / 4 else object(), limit)
-            moved = (min(records), self.holder.get("progress"))
-            still = self._stillness.observe(moved, self.timing.stall_seconds) / self.timing.stall_seconds
-            self.stalled, self.suspect = still >= 1, max(quiet / limit, still) > 1 / 3
-            for entry, record in records.items():
-                alive = _is_alive(os.path.basename(entry), record)
-                if alive is None and quiet > limit / 3 and self._has_pulse(entry):
-                    quiet = self._silence.observe(object(), limit)
-                if replace_dead and (alive is False or (alive is None and quiet >= limit)):
-                    self._evict(entry, certain=alive is False)
-                else:
-                    self.occupied = True
-        return self.occupied
-
-    def _entries(self) -> list[str]:
-        if self.holders or self._refused:  # Or a client may go on listing a record that has gone.
-            mounts.look_up_again(self.path)
-            mounts.revalidate(self.path)
-        try:
-            return sorted(os.path.join(self.path, name) for name in os.listdir(self.path))
-        except OSError as error:
-            if error.errno not in files.MISSING:
-                raise
-            return [self.path] if error.errno == errno.ENOTDIR and os.path.isfile(self.path) else []
-
-    def _has_pulse(self, entry: str) -> bool:
-        sign = pulse.sign(_filenames.pulse(_filenames.scratch(self.target, os.path.basename(entry))))
-        before, self._sign = self._sign, sign or self._sign
-        return sign is not None and sign != before
+        return not self.holder.look(replace_dead=True) and self._create()
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
@@ -159,7 +80,7 @@ class Lease:
 
     def _remove(self) -> None:
         try:
-            with _unless_gone():
+            with files.unless_gone():
                 os.unlink(self.record)
         except OSError as error:
             # Waiters on this host would trust a record that names a live process for ever.
@@ -229,9 +150,9 @@ class Lease:
             # NFS reports a failure when it repeats a rename whose first reply was lost.
             if not isinstance(error, OSError) or not os.path.exists(self.record):
                 self._remove()
-                self._refused = True
+                self.holder.outdated = True
                 # CIFS reports a lost race as EACCES.
-                if isinstance(error, OSError) and (error.errno in _OCCUPIED + _RACED or self.look()):
+                if isinstance(error, OSError) and (error.errno in _OCCUPIED + _RACED or self.holder.look()):
                     return False
                 raise
         self._owner = os.getpid()
@@ -239,48 +160,7 @@ class Lease:
         heartbeat.start(self._interval)
         return True
 
-    def _evict(self, entry: str, certain: bool) -> None:
-        if os.path.isdir(entry) and entry != self.path:  # not a record at all
-            files.remove(entry)
-            if os.path.lexists(entry):
-                raise PermissionError(errno.EACCES, "cannot clear the lease", entry)
-        else:
-            with _unless_gone():  # Another was first.
-                os.unlink(entry)
-                if not certain:
-                    who = processes.describe(self.holder)
-                    warn_once(
-                        f"{who} has been silent for HFPATCH_LEASE_SECONDS. Taking over {self.target}.", who
-                    )
-        token = os.path.basename(entry)
-        if re.fullmatch("[0-9a-f]{16}", token):
-            scratch = _filenames.scratch(self.target, token)
-            files.sweep(scratch if certain or self.sweeps_silent else _filenames.pulse(scratch))
-
     def _encode(self) -> bytes:
         state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}
         key = {} if self.key is None else {"key": self.key}
         return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)
-
-
-@contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (*files.MISSING, errno.EISDIR):
-            raise
-
-
-def _parse(data: bytes | None) -> dict[str, Any]:
-    try:
-        record = json.loads(data or b"")
-    except (ValueError, RecursionError):
-        return {}
-    return record if isinstance(record, dict) else {}
-
-
-def _is_alive(token: str, record: dict[str, Any]) -> bool | None:
-    alive = processes.is_alive(record) if record.get("version") == FORMAT else None
-    # A lease in our own name that we do not know was lost to an interrupt, or is from before an exec.
-    return token in heartbeat.held if alive and record["pid"] == os.getpid() else alive

@@ -12,7 +12,8 @@ from hfpatch import _filenames
 from hfpatch._log import log
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
-from hfpatch._mechanisms.leases.lease import Lease, Timing
+from hfpatch._mechanisms.leases.holder import Timing
+from hfpatch._mechanisms.leases.lease import Lease
 
 FORMAT = 1
 

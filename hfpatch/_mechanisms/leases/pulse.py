@@ -18,9 +18,8 @@ from typing import Any
 from hfpatch._mechanisms.host import libc, mounts
 
 _SIGEV_THREAD = 2
-_retired: collections.deque[Any] = collections.deque(
-    maxlen=1024
-)  # A call that is under way still reads its path.
+# A call that is under way still reads its path.
+_retired: collections.deque[Any] = collections.deque(maxlen=1024)
 
 
 class Pulse:

@@ -15,7 +15,8 @@ from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import arrow_stream, files, tickets
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.claims import Claims
-from hfpatch._mechanisms.leases.lease import Lease, Timing, backoff
+from hfpatch._mechanisms.leases.holder import Timing
+from hfpatch._mechanisms.leases.lease import Lease, backoff
 
 _TICKET_SECONDS = 1.0  # between a holder's looks at the tickets
 

@@ -72,9 +72,8 @@ class StoreBarrier:
         try:
             yield
         except BaseException as error:
-            if (
-                not passes_on_error
-            ):  # Whichever barrier this rank meets next lets the others in, so counts mean nothing.
+            # Whichever barrier this rank meets next lets the others in, so counts mean nothing.
+            if not passes_on_error:
                 self._switch_off(
                     f"the main process (rank {self._rank}) raised {type(error).__name__}: {error}"
                 )

@@ -105,11 +105,8 @@ def _send(kind: int, value: Any = None) -> None:
     if _link is None:
         return
     data = memoryview(_link.codec.dumps((kind, value)))
-    if kind in (
-        DONE,
-        FAILED,
-        LINGERING,
-    ):  # The parent may end us at once, and what was printed must not be lost.
+    # The parent may end us at once, and what was printed must not be lost.
+    if kind in (DONE, FAILED, LINGERING):
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()

@@ -41,9 +41,8 @@ def _transformers(release: Release) -> list[Hook]:
 
 CHANGES = {"accelerate": _accelerate, "transformers.training_args": _transformers}
 
-_barriers: weakref.WeakKeyDictionary[Any, StoreBarrier | None] = (
-    weakref.WeakKeyDictionary()
-)  # by process group
+# By process group.
+_barriers: weakref.WeakKeyDictionary[Any, StoreBarrier | None] = weakref.WeakKeyDictionary()
 
 
 def _barrier(state: Any) -> StoreBarrier | None:

@@ -25,9 +25,8 @@ from hfpatch._patches.datasets import ARROW, PY_UTILS
 if TYPE_CHECKING:
     from hfpatch._patches.datasets.caches.transforms import CachedCall
 
-current: ContextVar[CachedCall | None] = ContextVar(
-    "current", default=None
-)  # the innermost; cache-lock sets it
+# The innermost one that this thread is in. cache-lock sets it.
+current: ContextVar[CachedCall | None] = ContextVar("current", default=None)
 
 
 def hooks(release: Release) -> list[Hook]:
@@ -88,15 +87,11 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
     ]
     call.set("func", _in_worker)
     call.set("kwargs_iterable", tasks)
-    items: Any = (
-        pool.stream(
-            [task(_in_worker, each) for each in tasks],
-            admit=admit,
-            longest_pause=cached.transform.backoff.longest,
-        )
-        if isinstance(pool, Pool)
-        else call()
-    )
+    if isinstance(pool, Pool):
+        pause = cached.transform.backoff.longest
+        items: Any = pool.stream([task(_in_worker, each) for each in tasks], admit=admit, longest_pause=pause)
+    else:
+        items = call()
     with ExitStack() as cleanup:
         for claim in claims.values():
             cleanup.callback(claim.lease.release)

@@ -21,9 +21,8 @@ def _init(call: Call) -> None:
         parameters = inspect.signature(call.function).parameters
         for name in _NEED_WORKERS:
             value = call.get(name)
-            if name in call.arguments() and not (
-                isinstance(value, (int, float)) and value < 0
-            ):  # still an error
+            # A negative number is still an error.
+            if name in call.arguments() and not (isinstance(value, (int, float)) and value < 0):
                 call.set(name, parameters[name].default)
     elif isinstance(workers, int) and not registry.is_applied("dataloader-cap", "torch"):
         share = cpus.measure().share

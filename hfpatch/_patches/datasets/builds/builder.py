@@ -39,9 +39,8 @@ def _prepare(call: Call) -> Any:
 
 def _lock(call: Call) -> Any:
     path, attempt = os.fspath(call.args[0]), _attempt.get()
-    if (
-        attempt is not None and attempt.build is not None
-    ):  # Stock names one lock after the folder that it fills.
+    # Stock names one lock after the folder that it fills.
+    if attempt is not None and attempt.build is not None:
         folder, name = os.path.split(path)
         ours, stocks = (
             os.path.basename(p) for p in (attempt.build.staging, f"{attempt.build.lease.target}.incomplete")

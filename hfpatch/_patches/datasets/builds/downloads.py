@@ -35,7 +35,7 @@ def _downloading(lock: str, attempt: build.Attempt) -> Iterator[None]:
     leased = attempt.exclusive(target, lambda: os.path.exists(target), settings.current())
     with stock_locks.hold(lock, target), leased as work:
         # An earlier holder may still be writing to this file, and another user's is read-only.
-        if work.lease.holders or not os.access(target + ".incomplete", os.W_OK):
+        if work.lease.holder.tokens or not os.access(target + ".incomplete", os.W_OK):
             files.remove(target + ".incomplete")
         yield
 

@@ -26,9 +26,8 @@ from hfpatch._mechanisms.leases.transform import Terms
 from hfpatch._mechanisms.ranks import process_group
 from hfpatch._patches.datasets import ARROW, is_dataset
 
-_derived: collections.deque[str] = collections.deque(
-    maxlen=4096
-)  # the latest fingerprints that stock has made
+# The latest fingerprints that stock has made.
+_derived: collections.deque[str] = collections.deque(maxlen=4096)
 _personal: set[str] = set()  # fingerprints that may stand for other rows on another rank
 
 _RANK_VARIABLES = re.compile(r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES")
@@ -69,9 +68,8 @@ class Work:
             # file.
             and not any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES))
             and arguments["self"]._fingerprint not in _personal
-            and (
-                self._release >= (3,) or os.path.isdir(folder or ".")
-            )  # Stock fails, but a lease would make it.
+            # Stock fails, but a lease would make it.
+            and (self._release >= (3,) or os.path.isdir(folder or "."))
         )
 
     def finished(self, result: Any, parted: bool) -> None:
