@@ -45,6 +45,7 @@ LISTED = {
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
+    "Empty folders": lambda key, stock, patched: key == "file missing" and "rank 1 exit status" in stock,
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
     ),

@@ -122,7 +122,6 @@ def test_workers_have_the_patches(jobs, method):
     assert "[True, True]" in patched.wait().output and "[False, False]" in stock.wait().output
 
 
-@pytest.mark.brief
 def test_the_order_of_the_catalog_makes_no_difference(jobs):
     def job(folder):
         from hfpatch._engine import hooks

@@ -8,8 +8,6 @@ from jobs import observe, release, scenario
 from hfpatch._commands import runner
 from hfpatch._patches.catalog import CATALOG
 
-pytestmark = pytest.mark.brief
-
 # What stock shows, and the release that fixed it, if one has.
 STOCK = {
     "map-hang": ("hang", (3, 3, 2)),
@@ -30,6 +28,7 @@ STOCK = {
 }
 
 
+@pytest.mark.brief
 @pytest.mark.parametrize("name", STOCK)
 def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
     [(_, stock, patched)] = runner.compare([scenario(name)])
@@ -41,6 +40,7 @@ def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
         assert re.fullmatch(seen, stock.seen), stock
 
 
+@pytest.mark.brief
 @pytest.mark.parametrize(
     "name", ["map-hang", "too-many-workers", "orphans", "repeated-map", "blind-flock", "set-order"]
 )

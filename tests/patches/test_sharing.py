@@ -10,7 +10,6 @@ from jobs import needs
 from hfpatch._commands.scenarios import fingerprints, harness
 
 
-@pytest.mark.brief
 def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs):
     def job(folder):
         import numpy
