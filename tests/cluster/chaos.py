@@ -1,4 +1,8 @@
-"""Rounds of one cached pipeline on two clients, whose lease holders are killed and stopped."""
+"""Rounds of one cached pipeline on two clients, whose lease holders are killed and stopped.
+
+`chaos` maps with `datasets`. `bulk_chaos` leases, writes and publishes its files as a map does, but
+without that library, whose forks are slow under emulation.
+"""
 
 import collections
 import contextlib
@@ -12,7 +16,9 @@ import signal
 import time
 
 from hfpatch._commands.scenarios import harness
+from hfpatch._engine import settings
 from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.transform import Terms, Transform
 
 ROWS = 24
 
@@ -27,9 +33,32 @@ def _negate(batch):
     return {"z": [-y for y in batch["y"]]}
 
 
-def _rank(clients, number, name, num_proc):
+def _with_datasets(folder, seed):
     import datasets
 
+    data = datasets.load_from_disk(str(folder)).map(_square, batched=True, num_proc=None if seed % 4 else 2)
+    return data.map(_negate, batched=True)[:]["z"]
+
+
+def _with_plain_files(folder, seed):
+    rows = {"x": list(range(ROWS))}
+    for function in (_square, _negate):
+        path = folder / function.__name__
+        with Transform(settings.current()) as transform:
+            if not transform.find(str(path), Terms("key", state=lambda: "state")):
+                with transform.create(
+                    lambda prefix: open(folder / f"{prefix}.rows", "w"), str(folder)
+                ) as file:
+                    for column, values in function(rows).items():
+                        for value in values:  # A file that is published too soon lacks rows.
+                            print(column, value, file=file, flush=value % 8 == 0)
+                transform.publish(file.name, str(path))
+            lines = [line.split() for line in path.read_text().splitlines()]
+        rows = {lines[0][0]: [int(value) for _, value in lines]}
+    return rows["z"]
+
+
+def _rank(clients, number, pipeline, name, seed):
     def logged(method, event):
         def call(lease, *args, **kwargs):
             began, result = time.monotonic(), method(lease, *args, **kwargs)
@@ -45,9 +74,7 @@ def _rank(clients, number, name, num_proc):
 
     clients.enter(number, 120)
     Lease._create, Lease.release = logged(Lease._create, "take"), logged(Lease.release, "release")
-    data = datasets.load_from_disk(str(clients.shared / name))
-    data = data.map(_square, batched=True, num_proc=num_proc).map(_negate, batched=True)
-    os._exit(0 if data[:]["z"] == [-x * x for x in range(ROWS)] else 1)
+    os._exit(0 if pipeline(clients.shared / name, seed) == [-x * x for x in range(ROWS)] else 1)
 
 
 def _holders(folder):
@@ -85,18 +112,27 @@ def _overlaps(events, faults):
     ]
 
 
-def chaos(clients, rounds, first=0):
+def chaos(clients, rounds=4):
     import datasets
 
     datasets.disable_progress_bars()
     harness.numbers(clients.local, ROWS)
+    return _play(clients, rounds, _with_datasets, clients.local / "numbers")
+
+
+def bulk_chaos(clients, rounds):
+    (clients.local / "empty").mkdir()
+    return _play(clients, rounds, _with_plain_files, clients.local / "empty")
+
+
+def _play(clients, rounds, pipeline, inputs):
     seen = collections.Counter()
-    for seed in range(first, first + rounds):
-        chance, name = random.Random(seed), f"chaos-{seed}"
+    for seed in range(rounds):
+        chance, name = random.Random(seed), f"{inputs.name}-{seed}"
         folder = clients.server / name
-        shutil.copytree(clients.local / "numbers", clients.mounts[0] / name)
+        shutil.copytree(inputs, clients.mounts[0] / name)
         (clients.local / "events").write_text("")
-        arguments = [(clients, number, name, 2 if seed % 4 == 0 else None) for number in range(4)]
+        arguments = [(clients, number, pipeline, name, seed) for number in range(4)]
         ranks = [multiprocessing.get_context("fork").Process(target=_rank, args=each) for each in arguments]
         for rank in ranks:
             rank.start()

@@ -63,7 +63,7 @@ def main(exchange):
         began = time.monotonic()
         try:
             clients = mounted.get(name) or mounted.setdefault(name, mount(name))
-            result = {"seen": getattr(chaos if check == "chaos" else checks, check)(clients, **options)}
+            result = {"seen": getattr(chaos if "chaos" in check else checks, check)(clients, **options)}
         except Exception:
             result = {"error": traceback.format_exc()}
         with open(exchange / "results", "a") as file:

@@ -54,7 +54,7 @@ def test_between_two_fuse_clients(request, filesystem, check):
 
 
 def test_chaos_between_caching_clients(caching):
-    print(chaos.chaos(caching, 4))
+    print(chaos.chaos(caching))
 
 
 @pytest.mark.brief
