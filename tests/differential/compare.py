@@ -27,6 +27,17 @@ def _failed(seen):
     )
 
 
+def _step(key):
+    """What is seen at the end counts as after every step."""
+    return int(found[1]) if (found := re.search(r" step (\d+) ", key)) else 99
+
+
+def _pool_breaks_at(stock):
+    """The first step that fails on stock because its pool cannot unpickle a task or a result."""
+    broken = (key for key, value in stock.items() if value == "RemoteError" or "abruptly died" in str(value))
+    return min(map(_step, broken), default=100)
+
+
 # The differences that these scripts can show, each under its heading in docs/differences.md.
 LISTED = {
     "Environment": lambda key, stock, patched: (
@@ -34,13 +45,7 @@ LISTED = {
         and stock.get(key) == "false"
         and patched.get(key) in (None, "0")
     ),
-    "The real error": lambda key, stock, patched: (
-        key.endswith((" error", " message"))
-        and (
-            stock.get(f"{key.rpartition(' ')[0]} error") == "RemoteError"
-            or "abruptly died" in stock.get(f"{key.rpartition(' ')[0]} message", "")
-        )
-    ),
+    "The real error": lambda key, stock, patched: _step(key) >= _pool_breaks_at(stock),
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
@@ -133,6 +138,9 @@ class Comparison:
             if repeated:
                 again = self._run(script, False)
                 repeated = [key for key in repeated if again.get(key, ABSENT) == stock.get(key, ABSENT)]
+        # The formatted rows are a part of the rows, so they are no steadier.
+        racing = {key.replace(" rows", " formatted") for key in set(suspects) - set(repeated)}
+        repeated = [key for key in repeated if key not in racing]
         unstable = len(suspects) - len(repeated)
         unlisted = {key: (stock.get(key, ABSENT), patched.get(key, ABSENT)) for key in repeated}
         return Result(
