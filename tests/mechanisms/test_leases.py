@@ -17,7 +17,7 @@ import hfpatch
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff, libc, processes
-from hfpatch._mechanisms.leases import arrow_stream
+from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases import lease as leases
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
@@ -120,6 +120,18 @@ def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path
     assert (tmp_path / "file").read_text() == "the successor's"
     assert os.listdir(tmp_path / LEASE_FOLDER) == [successor.token]
     successor.release()
+
+
+def test_a_file_that_a_client_has_not_seen_yet_is_not_replaced_by_its_twin(tmp_path, monkeypatch):
+    def publish_meanwhile(source):
+        (tmp_path / "file").write_text("rows")
+        inodes.append((tmp_path / "file").stat().st_ino)
+
+    inodes = []
+    (tmp_path / "mine").write_text("rows")
+    monkeypatch.setattr(files, "sync", publish_meanwhile)
+    files.publish_file(str(tmp_path / "mine"), str(tmp_path / "file"))
+    assert [path.stat().st_ino for path in tmp_path.iterdir()] == inodes
 
 
 def test_a_long_wait_settles_below_half_a_file_operation_a_second_and_few_log_lines(jobs, monkeypatch):

@@ -143,9 +143,7 @@ def _put(path: Path, value: Any) -> None:
 
 def _get(path: Path) -> Any:
     """None until the file is there and whole."""
-    mounts.revalidate(str(path.parent))
-    mounts.look_up_again(str(path))
-    mounts.revalidate(str(path))
+    mounts.refresh(str(path))
     try:
         return json.loads(path.read_bytes())
     except ValueError:

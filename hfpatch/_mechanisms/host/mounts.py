@@ -72,6 +72,13 @@ def look_up_again(path: str) -> None:
             os.link(os.path.dirname(path), path)
 
 
+def refresh(path: str) -> None:
+    """Make a client forget all that it has cached about `path`, and about whether it exists."""
+    revalidate(os.path.dirname(path))
+    look_up_again(path)
+    revalidate(path)
+
+
 @functools.lru_cache(maxsize=64)
 def _with_device(device: int) -> Mount | None:
     return next(

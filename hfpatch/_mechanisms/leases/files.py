@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Callable, Iterator
 
 from hfpatch import _filenames
-from hfpatch._mechanisms.host import libc
+from hfpatch._mechanisms.host import libc, mounts
 
 MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
 FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -98,13 +98,20 @@ def _flush(path: str, flush: Callable[[int], object]) -> None:
             raise OSError(error.errno, error.strerror, path) from None
 
 
-def publish_file(source: str, destination: str) -> None:
-    """Move a finished file into place. An identical one is kept, since others may have it mapped."""
-    if _same_bytes(source, destination):
-        remove(source)
-    else:
+def publish_file(source: str, destination: str, replaces: Callable[[], bool] = lambda: True) -> None:
+    """Move a finished file into place, unless one is there that is identical or that `replaces` spares.
+
+    Replacing a file kills a process on another NFS client that has it mapped.
+    """
+    if not _same_bytes(source, destination):
         sync(source)
-        shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
+        try:
+            os.link(source, destination)  # Only the server knows for sure that there is none.
+        except OSError:
+            mounts.refresh(destination)
+            if not _same_bytes(source, destination) and replaces():
+                shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
+    remove(source)
 
 
 def publish_tree(source: str, destination: str) -> None:

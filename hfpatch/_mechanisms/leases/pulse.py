@@ -75,9 +75,7 @@ class Pulse:
 
 def sign(path: str) -> tuple[int, int] | None:
     """Something that changes while the pulse at `path` beats."""
-    mounts.revalidate(os.path.dirname(path))
-    mounts.look_up_again(path)
-    mounts.revalidate(path)
+    mounts.refresh(path)
     try:
         status = os.stat(path)
     except OSError:

@@ -46,9 +46,7 @@ def _stands(path: str) -> bool:
 def states(target: str) -> dict[str, str]:
     """The state of each ticket for `target`, by the ticket's path."""
     folder = _filenames.tickets(target)
-    mounts.revalidate(os.path.dirname(folder))
-    mounts.look_up_again(folder)
-    mounts.revalidate(folder)
+    mounts.refresh(folder)
     try:
         return {os.path.join(folder, name): name.partition(".")[2] for name in os.listdir(folder)}
     except OSError as error:

@@ -207,15 +207,19 @@ class Transform:
     def publish(self, source: str, path: str) -> None:
         lease = self.about(path)
         self._watch()
-        terms, held = self._terms, lease.held()
-        if terms is None and not self._nested and not held:  # Take turns with the others that publish.
+        terms = self._terms
+        if (
+            terms is None and not self._nested and not lease.held()
+        ):  # Take turns with the others that publish.
             self._turn = self._turn or self._traced(Lease(_filenames.turn(lease.target), self._timing))
             if not self._turn.held():
                 Claim(self._turn, None, impatient=True).wait()
         with suppress(OSError):  # Now, since others may open it the moment that it appears.
             os.chmod(source, 0o666 & ~processes.umask())
-        # Whoever has lost the lease yields to a successor's result.
-        if terms is not None and not held and is_whole(path) and terms.accepts(path):
-            return files.remove(source)
         self._judge(lease)
-        return files.publish_file(source, path)
+
+        def replaces() -> bool:
+            """Whoever has lost the lease yields to a successor's result."""
+            return terms is None or lease.held() or not (is_whole(path) and terms.accepts(path))
+
+        files.publish_file(source, path, replaces)
