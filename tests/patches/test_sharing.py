@@ -133,25 +133,28 @@ def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
     def job(folder):
         data = harness.numbers(folder)
 
+        def in_turn(value, name):
+            """Both ranks are at work, and the one whose rows are ones finishes after the other has."""
+            harness.gather(folder / name, 2, 3)
+            harness.wait_until(lambda: not value or (folder / f"{name}-done").exists())
+            return [value] * 240
+
+        def run(data, function, name):
+            mapped = data.map(function, batched=True, fn_kwargs={"name": name})
+            (folder / f"{name}-done").touch()
+            return mapped
+
         def copy(batch, name):
-            harness.gather(folder / name, 2, 1)
-            return {"z": batch["y"]}
-
-        def own(batch):
-            harness.gather(folder / "own", 2, 1)
-            return {"y": [int(os.environ["RANK"])] * 240}
-
-        def drawn(batch):
-            value = int(random.random() < 0.5)
-            harness.gather(folder / "drawn", 2, 1)
-            return {"y": [value] * 240}
+            return {"z": in_turn(batch["y"][0], name)[:9]}
 
         def rank(number):
             random.seed(number)
-            firsts = [data.map(own, batched=True), data.map(drawn, batched=True)]
+            firsts = [
+                run(data, lambda _, name: {"y": in_turn(int(os.environ["RANK"]), name)}, "own"),
+                run(data, lambda _, name: {"y": in_turn(int(random.random() < 0.5), name)}, "drawn"),
+            ]
             return [
-                first.select(range(9)).map(copy, batched=True, fn_kwargs={"name": str(index)})[0]["z"]
-                for index, first in enumerate(firsts)
+                run(first.select(range(9)), copy, str(index))[0]["z"] for index, first in enumerate(firsts)
             ]
 
         return harness.ranks(2, rank)
