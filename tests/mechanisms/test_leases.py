@@ -17,11 +17,12 @@ import hfpatch
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff, libc, processes
-from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases import arrow_stream, files, holder
 from hfpatch._mechanisms.leases import lease as leases
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.transform import Terms, Transform
+from hfpatch._mechanisms.workers import task_queue
 
 QUICK = Settings(lease_seconds=0.3)
 
@@ -132,6 +133,30 @@ def test_a_file_that_a_client_has_not_seen_yet_is_not_replaced_by_its_twin(tmp_p
     monkeypatch.setattr(files, "sync", publish_meanwhile)
     files.publish_file(str(tmp_path / "mine"), str(tmp_path / "file"))
     assert [path.stat().st_ino for path in tmp_path.iterdir()] == inodes
+
+
+@pytest.mark.parametrize("seconds", [5, 60])
+def test_a_dead_hosts_64_leases_are_taken_within_two_lease_times(tmp_path, monkeypatch, seconds):
+    """On a made-up clock, which only the pauses move."""
+    now, timing = [0.0], Settings(lease_seconds=seconds)
+    for module in (backoff, holder, task_queue):
+        monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    paths = [str(tmp_path / str(number) / "file") for number in range(64)]
+    for number in range(64):
+        (tmp_path / str(number)).mkdir()
+        plant(tmp_path / str(number), {**RECORD, "pid": number % 8})
+    transform = Transform(timing)
+    claims = transform.claims(dict.fromkeys(paths, Terms()))
+    answers = {None: task_queue.Admission.LATER, Outcome.HELD: task_queue.Admission.RUN}
+    queue = task_queue.TaskQueue(
+        64, lambda index: answers[claims.poll(paths[index])], transform.backoff.longest
+    )
+    while queue:
+        if queue.take() is None:
+            now[0] = queue.next_ask
+    assert seconds <= now[0] <= 2 * seconds
+    for claim in claims.values():
+        claim.lease.release()
 
 
 def test_a_long_wait_settles_below_half_a_file_operation_a_second_and_few_log_lines(jobs, monkeypatch):

@@ -14,7 +14,7 @@ import threading
 import time
 
 import pytest
-from jobs import needs
+from jobs import needs, release
 
 from hfpatch._commands.scenarios import builds, harness
 
@@ -229,7 +229,8 @@ def test_long_lock_names_are_one_lock_for_all(jobs):
     started = [jobs.start(job) for _ in range(2)]
     assert [job.wait().value for job in started] == [100, 100]
     assert harness.tally(jobs.folder / "builds", 0) == 1
-    assert len(list(jobs.folder.joinpath(*["d" * 90] * 3).glob("*.lock"))) == 1
+    # Before 2.5 the lock for writing the dataset's info lies there too.
+    assert len(list(jobs.folder.joinpath(*["d" * 90] * 3).glob("*.lock"))) == 1 + (release() < (2, 5))
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become a second user")

@@ -345,7 +345,7 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
 
 
 @needs("datasets", 2, 10)
-def test_a_dead_hosts_64_shards_are_taken_over_within_two_lease_times(jobs):
+def test_a_dead_hosts_64_shards_are_all_timed_before_the_first_is_taken_over(jobs):
     def job(folder):
         from hfpatch import _filenames
         from hfpatch._mechanisms.leases.holder import Holder
@@ -358,18 +358,16 @@ def test_a_dead_hosts_64_shards_are_taken_over_within_two_lease_times(jobs):
             with open(f"{_filenames.lease(path)}/{number:016x}", "w") as record:
                 record.write(f'{{"version": 1, "host": "dead", "pid": {number % 8 + 2}, "lease_seconds": 5}}')
         look, looks = Holder.look, []
-        Holder.look = lambda self, **options: (
-            looks.append((self.target, time.monotonic())),
-            look(self, **options),
-        )[1]
-        Holder._evict = lambda self, *args, **kwargs: (
-            evicted.append(time.monotonic()),
-            evict(self, *args, **kwargs),
-        )
-        rows = len(data.map(dict, num_proc=64))
-        return rows, len(evicted), evicted[-1] - looks[0][1]
 
-    rows, evicted, seconds = jobs.run(
+        def counted(holder, **options):
+            looks.extend([] if evicted else [holder._target])
+            return look(holder, **options)
+
+        Holder.look = counted
+        Holder._evict = lambda *args, **kwargs: evicted.append(evict(*args, **kwargs))
+        return len(data.map(dict, num_proc=64)), len(evicted), min(map(looks.count, paths))
+
+    rows, evicted, looks = jobs.run(
         job, env={"HFPATCH_LEASE_SECONDS": "5", "HFPATCH_MAX_WORKERS": "64"}
     ).value
-    assert (rows, evicted) == (240, 64) and 5 <= seconds <= 10
+    assert (rows, evicted) == (240, 64) and looks >= 3

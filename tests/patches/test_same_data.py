@@ -133,9 +133,7 @@ def serve(folder, method):
         os.rename(folder / "draft", folder / "answer")
 
 
-@pytest.mark.parametrize(
-    ("method", "examples"), [pytest.param("fork", 30, marks=pytest.mark.brief), ("spawn", 2)]
-)
+@pytest.mark.parametrize(("method", "examples"), [("fork", 30), ("spawn", 2)])
 def test_results_equal_stocks(jobs, method, examples):
     import json
 

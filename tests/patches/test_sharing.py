@@ -61,11 +61,15 @@ def test_ranks_that_give_other_work_one_name_keep_their_own_rows(jobs, name):
         data = harness.numbers(folder)
 
         def rank(number, num_proc):
-            def late(batch):  # Rank 1 finishes only after rank 0 has.
-                harness.tally(folder / f"began{num_proc}-{batch['x'][0] % 2}")
-                harness.wait_until(
-                    (folder / (f"done{num_proc}" if batch["x"][0] % 2 else f"began{num_proc}-1")).exists
-                )
+            # Rank 1 finishes only after rank 0 has. Stock's workers must all have looked in the cache by
+            # then.
+            shards = (num_proc or 1) if "HFPATCH_DISABLE" in os.environ else 1
+
+            def late(batch):
+                if batch["x"][0] % 2:
+                    harness.tally(folder / f"began{num_proc}")
+                    harness.wait_until((folder / f"done{num_proc}").exists)
+                harness.wait_until(lambda: harness.tally(folder / f"began{num_proc}", 0) >= shards)
                 return {"y": batch["x"]}
 
             value = str(folder / f"mine{num_proc}.arrow") if name == "cache_file_name" else f"mine{num_proc}"
@@ -102,9 +106,13 @@ def test_a_function_that_depends_on_the_rank_gives_each_its_own(jobs, num_proc):
 
         data = harness.numbers(folder)
 
+        shards = (num_proc or 1) if "HFPATCH_DISABLE" in os.environ else 1  # as above
+
         def in_turn(batch, number, name):
-            harness.tally(folder / f"{name}-began{number}")
-            harness.wait_until((folder / (f"{name}-done" if number else f"{name}-began1")).exists)
+            if number:
+                harness.tally(folder / f"{name}-began")
+                harness.wait_until((folder / f"{name}-done").exists)
+            harness.wait_until(lambda: harness.tally(folder / f"{name}-began", 0) >= shards)
             return {"y": [number] * len(batch["x"])}
 
         class Asks:
