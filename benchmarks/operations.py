@@ -35,6 +35,8 @@ def wait_job(folder):
                 time.sleep(WAIT_SECONDS)
         return todo
 
+    with hfpatch.once(folder.parent / "warm-up"):  # so that the forks have nothing to import
+        pass
     assert harness.ranks(WAITERS + 1, rank) == [True] + [False] * WAITERS
 
 

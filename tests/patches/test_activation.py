@@ -171,7 +171,10 @@ def test_a_tracer_on_the_shard_function_is_entered_as_often_as_on_stock(jobs, tr
         datasets.Dataset._map_single = staticmethod(traced) if static else traced
         hfpatch.activate()
         data, os.environ["TALLY"] = harness.numbers(folder), str(folder / "entered")
-        return [(len(data.map(dict, num_proc=n)), harness.tally(folder / "entered", 0)) for n in (None, 3)]
+        return [
+            (len(data.map(dict, num_proc=n, batch_size=n or 1)), harness.tally(folder / "entered", 0))
+            for n in (None, 3)
+        ]
 
     assert jobs.both(job, tracer=tracer) == [[[240, 1], [240, 4]]] * 2
 
