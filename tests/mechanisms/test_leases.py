@@ -8,7 +8,9 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from jobs import ROOT
@@ -157,6 +159,30 @@ def test_a_dead_hosts_64_leases_are_taken_within_two_lease_times(tmp_path, monke
     assert seconds <= now[0] <= 2 * seconds
     for claim in claims.values():
         claim.lease.release()
+
+
+@pytest.mark.parametrize(("state", "loads"), [("same", True), ("other", False)])
+def test_a_holder_that_finishes_while_a_waiter_hashes_still_judges_it(tmp_path, state, loads):
+    path, hashing = str(tmp_path / "file"), threading.Event()
+
+    def hash_slowly():
+        hashing.set()
+        harness.wait_until(lambda: os.path.exists(path), 0.5)
+        return state
+
+    def wait():
+        with Transform(Settings()) as waiter:
+            return waiter.find(path, Terms(state=hash_slowly))
+
+    with ThreadPoolExecutor(1) as thread:
+        with Transform(Settings()) as first:
+            assert not first.find(path, Terms(state=lambda: "same"))
+            found = thread.submit(wait)
+            assert hashing.wait(60)
+            (tmp_path / "mine").write_text("rows")
+            first.publish(str(tmp_path / "mine"), path)
+        assert found.result(60) == loads
+    assert os.listdir(tmp_path) == ["file"]
 
 
 def test_a_long_wait_settles_below_half_a_file_operation_a_second_and_few_log_lines(jobs, monkeypatch):

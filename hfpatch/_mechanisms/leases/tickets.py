@@ -7,7 +7,7 @@ ticket is gone computes for itself. Nothing is left once the waiters are through
 
 from __future__ import annotations
 
-import functools
+import glob
 import os
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterator
@@ -16,11 +16,13 @@ from hfpatch import _filenames
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import files
 
+PENDING = "pending"  # in place of a state that is still being hashed
+
 
 @contextmanager
-def ticket(target: str, token: str, state: str) -> Iterator[Callable[[], bool]]:
+def ticket(target: str, token: str, state: Callable[[], str | None]) -> Iterator[Callable[[], bool]]:
     """Give a function that tells whether the ticket still stands."""
-    path = _filenames.ticket(target, token, state)
+    path = _filenames.ticket(target, token, PENDING)  # First, since the holder may finish while we hash.
     folder = os.path.dirname(path)
     try:
         for tries_left in range(5, -1, -1):
@@ -30,7 +32,12 @@ def ticket(target: str, token: str, state: str) -> Iterator[Callable[[], bool]]:
             with suppress(*[FileNotFoundError] * bool(tries_left)):  # The last waiter took the folder along.
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
                 break
-        yield functools.partial(_stands, path)
+        digest = state()
+        if digest is not None:
+            pending, path = path, _filenames.ticket(target, token, digest)
+            with suppress(FileNotFoundError):  # It has been revoked.
+                os.rename(pending, path)
+        yield lambda: digest is not None and _stands(path)
     finally:
         with suppress(OSError):
             os.unlink(path)
@@ -56,7 +63,10 @@ def states(target: str) -> dict[str, str]:
 
 
 def revoke(path: str) -> None:
-    with suppress(FileNotFoundError):
+    try:
         os.unlink(path)
+    except FileNotFoundError:  # Its waiter has left, or has just put its state in the name.
+        for renamed in glob.glob(glob.escape(path.rpartition(".")[0]) + ".*"):
+            revoke(renamed)
     with suppress(OSError):
         os.rmdir(os.path.dirname(path))

@@ -18,6 +18,7 @@ from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.leases.holder import Timing
 from hfpatch._mechanisms.leases.lease import Lease, backoff
 
+_PENDING_SECONDS = 5.0  # that a holder waits, before it publishes, for a waiter to hash its state
 _TICKET_SECONDS = 1.0  # between a holder's looks at the tickets
 
 
@@ -141,11 +142,8 @@ class Transform:
         outcome = claim.poll()
         if outcome is not None or terms.state is None:
             return outcome or claim.wait()
-        state = terms.state()
-        if state is None:
-            return Outcome.UNLEASED
         try:
-            with tickets.ticket(claim.lease.target, claim.lease.token, state) as stands:
+            with tickets.ticket(claim.lease.target, claim.lease.token, terms.state) as stands:
                 while (outcome := claim.poll()) is None and stands():
                     self.backoff.sleep()
                 if outcome is Outcome.HELD or stands():
@@ -168,12 +166,13 @@ class Transform:
     def _judge(self, lease: Lease, again: bool = True) -> None:
         """Send off each waiter for whom loading our result would not equal computing it."""
         try:
-            waiting = {
-                path: state
-                for path, state in tickets.states(lease.target).items()
-                if again or path not in self._judged
-            }
-            terms = self._terms
+            terms, deadline = self._terms, time.monotonic() + _PENDING_SECONDS
+            waiting = tickets.states(lease.target)
+            while again and terms and tickets.PENDING in waiting.values() and time.monotonic() < deadline:
+                time.sleep(0.005)
+                waiting = tickets.states(lease.target)
+            if not again:
+                waiting = {p: s for p, s in waiting.items() if p not in self._judged and s != tickets.PENDING}
             ours = terms.state() if waiting and terms and terms.state else None
             for path in (path for path, state in waiting.items() if state != ours):
                 tickets.revoke(path)
