@@ -18,6 +18,7 @@ from typing import Any
 from hfpatch._mechanisms.host import libc, mounts
 
 _SIGEV_THREAD = 2
+_SETTLE_SECONDS = 0.05  # for a `mkdir` that is already in the kernel
 # A call that is under way still reads its path.
 _retired: collections.deque[Any] = collections.deque(maxlen=1024)
 
@@ -66,9 +67,11 @@ class Pulse:
         with self._lock:
             self.wind()
             while self._timers:
+                self._name[0] = b"\0"  # A call whose thread has yet to start now names nothing.
                 libc.call("timer_delete", self._timers.pop())
                 _retired.append(self._name)
         if self._fired:
+            time.sleep(_SETTLE_SECONDS)
             with suppress(OSError):
                 os.rmdir(self._path)
 
