@@ -4,6 +4,8 @@ Importing this package activates it. Under ``sitecustomize`` every Python proces
 file and the import trigger, so everything else is imported only when it is needed.
 """
 
+import sys as _sys
+
 from hfpatch import _trigger
 
 __all__ = ["activate", "deactivate", "once", "status", "usable_cpus"]
@@ -20,11 +22,14 @@ del TYPE_CHECKING
 # The target modules of `_patches/catalog.py`, which is loaded only when one of them is.
 _WATCHED = (
     "datasets",
+    "datasets.builder",
+    "datasets.config",
     "transformers.tokenization_utils_fast",
     "transformers.tokenization_utils_tokenizers",
     "transformers.training_args",
     "accelerate",
     "torch",
+    "torchvision",
     "tensorflow_datasets.scripts.cli.build",
 )
 
@@ -39,6 +44,10 @@ def _on_import(module: str, ran: bool) -> None:
 def activate() -> None:
     """Patch the libraries that are loaded now, and the others as they are imported."""
     _trigger.install(_WATCHED, _on_import)
+    if "datasets.config" in _sys.modules and "datasets" not in _sys.modules:
+        from hfpatch._log import warn_once
+
+        warn_once("came too late to help: importing datasets has already failed. Import hfpatch first.")
 
 
 def deactivate() -> None:

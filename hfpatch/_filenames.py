@@ -62,6 +62,11 @@ def discarded(scratch: str) -> str:
     return scratch + "~"
 
 
+def own_cache(cache: str, read_only: str) -> str:
+    """The folder in the user's `cache` for transforms of the data in the folder `read_only`."""
+    return os.path.join(cache, "read_only_data", hashlib.sha256(os.fsencode(read_only)).hexdigest()[:16])
+
+
 def cluster_check(run: str) -> str:
     """The folder in which the ranks of one `verify --cluster` meet."""
     return f".hfpatch-verify-{hashlib.sha256(run.encode()).hexdigest()[:16]}"

@@ -20,10 +20,12 @@ from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Scenario
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.textfiles import read
+from hfpatch._patches.catalog import CATALOG
 
 _AT_ONCE = 2  # scenarios
 _HANG_SECONDS = 4.0  # Stock has hung once it takes this much more than twice the patched run's time.
 _MARK = "HFVERIFY_FOLDER"  # inherited by every process of a run, whichever session it moves to
+_CURES = [name for name in CATALOG if not name.startswith("newer-")]
 _LAUNCHERS = ("RANK", "LOCAL_", "WORLD_SIZE", "MASTER_", "SLURM_", "OMPI_", "PMI_", "MPI_", "TORCHELASTIC_")
 
 
@@ -46,6 +48,13 @@ def environment(folder: Path) -> dict[str, str]:
         "no_proxy": "127.0.0.1",
         "PYTHONPATH": python_path(),
     }
+
+
+def stock_imports() -> bool:
+    probe = [sys.executable, "-c", "import datasets"]
+    return not subprocess.run(
+        probe, env={**os.environ, "HFPATCH_DISABLE": "all"}, capture_output=True
+    ).returncode
 
 
 def survivors(folder: Path) -> list[int]:
@@ -126,9 +135,12 @@ class ScenarioRun:
 
 
 def compare(
-    scenarios: Sequence[Scenario], cache_dir: str | None = None
+    scenarios: Sequence[Scenario], cache_dir: str | None = None, imports: bool = True
 ) -> Generator[tuple[Scenario, Observation, Observation], None, None]:
-    """Yield each scenario as it ends, with what it showed on stock and with hfpatch."""
+    """Yield each scenario as it ends, with what it showed on stock and with hfpatch.
+
+    Unless stock `imports`, the other patches' faults can only be shown with the `newer-*` ones left on.
+    """
     waiting = list(scenarios)
     running: dict[Scenario, list[ScenarioRun]] = {}
     with ExitStack() as cleanup:
@@ -137,7 +149,8 @@ def compare(
                 scenario = waiting.pop(0)
                 running[scenario] = []
                 # With everything disabled no patch is even loaded, however hfpatch was activated.
-                for disabled in ("all", os.environ.get("HFPATCH_DISABLE", "")):
+                control = "all" if imports or scenario.patch not in _CURES else ",".join(_CURES)
+                for disabled in (control, os.environ.get("HFPATCH_DISABLE", "")):
                     variables = {"HFPATCH_DISABLE": disabled, "HFPATCH_ENABLE": scenario.patch}
                     running[scenario].append(ScenarioRun(scenario, variables, cache_dir))
                     cleanup.callback(running[scenario][-1].close)

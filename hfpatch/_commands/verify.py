@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import signal
@@ -30,12 +31,17 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
     runnable = [scenario for scenario in chosen if not scenario.missing()]
     versions = {name: metadata.version(name) for scenario in runnable for name in scenario.needs}
     skipped = [{"patch": s.patch, "scenario": s.name, "reason": s.missing()} for s in chosen if s.missing()]
+    imports = "datasets" not in versions or runner.stock_imports()
     if runnable and not as_json:
         print(f"hfpatch {hfpatch.__version__} on {', '.join(' '.join(pair) for pair in versions.items())}")
+        if not imports:
+            print("Stock datasets cannot be imported, so the newer-* patches stay on for the other faults.")
         print(_ROW.format("patch", "fault", "stock", "with hfpatch", "verdict"), flush=True)
 
     rows = []
-    with closing(runner.compare(runnable, cache_dir and os.path.expanduser(cache_dir))) as comparisons:
+    with closing(
+        runner.compare(runnable, cache_dir and os.path.expanduser(cache_dir), imports)
+    ) as comparisons:
         for scenario, stock, patched in comparisons:
             verdict = "FAILED" if not patched.ok else "not in this release" if stock.ok else "cured"
             rows.append(
@@ -64,6 +70,9 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
     else:
         for entry in skipped:
             print(f"Not checked: {entry['scenario']} ({entry['patch']}), as {entry['reason']}.")
+        counts = collections.Counter(row["verdict"] for row in rows)
+        verdicts = ", ".join(f"{counts[name]} {name}" for name in ("cured", "not in this release", "failed"))
+        print(f"{len(rows)} faults checked: {verdicts}.")
     if not rows:
         print("hfpatch verify: there is nothing to check in this environment.", file=sys.stderr)
     return 0 if ok else 1

@@ -41,6 +41,7 @@ class Patch:
     cures: str
     targets: tuple[Target, ...]
     opt_in: bool = False
+    by_name: bool = False  # it can change a job that works, so HFPATCH_ENABLE=all leaves it off
     included_in: tuple[str, ...] = ()  # patches that cannot work without also giving `included`
     included: str = "its cure"
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any
 
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Assign, Call, Hook
 
 
 class _Seam:
@@ -80,6 +80,12 @@ def install(hook: Hook, undo: ExitStack) -> None:
     seam.use(sorted([*seam.hooks, hook], key=lambda hook: hook.layer or 0))
 
 
+def assign(change: Assign, undo: ExitStack) -> None:
+    *steps, name = change.path.split(".")
+    parent = functools.reduce(getattr, steps, sys.modules[change.module])
+    _replace(parent, name, vars(parent).get(name, change.value), change.value, undo, remember=False)
+
+
 def _open_seam(parent: Any, name: str, hook: Hook, undo: ExitStack) -> _Seam:
     import wrapt
 
@@ -115,7 +121,9 @@ def _wrap(original: Any, wrappers: list[Any], positional: list[str]) -> Any:
     return functools.wraps(original, updated=("__dict__",) if inspect.isfunction(original) else ())(plain)
 
 
-def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack) -> None:
+def _replace(
+    parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack, remember: bool = True
+) -> None:
     import wrapt
 
     inherited = name not in vars(parent)
@@ -123,7 +131,8 @@ def _replace(parent: Any, name: str, original: Any, replacement: Any, undo: Exit
     new, old = (
         v.__func__ if isinstance(v, (staticmethod, classmethod)) else v for v in (replacement, original)
     )
-    _originals[id(new)] = (new, old)
+    if remember:
+        _originals[id(new)] = (new, old)
 
     def restore() -> None:
         _originals.pop(id(new), None)

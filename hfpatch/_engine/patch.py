@@ -1,4 +1,4 @@
-"""The changes that a patch can make to a library: a `Hook`, a `Supply` or a `Plug`."""
+"""The changes that a patch can make to a library: a `Hook`, an `Assign`, a `Supply` or a `Plug`."""
 
 from __future__ import annotations
 
@@ -57,6 +57,15 @@ class Hook:
 
 
 @dataclass(frozen=True, eq=False)
+class Assign:
+    """Sets `path` in `module`, where there is no function to hook."""
+
+    module: str
+    path: str
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Supply:
     """Gives `module` back an attribute that it has dropped. Only code in the package `seen_by` finds it."""
 
@@ -74,4 +83,4 @@ class Plug:
     value: Any
 
 
-Change = Union[Hook, Supply, Plug]
+Change = Union[Hook, Assign, Supply, Plug]

@@ -13,7 +13,7 @@ from typing import Mapping, Sequence
 from hfpatch import _trigger
 from hfpatch._engine import gates, hooks, settings, supplies
 from hfpatch._engine.gates import Patch, Target
-from hfpatch._engine.patch import Change, Hook, Plug, Supply
+from hfpatch._engine.patch import Assign, Change, Hook, Plug, Supply
 from hfpatch._log import log, warn_once
 
 Catalog = Mapping[str, Patch]
@@ -69,7 +69,8 @@ def disabled(catalog: Catalog) -> tuple[str, ...]:
 
 
 def enabled(catalog: Catalog) -> tuple[str, ...]:
-    return settings.chosen(settings.current().enable, catalog, "HFPATCH_ENABLE")
+    by_name = [name for name, patch in catalog.items() if patch.by_name]
+    return settings.chosen(settings.current().enable, catalog, "HFPATCH_ENABLE", by_name)
 
 
 def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
@@ -116,6 +117,8 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
 def _install(change: Change, undo: ExitStack) -> None:
     if isinstance(change, Hook):
         hooks.install(change, undo)
+    elif isinstance(change, Assign):
+        hooks.assign(change, undo)
     elif isinstance(change, Supply):
         supplies.install(change, undo)
     else:

@@ -56,12 +56,14 @@ def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
     return Settings(**values)
 
 
-def chosen(text: str, known: Collection[str], variable: str) -> tuple[str, ...]:
-    """The `known` patches that the value of `variable` names."""
+def chosen(
+    text: str, known: Collection[str], variable: str, by_name: Collection[str] = ()
+) -> tuple[str, ...]:
+    """The `known` patches that the value of `variable` names. "all" leaves out those of `by_name`."""
     names = patch_names(text, known)
     for name in set(names) - {"all", *known}:
         warn_once(f"{variable} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
-    return tuple(name for name in known if name in names or "all" in names)
+    return tuple(name for name in known if name in names or ("all" in names and name not in by_name))
 
 
 def patch_names(text: str, known: Collection[str]) -> list[str]:

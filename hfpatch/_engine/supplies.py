@@ -37,6 +37,6 @@ def install(supply: Supply, undo: ExitStack) -> None:
 
 def _asking_package() -> str:
     frame = sys._getframe(1)
-    while frame.f_globals is globals() and frame.f_back is not None:
+    while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
         frame = frame.f_back
     return str(frame.f_globals.get("__name__")).partition(".")[0]

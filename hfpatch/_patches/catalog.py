@@ -1,9 +1,42 @@
 """Every patch: where its file is, what it cures, and where it applies. The order does not matter."""
 
-from hfpatch._engine.gates import Needs, Patch, Target
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import replace
+
+from hfpatch._engine.gates import Needs, Patch, Target, release, version
+from hfpatch._engine.patch import Release
 
 _DATASETS = Target("datasets", "datasets", (2, 0), 5)
 _TORCH = Target("torch", "torch", (1, 13), 2)
+_BACKPORTS = "hfpatch._patches.datasets.backports"
+_DRIFT = "hfpatch._patches.datasets.drift"
+
+
+def _datasets(before: Release | None, *needs: Needs, since: Release = (2, 0), early: str = "") -> Target:
+    """The releases of `datasets` up to `before`. `early` names a module that cannot run without the patch."""
+    needs = (Needs("datasets", since, before), *needs)
+    return Target("datasets", early or "datasets", (2, 0), 5, needs, early=bool(early), auxiliary=bool(early))
+
+
+def _python_breaks() -> str | None:
+    if sys.version_info >= (3, 14) or release(version("dill") or "1") < (0, 3, 6):
+        return None
+    return "not needed with this Python and dill" if release(version("datasets") or "0") >= (2, 7) else None
+
+
+def _pandas_breaks() -> str | None:
+    is_old = release(version("datasets") or "0") < (2, 17, 1) or release(version("pandas") or "0") >= (3,)
+    return None if is_old else f"not needed with pandas {version('pandas')}"
+
+
+def _hub_refuses_short_ids() -> str | None:
+    folder = os.path.dirname(sys.modules["huggingface_hub"].__file__ or "")
+    parses_ids = os.path.exists(os.path.join(folder, "utils", "_hf_uris.py"))
+    return None if parses_ids else f"not needed with huggingface_hub {version('huggingface_hub')}"
+
 
 _PATCHES = (
     Patch(
@@ -50,6 +83,82 @@ _PATCHES = (
             ),
             Target("transformers", "transformers.tokenization_utils_tokenizers", (5, 0), 5, auxiliary=True),
         ),
+    ),
+    Patch(
+        "newer-pyarrow",
+        _DRIFT,
+        "a failing import, join or Array2D with a newer pyarrow",
+        (
+            _datasets((3, 5, 1), Needs("pyarrow", (20,))),
+            _datasets((2, 14, 7), Needs("pyarrow", (21,)), early="datasets.config"),
+        ),
+    ),
+    Patch(
+        "newer-numpy",
+        _DRIFT,
+        "failing formats with a newer numpy",
+        (_datasets((3, 1), Needs("numpy", (1, 24))),),
+    ),
+    Patch(
+        "newer-pandas",
+        _DRIFT,
+        "failing CSV loads and JSON exports with a newer pandas",
+        (replace(_datasets((4, 6), Needs("pandas", (2,))), probe=_pandas_breaks),),
+    ),
+    Patch(
+        "newer-fsspec",
+        _DRIFT,
+        "failing loads with a newer fsspec",
+        (_datasets((2, 18), Needs("fsspec", (2023, 10))),),
+    ),
+    Patch(
+        "newer-torchvision",
+        _DRIFT,
+        "failing formats with a newer torchvision",
+        (
+            Target(
+                "torchvision",
+                "torchvision",
+                (0, 0),
+                0,
+                (Needs("torchvision", (0, 26)), Needs("datasets", (3, 4), (5,))),
+            ),
+        ),
+    ),
+    Patch(
+        "newer-python",
+        _DRIFT,
+        "a failing import, hash or worker on a newer Python",
+        (
+            replace(_datasets((4, 4), Needs("python", (3, 11))), probe=_python_breaks),
+            _datasets((2, 7), Needs("python", (3, 11)), early="datasets.builder"),
+        ),
+    ),
+    Patch(
+        "newer-hub",
+        _DRIFT,
+        "failing loads from the Hub with a newer huggingface_hub",
+        (
+            replace(_datasets(None, since=(2, 14)), probe=_hub_refuses_short_ids),
+            _datasets((2, 16), Needs("huggingface_hub", (1,)), early="datasets.config"),
+        ),
+    ),
+    Patch("newer-data", _DRIFT, "features that a newer datasets wrote", (_datasets((5, 1)),)),
+    Patch("duplicate-files", _BACKPORTS, "a data file that is loaded twice", (_DATASETS,)),
+    Patch("null-columns", _BACKPORTS, "a column that starts as None or []", (_DATASETS,)),
+    Patch("large-batches", _BACKPORTS, "offset overflow in a batch over 2 GB", (_DATASETS,)),
+    Patch("fork-threads", _BACKPORTS, "the hang at 0% after the parent has used OpenMP", (_DATASETS,)),
+    Patch("daemon-workers", _BACKPORTS, "num_proc in a daemonic process", (_DATASETS,)),
+    Patch("disk-space", _BACKPORTS, "a mount that reports no size taken for full", (_DATASETS,)),
+    Patch("readonly-data", _BACKPORTS, "transforms of a dataset in a read-only folder", (_DATASETS,)),
+    Patch("hub-retry", _BACKPORTS, "429 and server errors from the Hub", (_DATASETS,)),
+    Patch(
+        "any-num-proc",
+        _BACKPORTS,
+        "a cache missed because num_proc changed",
+        (_datasets((4,), since=(2, 10)),),
+        opt_in=True,
+        by_name=True,
     ),
     Patch(
         "main-first",

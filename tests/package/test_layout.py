@@ -20,7 +20,7 @@ MAY_IMPORT = {
         f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
         for name in ("workers", "leases", "ranks", "references")
     },
-    "_patches.catalog": ("_engine.gates",),
+    "_patches.catalog": ("_engine.gates", "_engine.patch"),
     **{
         f"_patches.{name}": ("_engine", "_mechanisms", *LEAVES)
         for name in ("datasets", "accelerate", "torch", "tfds")

@@ -4,12 +4,14 @@ A scenario is a function of a working folder. It runs in a process of its own, k
 whether the patches are on, and returns whether all was well and what it saw.
 """
 
-from hfpatch._commands.scenarios import builds, caches, fingerprints, neighbours, pools
+from hfpatch._commands.scenarios import backports, builds, caches, drift, fingerprints, neighbours, pools
 
 SCENARIOS = (
     *pools.SCENARIOS,
     *caches.SCENARIOS,
     *builds.SCENARIOS,
     *fingerprints.SCENARIOS,
+    *drift.SCENARIOS,
+    *backports.SCENARIOS,
     *neighbours.SCENARIOS,
 )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes.util
 import multiprocessing
 import os
 import re
+import shutil
 import tempfile
 import time
 import traceback
@@ -12,6 +14,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Callable, Tuple
+
+from hfpatch._mechanisms.host import memory
 
 LIMIT_SECONDS = 150
 ARMED = "armed"
@@ -27,6 +31,8 @@ class Scenario:
     needs: tuple[str, ...] = ("datasets",)  # distributions
     since: tuple[int, ...] = ()  # the release of the first of them that has the feature at all
     hangs: bool = False  # stock may hang, so it is not waited for long
+    library: str | None = None  # a C library that it calls
+    gigabytes: int = 0  # of memory, and of disk, for each of the two runs
 
     @property
     def name(self) -> str:
@@ -40,7 +46,12 @@ class Scenario:
                 return f"{name} is not installed"
             if name == self.needs[0] and tuple(map(int, re.findall(r"\d+", version))) < self.since:
                 return f"{name} {version} lacks the feature"
-        return None
+        if self.library and not ctypes.util.find_library(self.library):
+            return f"lib{self.library} is not installed"
+        room = min(memory.available(), shutil.disk_usage(tempfile.gettempdir()).free)
+        return (
+            f"it needs {2 * self.gigabytes} GiB of memory and disk" if room < self.gigabytes * 2**31 else None
+        )
 
 
 def command(function: Callable[[Path], Any], folder: Path, result: Path) -> list[str]:
@@ -124,3 +135,7 @@ def gather(file: Path | str, count: int, seconds: float = 1.5) -> None:
 
 def times_done(count: int, once: int) -> Result:
     return (True, "once") if count == once else (False, f"{count / once:.3g}x the work")
+
+
+def expect(found: Any, right: Any) -> Result:
+    return (True, "ok") if found == right else (False, "wrong result")

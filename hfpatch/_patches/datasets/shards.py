@@ -15,7 +15,7 @@ from __future__ import annotations
 import sys
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator
 
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers import child
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 # The innermost one that this thread is in. cache-lock sets it.
 current: ContextVar[CachedCall | None] = ContextVar("current", default=None)
+
+# worker-watch plugs in a function that watches the steps of a shard in the rank's own process.
+WATCHERS: list[Callable[[Iterable[Any]], Iterator[Any]]] = []
 
 
 def hooks(release: Release) -> list[Hook]:
@@ -121,7 +124,11 @@ def _in_worker(_map_single: Any, _scope: Callable[[], ContextManager[Any]], **sh
 def _run_shard(call: Call) -> Any:
     cached = current.get()
     ours = cached is not None and cached.sharded and cached.transform.lease is None
-    return _run_cached_shard(call, cached) if cached and ours else call()
+    return _run_cached_shard(call, cached) if cached and ours else _watched(call())
+
+
+def _watched(steps: Any) -> Any:
+    return WATCHERS[0](steps) if WATCHERS and not child.in_worker() else steps
 
 
 def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
@@ -134,7 +141,7 @@ def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
             if terms is not None and transform.find(shard["cache_file_name"], terms):
                 yield from _load(shard)
                 return
-        for rank, done, content in call():
+        for rank, done, content in _watched(call()):
             if not done and content:
                 transform.advance()
             yield rank, done, content
@@ -157,12 +164,12 @@ def _count_rows(call: Call) -> Any:
     """Before 2.10 a shard is a plain function, and only its progress bar shows that it moves."""
 
     def counted(rows: Any, cached: CachedCall | None) -> Iterator[Any]:
-        for row in rows:
+        for row in _watched(rows):
             yield row
             child.report_progress()
             if cached is not None:
                 cached.transform.advance()
 
-    if call.args and (child.in_worker() or current.get() is not None):
+    if call.args and (child.in_worker() or current.get() is not None or WATCHERS):
         call.args = (counted(call.args[0], current.get()), *call.args[1:])
     return call()

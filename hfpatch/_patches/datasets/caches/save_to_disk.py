@@ -72,7 +72,7 @@ def _save(call: Call, release: Release) -> Any:
 def hooks(release: Release) -> list[Hook]:
     save = functools.partial(_save, release=release)
     return [
-        Hook(ARROW, "Dataset.save_to_disk", save, ("dataset_path",)),
+        Hook(ARROW, "Dataset.save_to_disk", save, ("dataset_path",), layer=0),
         Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",)),
     ]
 

@@ -1,0 +1,19 @@
+"""disk-space: a mount that reports no size is not taken for full.
+
+Some FUSE and network mounts answer `statvfs` with zeros, and a build stops with "Not enough disk space".
+See https://github.com/huggingface/datasets/issues/1785
+"""
+
+import os
+import shutil
+
+from hfpatch._engine.patch import Call, Hook
+
+
+def _has_space(call: Call) -> bool:
+    return bool(call()) or shutil.disk_usage(os.path.abspath(call.get("directory", "."))).total == 0
+
+
+_HOOK = Hook("datasets.utils.py_utils", "has_sufficient_disk_space", _has_space, ("directory",))
+
+CHANGES = {"datasets": lambda release: [_HOOK]}

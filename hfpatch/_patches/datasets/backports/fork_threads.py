@@ -1,0 +1,51 @@
+"""fork-threads: a worker does not hang at 0% because its parent has run OpenMP code.
+
+GNU's OpenMP, which torch and scikit-learn bring, keeps a team of threads for each thread that has used
+it. A fork has the team without its threads, and waits for them for ever. So the team is let go before
+`datasets` forks. It comes back, at the same size, with the next parallel region on either side.
+See https://github.com/huggingface/trl/issues/1964
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hfpatch._engine.patch import Call, Hook
+
+_SOFT = 1  # omp_pause_soft, which keeps the settings
+
+
+@functools.lru_cache(maxsize=1)
+def _pauses(modules: int) -> list[Any]:
+    """Each wheel has a libgomp of its own, which only an import can have brought."""
+    import ctypes
+
+    found = []
+    for path in set(re.findall(rb"/.*/libgomp[^/\n]*", Path("/proc/self/maps").read_bytes())):
+        with suppress(OSError, AttributeError):  # before GCC 9
+            found.append(ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD).omp_pause_resource_all)
+    return found
+
+
+def _fork(call: Call) -> Any:
+    callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    if any(str(package).partition(".")[0] == "datasets" for package in callers):
+        with suppress(OSError):  # There is no /proc.
+            for pause in _pauses(len(sys.modules)):
+                pause(_SOFT)
+    return call()
+
+
+CHANGES = {
+    "datasets": lambda release: [
+        Hook(f"{package}.popen_fork", "Popen._launch", _fork)
+        for package in ("multiprocess", "multiprocessing")
+    ]
+}

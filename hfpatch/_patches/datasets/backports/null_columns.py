@@ -1,0 +1,193 @@
+"""null-columns: a column that starts as all `None` or `[]` takes the type that comes later.
+
+Stock fixes the types at the first batch, and fails at the first value that such a column then holds.
+Only after that failure, what has been written is copied batch by batch into the wider types, and the
+write is tried again. Shards and files that ended narrower are widened too. Features that the user gave,
+and types that conflict, keep stock's error.
+See https://github.com/huggingface/datasets/issues/5525, /6020 and /7222
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import glob
+import os
+import weakref
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, Callable
+
+import pyarrow
+from datasets import Dataset, Features, Value, arrow_writer, table
+
+from hfpatch._engine.patch import Call, Hook, Release
+
+_MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive from these.
+
+_inferring: ContextVar[bool] = ContextVar("inferring", default=False)  # in a build that was given no features
+# A buffer cannot be emptied. By writer: the one that stock will read back, and the one that replaced it.
+_buffers: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def _inner(feature: Any) -> Any:
+    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+
+
+def _has_null(feature: Any) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_has_null, feature.values()))
+    return _has_null(_inner(feature)) if _inner(feature) is not None else feature == Value("null")
+
+
+def _widen(feature: Any, other: Any) -> Any:
+    """`feature`, with what `other` has in the place of each null."""
+    if other is None or not _has_null(feature):
+        return feature
+    if isinstance(feature, dict):
+        known = other if isinstance(other, dict) else {}
+        return type(feature)({name: _widen(each, known.get(name)) for name, each in feature.items()})
+    if _inner(feature) is None or (_inner(feature) == Value("null") and _inner(other) is not None):
+        return other
+    if isinstance(feature, list):
+        return [_widen(feature[0], _inner(other))]
+    wider = copy.copy(feature)
+    wider.feature = _widen(feature.feature, _inner(other))
+    return wider
+
+
+def _copy(source: Any, writer: Any, features: Any) -> None:
+    """Start `writer` again with `features`, and give it the batches of the stream `source`."""
+    updates, writer.update_features = writer.update_features, False
+    writer._features, writer._schema = features, None
+    writer._build_writer(features.arrow_schema)
+    writer.update_features = updates
+    for batch in pyarrow.ipc.open_stream(source):
+        writer.pa_writer.write_table(table.table_cast(pyarrow.Table.from_batches([batch]), writer._schema))
+
+
+def _rewrite(writer: Any, features: Any) -> None:
+    writer.pa_writer.close()
+    if isinstance(writer.stream, pyarrow.BufferOutputStream):
+        written, writer.stream = writer.stream.getvalue(), pyarrow.BufferOutputStream()
+        _buffers[writer] = (_buffers.get(writer, [written])[0], writer.stream)
+        return _copy(written, writer, features)
+    writer.stream.close()
+    with pyarrow.OSFile(writer._path) as written:
+        os.unlink(writer._path)
+        writer.stream = pyarrow.OSFile(writer._path, "wb")
+        _copy(written, writer, features)
+
+
+def _write(call: Call, infer: Callable[[Any, Any], Any]) -> Any:
+    writer, data = call.args[0], call.get("batch_examples", call.get("pa_table"))
+    try:
+        return call()
+    except _MISFITS:
+        is_local = isinstance(writer.stream, pyarrow.BufferOutputStream) or os.path.isfile(writer._path or "")
+        is_arrow = isinstance(writer.pa_writer, pyarrow.RecordBatchStreamWriter)
+        wider = writer._features
+        if is_local and is_arrow and (writer.update_features or _inferring.get()):
+            with suppress(*_MISFITS):
+                wider = _widen(wider, infer(data, wider))
+        if wider == writer._features:
+            raise
+    _rewrite(writer, wider)
+    return call()
+
+
+def _of_table(data: Any, features: Any = None) -> Any:
+    return Features.from_arrow_schema(data.schema)
+
+
+def _of_batch(batch: Any, features: Any) -> Any:
+    found = {}
+    for name in (name for name in batch if _has_null(features.get(name))):
+        if isinstance(batch[name], (pyarrow.Array, pyarrow.ChunkedArray)):
+            found.update(_of_table(pyarrow.table({name: batch[name]})))
+        else:
+            pyarrow.array(typed := arrow_writer.OptimizedTypedSequence(batch[name], col=name))
+            found[name] = typed.get_inferred_type()
+    return found
+
+
+def _from_buffer(call: Call) -> Any:
+    for first, stream in list(_buffers.values()):
+        if first.address == getattr(call.get("buffer"), "address", None):
+            call.set("buffer", stream.getvalue())
+    return call()
+
+
+def _concatenate(call: Call) -> Any:
+    try:
+        return call()
+    except ValueError:
+        parts = call.get("dsets")
+        if not all(isinstance(part, Dataset) for part in parts) or call.get("axis"):
+            raise
+        wider = [functools.reduce(_widen, (other.features for other in parts), p.features) for p in parts]
+        if all(part.features == each for part, each in zip(parts, wider)) or wider.count(wider[0]) < len(
+            wider
+        ):
+            raise
+    parts = [copy.copy(part) for part in parts]
+    for part in parts:
+        part._data, part._info = part._data.cast(wider[0].arrow_schema), part._info.copy()
+        part._info.features = wider[0]
+    call.set("dsets", parts)
+    return call()
+
+
+def _build(call: Call) -> None:
+    builder = call.args[0]
+    reset = _inferring.set(infers := builder.info.features is None)
+    try:
+        call()
+    finally:
+        _inferring.reset(reset)
+    if not infers or builder.info.features is None:
+        return
+    found = {}
+    folder = getattr(builder, "_output_dir", builder._cache_dir)
+    for path in sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow"))):
+        with pyarrow.OSFile(path) as file:
+            found[path] = _of_table(pyarrow.ipc.open_stream(file))
+    wider = builder.info.features = functools.reduce(_widen, found.values(), builder.info.features)
+    for path in (path for path, features in found.items() if _widen(features, wider) != features):
+        with pyarrow.OSFile(path) as written:
+            os.unlink(path)
+            with arrow_writer.ArrowWriter(path=path) as writer:
+                _copy(written, writer, wider)
+
+
+def _cast_json(call: Call) -> Any:
+    """A newer JSON loader settles its features on the first file, and casts the others itself."""
+    loader = call.args[0]
+    try:
+        return call()
+    except _MISFITS:
+        wider = _widen(loader.info.features, _of_table(call.args[1]))
+        if not _inferring.get() or wider == loader.info.features:
+            raise
+    loader.info.features = wider
+    return call()
+
+
+def _changes(release: Release) -> list[Hook]:
+    def write(name: str, infer: Callable[[Any, Any], Any], data: str) -> Hook:
+        name = f"_{name}" if hasattr(arrow_writer.ArrowWriter, f"_{name}") else name
+        wrapper = functools.partial(_write, infer=infer)
+        return Hook(arrow_writer.__name__, f"ArrowWriter.{name}", wrapper, (data,), layer=1)
+
+    join = "_concatenate_map_style_datasets" if release >= (2, 4) else "concatenate_datasets"
+    return [
+        write("write_batch", _of_batch, "batch_examples"),
+        write("write_table", _of_table, "pa_table"),
+        Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
+        Hook(Dataset.__module__, join, _concatenate, ("dsets", "axis")),
+        Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
+        *[Hook("datasets.packaged_modules.json.json", "Json._cast_table", _cast_json)] * (release >= (4,)),
+    ]
+
+
+CHANGES = {"datasets": _changes}

@@ -1,0 +1,296 @@
+"""newer-data: reads the features and split records that a newer `datasets` wrote.
+
+A `List` becomes this release's own list type. A fixed-length list of dicts, a `LargeList` and `Json`
+have none, and become the classes below, which are saved as the newer release wrote them. Any other
+feature raises an error that names its column.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import json
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow
+from datasets import splits, table
+from datasets.features import features as stock
+
+from hfpatch._engine.patch import Call, Hook, Release
+
+_SINCE = {
+    "Video": "3.1",
+    "Pdf": "3.5",
+    "Nifti": "4.4",
+    "Mesh": "5.0",
+    "BioSequence": "5.1",
+    "BioStructure": "5.1",
+}
+_HAS_LIST = dataclasses.is_dataclass(vars(stock).get("List"))  # Otherwise it is `typing`'s.
+_BUILT = "Built"  # the type of a description that holds its feature already
+
+
+class _Newer:
+    def flatten(self) -> _Newer:
+        return self
+
+
+# Before 3.2 stock encodes only the classes that it knows. It assumes nothing else of this one.
+_Known: Any = stock.TranslationVariableLanguages
+
+
+def _feature(cls: type) -> Any:
+    """A dataclass with its own fields alone, which stock takes for a feature."""
+    fields: Any = dataclass(type(cls.__name__, (), {k: v for k, v in vars(cls).items() if k != "__dict__"}))
+    return type(cls.__name__, (fields, *cls.__bases__, _Known), {"__module__": __name__})
+
+
+class _Lists(_Newer):
+    feature: Any
+
+    def __call__(self) -> Any:
+        inner = stock.get_nested_type(self.feature)
+        return pyarrow.list_(inner, self.length) if hasattr(self, "length") else pyarrow.large_list(inner)
+
+    @property
+    def decode(self) -> bool:
+        return bool(stock.require_decoding(self.feature))
+
+    def encode_example(self, items: Any) -> Any:
+        return items if items is None else [stock.encode_nested_example(self.feature, v, 1) for v in items]
+
+    def decode_example(self, items: Any, token_per_repo_id: Any = None) -> Any:
+        return [stock.decode_nested_example(self.feature, item) for item in items]
+
+    def cast_storage(self, array: Any) -> Any:
+        if array.type == self():
+            return array
+        return self._rebuild(array, lambda values: table.cast_array_to_feature(values, self.feature))
+
+    def embed_storage(self, array: Any, **options: Any) -> Any:
+        if not stock.require_storage_embed(self.feature):
+            return array
+        return self._rebuild(array, lambda values: table.embed_array_storage(values, self.feature))
+
+    def _rebuild(self, array: Any, convert: Any) -> Any:
+        if array.null_count == len(array):
+            return pyarrow.nulls(len(array), self())
+        values, offsets, end = convert(array.flatten()), [], 0
+        for length in pyarrow.compute.list_value_length(array).to_pylist():
+            offsets.append(None if length is None else end)
+            end += length or 0
+        if hasattr(self, "length") and offsets == list(range(0, end, self.length or 1)):
+            return pyarrow.FixedSizeListArray.from_arrays(values, self.length)
+        lists = pyarrow.LargeListArray.from_arrays([*offsets, end], values)
+        return lists if lists.type == self() else lists.cast(self())
+
+
+@_feature
+class List(_Lists):
+    feature: Any
+    length: int
+    _type: str = field(default="List", init=False, repr=False)
+
+
+@_feature
+class LargeList(_Lists):
+    feature: Any
+    _type: str = field(default="LargeList", init=False, repr=False)
+
+
+class _Text(str):
+    """A decoded string, which is never taken for JSON, whatever it looks like."""
+
+
+@_feature
+class Json(_Newer):
+    decode: bool = True
+    _type: str = field(default="Json", init=False, repr=False)
+
+    def __call__(self) -> Any:
+        return pyarrow.json_() if hasattr(pyarrow, "json_") else pyarrow.string()
+
+    def encode_example(self, value: Any) -> Any:
+        if isinstance(value, bytes):  # as an old pyarrow reads it from Parquet
+            return value.decode()
+        try:
+            if value is None or (type(value) is str and (json.loads(value) or True)):
+                return value
+        except ValueError:
+            pass
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=lambda v: v.tolist())
+
+    def decode_example(self, text: Any, token_per_repo_id: Any = None) -> Any:
+        value = json.loads(text) if self.decode else text
+        return _Text(value) if self.decode and isinstance(value, str) else value
+
+    def cast_storage(self, array: Any) -> Any:
+        texts = pyarrow.array(map(self.encode_example, array.to_pylist()), pyarrow.string())
+        return self().wrap_array(texts) if hasattr(pyarrow, "json_") else texts
+
+    def embed_storage(self, array: Any, **options: Any) -> Any:
+        return self.cast_storage(array)
+
+
+def _list(inner: Any, length: int) -> Any:
+    """`Sequence` would turn a list of dicts into a dict of lists."""
+    if not isinstance(inner, dict):
+        return stock.Sequence(inner, length=length)
+    return [inner] if length < 0 else List(inner, length)  # type: ignore[call-arg]
+
+
+def _is_own(description: dict[str, Any]) -> bool:
+    kind = description["_type"]
+    if kind == "LargeList" and hasattr(stock, kind):  # 2.21 alone calls the inner feature `dtype`.
+        return dataclasses.fields(stock.LargeList)[0].name in description
+    if kind == "Sequence":  # Before 2.5 its length must be given.
+        return "length" in description or hasattr(sys.modules["datasets.utils.py_utils"], "asdict")
+    return kind in getattr(stock, "_FEATURE_TYPES", ()) or dataclasses.is_dataclass(vars(stock).get(kind))
+
+
+def _is_newer(description: Any) -> bool:
+    if isinstance(description, list):
+        return any(map(_is_newer, description))
+    if not isinstance(description, dict):
+        return False
+    if isinstance(description.get("_type"), str):
+        return not _is_own(description) or _is_newer(description.get("feature", description.get("dtype")))
+    return any(map(_is_newer, description.values()))
+
+
+def _build(description: Any, column: str) -> Any:
+    if not _is_newer(description):
+        return stock.generate_from_dict(copy.deepcopy(description))
+    if isinstance(description, list):
+        return [_build(each, column) for each in description]
+    kind, length = description.get("_type"), description.get("length", -1)
+    if not isinstance(kind, str):
+        return {name: _build(each, f"{column}.{name}".lstrip(".")) for name, each in description.items()}
+    if kind == _BUILT:
+        return description["built"]
+    if kind == "Json":
+        return Json(description.get("decode", True))  # type: ignore[call-arg]
+    if kind in ("List", "LargeList", "Sequence"):
+        inner = _build(description.get("feature", description.get("dtype")), column)
+        if kind == "LargeList":
+            return (stock.LargeList if _is_own(description) else LargeList)(inner)  # type: ignore[call-arg]
+        return (
+            _list(inner, length)
+            if kind == "List" and not _is_own(description)
+            else getattr(stock, kind)(inner, length=length)
+        )
+    since = f"datasets {_SINCE[kind]}" if kind in _SINCE else "a newer datasets, or its own code"
+    raise ValueError(
+        f"Feature type '{kind}' not found: column '{column}' needs {since}, and this is "
+        f"{sys.modules['datasets'].__version__}. Have its writer remove or cast that column."
+    )
+
+
+def _from_dict(call: Call) -> Any:
+    cls, description = call.args[0], call.get("dic")
+    return cls(_build(description, "")) if _is_newer(description) else call()
+
+
+def _from_yaml(call: Call) -> Any:
+    """In a dataset card, stock would drop the length of a `list` and fail on a `large_list`."""
+
+    def translate(node: Any, name: Any) -> Any:
+        if isinstance(node, list):
+            return [translate(each, name) for each in node]
+        if not isinstance(node, dict):
+            return node
+        node = {key: translate(value, node.get("name", name)) for key, value in node.items()}
+        for key in ("dtype", "list", "large_list"):
+            if node.get(key) == "json" and not hasattr(stock, "Json"):
+                node[key] = {"json": {}}
+        if _HAS_LIST:
+            return node
+        kind = (
+            "large_list" if "large_list" in node else "list" if "list" in node and "length" in node else None
+        )
+        if kind is None:
+            return node
+        inner, name = node.pop(kind), node.get("name", name)
+        inner = (
+            inner if isinstance(inner, dict) else {"struct" if isinstance(inner, list) else "dtype": inner}
+        )
+        built = {"_type": _BUILT, "built": call.function(call.args[0], [{"name": name, **inner}])[name]}
+        outer = {"_type": "List" if kind == "list" else "LargeList", "length": node.pop("length", -1)}
+        return {**node, "dtype": {"built": {"built": _build({**outer, "feature": built}, name)}}}
+
+    call.set("yaml_data", translate(call.get("yaml_data"), ""))
+    return call()
+
+
+def _decode(call: Call) -> Any:
+    feature, value = call.args[:2]
+    return (
+        feature.decode_example(value) if isinstance(feature, (_Lists, Json)) and value is not None else call()
+    )
+
+
+def _from_arrow(call: Call) -> Any:
+    """For a file that has no description of its features."""
+    kind = call.get("pa_type")
+    if getattr(kind, "extension_name", None) == "arrow.json":
+        return Json()
+    if pyarrow.types.is_large_list(kind) and not hasattr(stock, "LargeList"):
+        return LargeList(stock.generate_from_arrow_type(kind.value_type))  # type: ignore[call-arg]
+    if pyarrow.types.is_fixed_size_list(kind) and not _HAS_LIST:
+        return _list(stock.generate_from_arrow_type(kind.value_type), kind.list_size)
+    return call()
+
+
+def _encode_json(feature: Any, value: Any) -> Any:
+    if isinstance(feature, Json):
+        return feature.encode_example(value)
+    if isinstance(feature, dict) and isinstance(value, dict):
+        return {key: _encode_json(feature.get(key), each) for key, each in value.items()}
+    inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+    if inner is not None and isinstance(value, (list, tuple)):
+        return [_encode_json(inner, each) for each in value]
+    return value
+
+
+def _has_json(feature: Any) -> bool:
+    if isinstance(feature, (dict, list)):
+        return any(map(_has_json, feature.values() if isinstance(feature, dict) else feature))
+    return isinstance(feature, Json) or (hasattr(feature, "feature") and _has_json(feature.feature))
+
+
+def _to_arrow(call: Call) -> Any:
+    """Arrow would give decoded values one common shape, or fail to."""
+    column = call.args[0]
+    if _has_json(feature := column.type or column.try_type) and isinstance(column.data, list):
+        column.data = _encode_json([feature], column.data)
+    return call()
+
+
+def _split_records(call: Call) -> Any:
+    known, records = {each.name for each in dataclasses.fields(splits.SplitInfo)}, call.get("split_infos")
+    records = list(records.values()) if isinstance(records, dict) else records
+    kept = [
+        {k: v for k, v in each.items() if k in known} if isinstance(each, dict) else each for each in records
+    ]
+    call.set("split_infos", kept)
+    return call()
+
+
+def _changes(release: Release) -> list[Hook]:
+    table = [
+        (True, Hook(stock.__name__, "Features.from_dict", _from_dict, ("dic",))),
+        (True, Hook("datasets.splits", "SplitDict.from_split_dict", _split_records, ("split_infos",))),
+        (
+            (2, 6) <= release < (4, 7),
+            Hook(stock.__name__, "Features._from_yaml_list", _from_yaml, ("yaml_data",)),
+        ),
+        (release < (3, 2), Hook(stock.__name__, "decode_nested_example", _decode)),
+        (release < (4, 7), Hook(stock.__name__, "generate_from_arrow_type", _from_arrow, ("pa_type",))),
+        (release < (4, 7), Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow)),
+    ]
+    return [hook for needed, hook in table if needed]
+
+
+CHANGES = {"datasets": _changes}

@@ -1,0 +1,63 @@
+"""newer-hub: datasets load from the Hub with a newer `huggingface_hub`.
+
+Its filesystem refuses an id with no namespace, such as "squad". The Hub still redirects such an id, so
+its full one is asked for first. The cache keeps the short name, under which an offline job looks for it.
+Before 2.16 the import fails, as `HfFolder` is gone.
+See https://github.com/huggingface/datasets/issues/8612
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from types import SimpleNamespace
+from typing import Any
+
+import huggingface_hub
+
+from hfpatch._engine.patch import Call, Hook, Release, Supply
+
+
+class _FullId(str):
+    """An id that the user gave without its namespace."""
+
+
+def _find_dataset(call: Call) -> Any:
+    from datasets import config, packaged_modules
+
+    path = call.get("path")
+    is_short_id = re.fullmatch(r"[\w.-]+", path) and not path.endswith(".py") and not os.path.exists(path)
+    if not is_short_id or path in packaged_modules._PACKAGED_DATASETS_MODULES or config.HF_DATASETS_OFFLINE:
+        return call()
+    try:
+        token = getattr(call.get("download_config"), "token", None)
+        full = huggingface_hub.HfApi(config.HF_ENDPOINT).dataset_info(path, token=token, timeout=100).id
+    except Exception:  # Stock has its own words for a missing dataset, and falls back on the cache.
+        return call()
+    call.set("path", full)
+    module = call()
+    if module.builder_kwargs.get("repo_id") == full:
+        module.builder_kwargs["repo_id"] = _FullId(full)
+    return module
+
+
+def _cache_folder(call: Call) -> Any:
+    repo_id = call.args[0].repo_id
+    return (
+        call().replace(f"{repo_id.partition('/')[0]}___", "", 1) if isinstance(repo_id, _FullId) else call()
+    )
+
+
+def _changes(release: Release) -> list[Hook]:
+    return [
+        Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path", "download_config"), layer=1),
+        Hook("datasets.builder", "DatasetBuilder._relative_data_dir", _cache_folder),
+    ]
+
+
+def _token_folder(release: Release) -> list[Supply]:
+    folder = SimpleNamespace(get_token=lambda: huggingface_hub.get_token())
+    return [Supply("huggingface_hub", "HfFolder", folder, "datasets")]
+
+
+CHANGES = {"datasets.config": _token_folder, "datasets": _changes}

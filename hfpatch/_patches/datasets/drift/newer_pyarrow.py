@@ -1,0 +1,57 @@
+"""newer-pyarrow: three things that `datasets` uses and pyarrow has changed.
+
+- Before 2.14.7 the import fails, as pyarrow 21 has no `PyExtensionType`. That class unpickled what it
+  found in data files (CVE-2023-47248). This one stores JSON, exactly as 2.14.7 does.
+- Before 2.15 tables are joined with ``promote=True``, which is now ``promote_options``.
+- Before 3.5.1 an `Array2D` cannot be read, as pyarrow 20 passes `to_pylist` an argument.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+import pyarrow
+
+from hfpatch._engine.patch import Call, Change, Hook, Release, Supply
+
+_FEATURES = "datasets.features.features"
+
+
+class PyExtensionType(pyarrow.ExtensionType):  # type: ignore[misc]
+    def __init__(self, storage_type: Any) -> None:
+        super().__init__(storage_type, f"{type(self).__module__}.{type(self).__name__}")
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return json.dumps((self.shape, self.value_type)).encode()
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type: Any, serialized: bytes) -> Any:
+        return cls(*json.loads(serialized))
+
+
+def _concat_tables(call: Call) -> Any:
+    if call.kwargs.pop("promote", False):
+        call.kwargs["promote_options"] = "default"
+    return call()
+
+
+def _changes(release: Release) -> list[Change]:
+    for dimensions in range(2, 6):
+        kind = getattr(sys.modules[_FEATURES], f"Array{dimensions}DExtensionType")
+        if issubclass(kind, PyExtensionType) and kind not in _registered:
+            pyarrow.register_extension_type(kind((1,) * dimensions, "int64"))
+            _registered.add(kind)
+    return [
+        Hook(_FEATURES, "ArrayExtensionArray.to_pylist", lambda call: call.function(call.args[0])),
+        *[Hook("datasets.table", "pa.concat_tables", _concat_tables)] * (release < (2, 15)),
+    ]
+
+
+_registered: set[type] = set()  # They stay, as the classes that were built on ours do.
+
+CHANGES = {
+    "datasets.config": lambda release: [Supply("pyarrow", "PyExtensionType", PyExtensionType, "datasets")],
+    "datasets": _changes,
+}

@@ -1,0 +1,68 @@
+"""newer-python: `datasets`, and the dill that it pins, on Python 3.11 to 3.14.
+
+- Before 2.7 the import fails on 3.11, whose dataclasses refuse a default that cannot be hashed.
+- dill before 0.3.6 cannot pickle 3.11's code for a worker.
+- dill finds a function's globals by reading `dis`'s text, which has changed. It then misses the helpers
+  that the function calls, and two different functions get one fingerprint.
+- Before 4.4, hashing and pickling for a worker fail on 3.14, whose `_batch_setitems` has another argument.
+"""
+
+from __future__ import annotations
+
+import marshal
+import pickle
+import sys
+import traceback
+from types import CodeType
+from typing import Any
+
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
+
+_HASHERS = ("datasets.utils.py_utils", "datasets.utils._dill")
+
+
+def _reduce_code(pickler: Any, value: Any) -> Any:
+    return (marshal.loads, (marshal.dumps(value),)) if type(value) is CodeType else NotImplemented
+
+
+def _global_names(call: Call) -> Any:
+    names = call()
+    if any(frame.f_globals.get("__name__") in _HASHERS for frame, _ in traceback.walk_stack(sys._getframe())):
+        return sorted({part for name in names for part in name.split(" + ")} - {"NULL"})
+    return names
+
+
+def _set_items(pickler: Any, items: Any, obj: Any = None) -> None:
+    pickle._Pickler._batch_setitems(pickler, items, obj)  # type: ignore[attr-defined]
+
+
+def _set_sorted_items(pickler: Any, items: Any, obj: Any = None) -> None:
+    if not getattr(pickler, "_legacy_no_dict_keys_sorting", False):
+        items = list(items)
+        try:
+            items = sorted(items)
+        except Exception:  # keys that have no order
+            items.sort(key=lambda item: sys.modules["datasets.fingerprint"].Hasher.hash(item[0]))
+    _set_items(pickler, items, obj)
+
+
+def _changes(release: Release) -> list[Change]:
+    dill, newest = gates.release(sys.modules["dill"].__version__), sys.version_info >= (3, 14)
+    table: list[tuple[bool, Change]] = [
+        (dill < (0, 3, 6), Assign("multiprocess.reduction", "ForkingPickler.reducer_override", _reduce_code)),
+        # Not on 3.13, where stock runs and its fingerprints name caches that exist.
+        (dill < ((0, 3, 8) if newest else (0, 3, 5)), Hook("dill.detect", "nestedglobals", _global_names)),
+        (newest and release < (2, 16), Assign(_HASHERS[0], "Pickler._batch_setitems", _set_items)),
+        (newest and release >= (2, 16), Assign(_HASHERS[1], "Pickler._batch_setitems", _set_sorted_items)),
+        (newest, Assign("multiprocess.reduction", "ForkingPickler._batch_setitems", _set_items)),
+    ]
+    return [change for needed, change in table if needed]
+
+
+CHANGES = {
+    "datasets.builder": lambda release: [
+        Assign("datasets.utils.version", "Version.__hash__", lambda version: hash(version.tuple))
+    ],
+    "datasets": _changes,
+}

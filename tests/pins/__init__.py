@@ -1,0 +1,1 @@
+"""Releases that were installed with no pin but their own."""
