@@ -1,6 +1,7 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its tickets and scratch files, and the marker are stored formats, which other releases also read.
+The lease, its tickets and scratch files, the marker, the pieces and the journal are stored formats,
+which other releases also read.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ import os
 
 PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any that put hfpatch on the path.
 VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
+LEASE, TICKETS, PIECES = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces"  # what their names end with
+SCRATCH = ".hfpatch-"  # what its name starts with, before a token
+JOURNAL = ".jsonl"
 
 _LONGEST = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
 
 
 def lease(target: str) -> str:
-    return _beside(target, ".", ".hfpatch-lease")
+    return _beside(target, ".", LEASE)
 
 
 def turn(target: str) -> str:
@@ -24,11 +28,24 @@ def turn(target: str) -> str:
 
 
 def tickets(target: str) -> str:
-    return _beside(target, ".", ".hfpatch-waiters")
+    return _beside(target, ".", TICKETS)
 
 
 def ticket(target: str, token: str, state: str) -> str:
     return os.path.join(tickets(target), f"{token}.{state}")
+
+
+def pieces(target: str) -> str:
+    return _beside(target, ".", PIECES)
+
+
+def piece(folder: str, key: str, start: int, stop: int) -> str:
+    return os.path.join(folder, f"v1-{key}-{start}-{stop}")
+
+
+def joining(target: str) -> str:
+    """What is leased to join the pieces of any file in the folder of `target`."""
+    return os.path.join(os.path.dirname(target), "pieces.turn")
 
 
 def once_marker(target: str) -> str:
@@ -42,7 +59,7 @@ def short_lock(path: str) -> str:
 
 def scratch(target: str, token: str) -> str:
     """What all the temporary files of one holder start with. They go when its lease does."""
-    return os.path.join(os.path.dirname(target), ".hfpatch-" + token)
+    return os.path.join(os.path.dirname(target), SCRATCH + token)
 
 
 def draft_lease(scratch: str) -> str:
@@ -70,6 +87,15 @@ def own_cache(cache: str, read_only: str) -> str:
 def cluster_check(run: str) -> str:
     """The folder in which the ranks of one `verify --cluster` meet."""
     return f".hfpatch-verify-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
+
+
+def journal(folder: str, host: str, pid: int) -> str:
+    return os.path.join(folder, f"{host}-{pid}-{os.urandom(4).hex()}{JOURNAL}")
+
+
+def computed_with(folder: str, fingerprint: str) -> str:
+    """In a journal: the code that a cache was computed with."""
+    return os.path.join(folder, "computed", hashlib.sha256(fingerprint.encode()).hexdigest()[:32])
 
 
 def draft_pth() -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from hfpatch._commands import runner
-from hfpatch._commands.scenarios import SCENARIOS, harness
+from hfpatch._commands.scenarios import SCENARIOS, harness, neighbours
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -141,3 +141,18 @@ class Jobs:
     def close(self):
         for job in self._started:
             runner.end_all(job.process, job.home)
+
+
+def by_hand(jobs, job, stock_rank=None, env=None, **arguments):
+    """Two ranks with no launcher, which would otherwise end the second when the first fails."""
+    port = neighbours.torchrun(2)[-1].partition("=")[2]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    return [
+        jobs.start(
+            job,
+            stock=rank == stock_rank,
+            env={**shared, **(env or {}), "RANK": str(rank), "LOCAL_RANK": str(rank)},
+            **arguments,
+        )
+        for rank in range(2)
+    ]

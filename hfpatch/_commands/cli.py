@@ -9,7 +9,9 @@ from typing import Sequence
 
 import hfpatch
 from hfpatch._commands import enable, run, status, verify
+from hfpatch._commands.caches import cache, clean, survey
 from hfpatch._commands.cluster import report
+from hfpatch._commands.journals import summary, why
 from hfpatch._engine import settings
 from hfpatch._patches.catalog import CATALOG
 
@@ -35,6 +37,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             if not words:
                 parser.error("run needs a command, as in: hfpatch run python train.py")
             return run.main(words)
+        if options.command in ("cache", "clean"):
+            folder = options.folder or survey.default_folder()
+            if options.command == "cache":
+                return cache.main(folder, options.json)
+            if not options.older_than >= 0:
+                parser.error("--older-than needs a number of hours, 0 or more.")
+            return clean.main(folder, options.json, options.dry_run, options.older_than * 3600)
+        if options.command in ("why", "report"):
+            read = why.main if options.command == "why" else summary.main
+            return read(options.folder, options.json)
         if options.command == "status":
             return status.main(options.json)
         return enable.enable() if options.command == "enable" else enable.disable()
@@ -96,6 +108,31 @@ def _parser() -> argparse.ArgumentParser:
         "The command replaces this process, so signals and the exit code are its own.",
     )
     command.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND ...", help="and its arguments")
+    inspectors = {
+        "cache": ("show who holds what in a cache, and its size", "Only reads."),
+        "clean": (
+            "remove from a cache what no job can need",
+            "Safe beside running jobs. Finished caches stay.",
+        ),
+        "why": ("say why each map missed its cache, and flag stale hits", "Reads a HFPATCH_JOURNAL folder."),
+        "report": ("sum up each job over its ranks", "Reads a HFPATCH_JOURNAL folder."),
+    }
+    for name, texts in inspectors.items():
+        command = add(name, *texts)
+        if name in ("cache", "clean"):
+            command.add_argument("folder", nargs="?", metavar="DIR", help="default: the datasets cache")
+        else:
+            command.add_argument("folder", metavar="DIR", help="the journal")
+        command.add_argument("--json", action="store_true", help="print JSON")
+        if name == "clean":
+            command.add_argument("--dry-run", action="store_true", help="only say what would go")
+            command.add_argument(
+                "--older-than",
+                type=float,
+                default=survey.OLD_SECONDS / 3600,
+                metavar="HOURS",
+                help="the age at which litter with no dead owner goes (default: %(default)g)",
+            )
     add("enable", "activate hfpatch in every process of this environment", "Writes one .pth file.")
     add("disable", "undo enable", "Removes the .pth file.")
     return parser

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Mapping, Sequence
 
-from hfpatch import _trigger
+from hfpatch import _journal, _trigger
 from hfpatch._engine import gates, hooks, settings, supplies
 from hfpatch._engine.gates import Patch, Target
 from hfpatch._engine.patch import Assign, Change, Hook, Plug, Supply
@@ -110,6 +110,7 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
             _undo.push(undo.pop_all())
             names = tuple(sorted({f"{change.module}.{change.path}" for change in replaced}))
             _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
+            _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
             log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
 

@@ -26,6 +26,7 @@ class Settings:
     lease_seconds: float = 60.0
     strict: bool = False
     log: str = "warning"
+    journal: str = ""
 
 
 def current() -> Settings:
@@ -46,7 +47,9 @@ def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
             continue
         read, choices = _READERS[variable]
         try:
-            values[variable[len("HFPATCH_") :].lower()] = read(text)
+            values[variable[len("HFPATCH_") :].lower()] = read(
+                typed.strip(_PADDING) if variable == "HFPATCH_JOURNAL" else text
+            )
         except ValueError:
             problems.append(f"{variable}={typed!r} is not valid, so the default holds. Use {choices}.")
     if "log" in values:
@@ -107,5 +110,6 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_STRICT": (_switch, f"one of {', '.join(_ON + _OFF)}"),
+    "HFPATCH_JOURNAL": (str, "a folder"),
     "HFPATCH_LOG": (_level, f"one of {', '.join(_LEVELS)}"),
 }

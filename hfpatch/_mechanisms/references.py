@@ -57,6 +57,12 @@ def reachable(*roots: Any, opaque: Callable[[Any], bool] = lambda value: False) 
     return found
 
 
+def is_the_jobs(function: FunctionType) -> bool:
+    """As opposed to an installed library's, or Python's."""
+    package = _package_of(function)
+    return package != "hfpatch" and _is_own(function.__code__.co_filename, package, set())
+
+
 def _is_new(value: Any, found: References) -> bool:
     if type(value) is str:
         return len(value) < 100 and value not in found.strings

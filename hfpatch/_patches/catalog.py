@@ -10,6 +10,7 @@ from hfpatch._engine.gates import Needs, Patch, Target, release, version
 from hfpatch._engine.patch import Release
 
 _DATASETS = Target("datasets", "datasets", (2, 0), 5)
+_SHARDED = Target("datasets", "datasets", (2, 10), 5)  # Before that a shard is no generator.
 _TORCH = Target("torch", "torch", (1, 13), 2)
 _BACKPORTS = "hfpatch._patches.datasets.backports"
 _DRIFT = "hfpatch._patches.datasets.drift"
@@ -157,6 +158,22 @@ _PATCHES = (
         _BACKPORTS,
         "a cache missed because num_proc changed",
         (_datasets((4,), since=(2, 10)),),
+        opt_in=True,
+        by_name=True,
+    ),
+    Patch(
+        "map-resume",
+        "hfpatch._patches.datasets.caches",
+        "work lost to pre-emption, and one shard that holds up the rest",
+        (_SHARDED,),
+        opt_in=True,
+        by_name=True,
+    ),
+    Patch(
+        "ranks-help",
+        "hfpatch._patches.datasets.ranks",
+        "ranks that idle in main_process_first",
+        (_SHARDED,),
         opt_in=True,
         by_name=True,
     ),

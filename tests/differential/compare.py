@@ -38,6 +38,27 @@ def _pool_breaks_at(stock):
     return min(map(_step, broken), default=100)
 
 
+def _cured_at(stock):
+    """The first step at which stock meets a fault that a patch cures."""
+    faults = (
+        "cast.* to null|to\\s+null|can't be aligned|daemonic processes|Not enough disk space|'null'|type null"
+    )
+    return min(
+        (
+            _step(key)
+            for key, value in stock.items()
+            if key.endswith(" message") and re.search(faults, value, re.S)
+        ),
+        default=100,
+    )
+
+
+def _rows_doubled(stock, patched):
+    """Stock has loaded a file of a folder twice."""
+    key = next((key for key in stock if re.fullmatch(r"rank 0 step \d+ train rows", key)), None)
+    return key is not None and stock[key].count("'é'") > patched.get(key, stock[key]).count("'é'") > 0
+
+
 # The differences that these scripts can show, each under its heading in docs/differences.md.
 LISTED = {
     "Environment": lambda key, stock, patched: (
@@ -46,6 +67,10 @@ LISTED = {
         and patched.get(key) in (None, "0")
     ),
     "The real error": lambda key, stock, patched: _step(key) >= _pool_breaks_at(stock),
+    "Calls that fail on stock": lambda key, stock, patched: _step(key) >= _cured_at(stock),
+    "A file that is loaded twice": lambda key, stock, patched: (
+        _rows_doubled(stock, patched) and (" train " in key or key.startswith("file cache/"))
+    ),
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode

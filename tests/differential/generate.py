@@ -4,7 +4,9 @@ import random
 from dataclasses import dataclass
 
 PREAMBLE = """\
-import os, random, signal, sys, time
+import ctypes, os, random, shutil, signal, sys, time
+from contextlib import ExitStack
+from unittest import mock
 import datasets, multiprocess, numpy
 from differential import probe
 
@@ -100,6 +102,37 @@ def resave(data, path, **options):
 def export(data, method, path, **options):
     getattr(data, method)(path, **options)
     return os.path.getsize(path) > 0
+
+
+def late(data, early, value, first, **options):
+    """A column that is `early` until row `first`."""
+    column = lambda row, i: {{"late": early if i < first else value}}
+    return data.map(column, with_indices=True, writer_batch_size=4, **options)
+
+
+def folder(*names):
+    root = f"folder-{{os.environ['RANK']}}"
+    for name in names:
+        os.makedirs(os.path.dirname(path := f"{{root}}/{{name}}"), exist_ok=True)
+        shutil.copy2("in/0.json", path)
+    return datasets.load_dataset(root, cache_dir="cache")
+
+
+def amid(setting, data, **options):
+    """A map in the surroundings that a cure is for."""
+    with ExitStack() as undo:
+        if setting == "daemon":
+            undo.enter_context(mock.patch.dict(multiprocess.current_process()._config, daemon=True))
+        elif setting == "openmp":
+            ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).sched_yield, None, 2, 0)
+        elif setting == "read-only":
+            undo.enter_context(mock.patch("os.access", return_value=False))
+            options["keep_in_memory"] = True
+        else:
+            sizes = (4096, 4096, *[0 if setting == "no size" else 10**6] * 7, 255)
+            undo.enter_context(mock.patch("os.statvfs", return_value=os.statvfs_result(sizes)))
+            data = folder("all.json")["train"]
+        return data.map(pure, fn_kwargs={{"step": -2}}, **options)
 
 
 def main(rank):
@@ -282,6 +315,20 @@ class _Writer:
         self.diverged |= self.ranks > 1 and self.seeds_differ and "random.random" in chosen
         return chosen
 
+    def near_a_cure(self, number):
+        """Stock works in most of these, and then no cure may show."""
+        choice = self.chance.choice
+        early, value = choice([(None, "text"), ([], [{"k": 1}]), ({"a": None}, {"a": [0.5]}), (1, "conflict")])
+        files = choice([["train.json", "test.json"], ["train/a.json"], ["train/train.json"], ["a/b.json"]])
+        setting = choice(["daemon", "openmp", "read-only", "no size", "a size"])
+        return choice(
+            [
+                f"late(data, {early!r}, {value!r}, {choice([0, 2, 6, 999])}{self.num_proc(2, 3)})",
+                f"amid({setting!r}, data{self.num_proc(2, 3)})",
+                *[f"folder(*{files})"] * (self.release >= (2, 3)),
+            ]
+        )
+
 
 def script(seed, release):
     writer = _Writer(seed, release)
@@ -291,6 +338,7 @@ def script(seed, release):
     for number in range(1, chance.randint(3, 6)):
         # Once the ranks' rows differ, stock races for every cache file of a step that is not held open.
         calls.append((writer.map if writer.diverged else chance.choice(kinds))(number))
+    calls += [] if writer.diverged else [writer.near_a_cure(len(calls))]
     settings = ["pass"] * 4 + [
         "signal.signal(signal.SIGUSR1, print)",
         "os.environ['TOKENIZERS_PARALLELISM'] = '0'",

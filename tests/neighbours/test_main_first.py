@@ -11,7 +11,7 @@ import sys
 import time
 
 import pytest
-from jobs import ROOT, needs, scenario
+from jobs import ROOT, by_hand, needs, scenario
 
 import hfpatch
 from hfpatch._commands import runner
@@ -60,21 +60,6 @@ def test_order_holds_when_repeated_and_nested_and_the_groups_timeout_stays(jobs)
     jobs.run(job, launcher=neighbours.torchrun(2))
     expected = "transformers0 transformers1 local0 local1 nested0 nested1 timed-out1 "
     assert (jobs.folder / "order").read_text() == expected
-
-
-def by_hand(jobs, job, stock_rank=None, env=None, **arguments):
-    """Two ranks with no launcher, which would otherwise end the second when the first fails."""
-    port = neighbours.torchrun(2)[-1].partition("=")[2]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    return [
-        jobs.start(
-            job,
-            stock=rank == stock_rank,
-            env={**shared, **(env or {}), "RANK": str(rank), "LOCAL_RANK": str(rank)},
-            **arguments,
-        )
-        for rank in range(2)
-    ]
 
 
 @pytest.mark.parametrize("far", [False, True], ids=["one host", "two hosts"])

@@ -10,16 +10,25 @@ FILES = {
     for path in (ROOT / "hfpatch").rglob("*.py")
     if path.name != "sitecustomize.py"
 }
-LEAVES = ("_log", "_filenames")
+LEAVES = ("_log", "_filenames", "_launcher", "_journal")
 MAY_IMPORT = {
     "_trigger": (),
-    **dict.fromkeys(LEAVES, ()),
+    **dict.fromkeys(LEAVES, LEAVES),
     "_engine": ("_trigger", *LEAVES),
     "_mechanisms.host": LEAVES,
     **{
         f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
-        for name in ("workers", "leases", "ranks", "references")
+        for name in ("workers", "leases", "ranks", "references", "digests")
     },
+    "_patches.datasets.ranks": (
+        "_patches.accelerate",
+        "_patches.datasets",
+        "_engine",
+        "_mechanisms",
+        *LEAVES,
+    ),
+    "_patches.datasets.drift": ("_engine", *LEAVES),
+    "_patches.datasets.backports": ("_engine", *LEAVES),
     "_patches.catalog": ("_engine.gates", "_engine.patch"),
     **{
         f"_patches.{name}": ("_engine", "_mechanisms", *LEAVES)
@@ -60,7 +69,7 @@ def test_imports_go_one_way():
     for module in FILES:
         if module in ("hfpatch", "hfpatch.__main__") or inside(module, "_commands") or not imports(module):
             continue
-        [layer] = [layer for layer in MAY_IMPORT if inside(module, layer)]
+        layer = max((layer for layer in MAY_IMPORT if inside(module, layer)), key=len)
         for other in imports(module) & set(FILES):
             assert inside(other, layer, *MAY_IMPORT[layer]), f"{module} imports {other}"
 

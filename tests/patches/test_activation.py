@@ -15,7 +15,7 @@ from hfpatch._commands.scenarios import harness
 
 CHECK = """
 states = [record.state for record in hfpatch.status() if record.target == "datasets"]
-assert states == ["applied"] * 6, hfpatch.status()
+assert states[:6] == ["applied"] * 6 and set(states) == {"applied", "skipped"}, hfpatch.status()
 import datasets, importlib.resources
 assert type(datasets.__loader__).__name__ == type(datasets.__spec__.loader).__name__ == "SourceFileLoader"
 environ = os.environ
@@ -149,7 +149,7 @@ def test_the_order_of_the_catalog_makes_no_difference(jobs):
         return seen
 
     seen = jobs.run(job).value
-    assert seen == [[[240, 240], 240, ["applied"], seen[0][3]]] * 6
+    assert seen == [[[240, 240], 240, ["applied", "skipped"], seen[0][3]]] * 6
 
 
 @pytest.mark.brief
@@ -224,7 +224,7 @@ def test_a_release_of_another_shape_fails_one_patch_whole_and_keeps_the_rest(job
 
     ended = jobs.run(job)
     assert ended.value.pop("cache-lock") == "failed"
-    assert set(ended.value.values()) == {"applied"}
+    assert list(ended.value.values())[:5] == ["applied"] * 5 and "failed" not in ended.value.values()
     assert ended.output.count("cache-lock could not be applied") == 1
 
 

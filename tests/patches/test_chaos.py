@@ -1,5 +1,6 @@
 """Eight ranks on one cache, while they are killed and stopped, their clocks differ and the disk fills.
 
+`hfpatch clean` runs in a loop beside them.
 CHAOS_ROUNDS sets the length of the run, and CHAOS_SEED the first round's seed.
 """
 
@@ -14,6 +15,9 @@ import socket
 import subprocess
 import time
 
+import pytest
+
+from hfpatch._commands.caches import clean
 from hfpatch._commands.scenarios import builds, harness
 
 
@@ -71,6 +75,13 @@ def chaos(folder, seeds):
                 os.kill(process.pid, signal.SIGCONT)
         return []
 
+    def clean_for_ever():
+        socket.gethostname = lambda: "node0"
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+            while True:
+                clean.main(str(folder / "disk"), False, False, 3600)
+                time.sleep(0.03)
+
     def play(chance, faults):
         context = multiprocessing.get_context("fork")
         ranks = [
@@ -79,7 +90,8 @@ def chaos(folder, seeds):
         ]
         for process in ranks:
             process.start()
-        stopped = []
+        stopped, cleaner = [], context.Process(target=clean_for_ever)
+        cleaner.start()
         for fault in faults:
             time.sleep(chance.uniform(0, 0.4))
             if fault == "full":
@@ -98,6 +110,8 @@ def chaos(folder, seeds):
                 os.kill(process.pid, signal.SIGCONT)
         for process in ranks:
             process.join(60)
+        assert cleaner.is_alive()
+        cleaner.kill(), cleaner.join()
         return [process.exitcode for process in ranks]
 
     seen = collections.Counter()
@@ -114,9 +128,11 @@ def chaos(folder, seeds):
     return seen
 
 
-def test_no_wrong_row_no_hung_survivor_and_the_next_job_succeeds(jobs, small_disk):
+@pytest.mark.parametrize("enabled", ["", "map-resume"])
+def test_no_wrong_row_no_hung_survivor_and_the_next_job_succeeds(jobs, small_disk, enabled):
     rounds, first = int(os.environ.get("CHAOS_ROUNDS", 4)), int(os.environ.get("CHAOS_SEED", 0))
     env = {"HFPATCH_LEASE_SECONDS": "1", "HFPATCH_STALL_SECONDS": "2", "HFPATCH_MAX_WORKERS": "1"}
+    env["HFPATCH_ENABLE"] = enabled
     seen = jobs.start(chaos, seeds=(first, first + rounds), env=env).wait(120 + 30 * rounds).value
     print(seen)
     assert seen["rounds"] == rounds

@@ -288,3 +288,14 @@ def test_a_slow_flush_does_not_raise_the_cap(jobs):
 
     ok, seen = jobs.run(job).value
     assert ok, seen
+
+
+@needs("datasets", 2, 10)
+def test_a_shard_with_far_more_input_starts_first(jobs):
+    def job(folder):
+        import datasets
+
+        data = datasets.Dataset.from_dict({"text": ["a"] * 7 + ["a" * 1000]})
+        return list(data.map(lambda row: {"turn": harness.tally(folder / "turns")}, num_proc=8)["turn"])
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value == [2, 3, 4, 5, 6, 7, 8, 1]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from jobs import observe, release, scenario
+from jobs import needs, observe, release, scenario
 
 from hfpatch._commands import runner
 from hfpatch._patches.catalog import CATALOG
@@ -25,6 +25,15 @@ STOCK = {
     "set-order": ("ranks disagree", None),
     "seeded-collision": ("another map's rows", (2, 17)),
     "used-tokenizer": ("ranks disagree", (4, 7)),
+    "killed-map": ("1.70x the work", None),
+    "late-values": ("TypeError|ArrowNotImplementedError", None),
+    "fork-after-openmp": ("hang", None),
+    "map-in-a-daemon": ("AssertionError", None),
+    "sizeless-mount": ("OSError", None),
+    "read-only-folder": ("PermissionError", None),
+    "rate-limit": (r"\w+Error", None),
+    "other-num-proc": ("2x the work", (4,)),
+    "newer-features": (r"\w+Error", (4, 7)),
 }
 
 
@@ -40,7 +49,12 @@ def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
         assert re.fullmatch(seen, stock.seen), stock
 
 
-@pytest.mark.brief
+@needs("datasets", 2, 10)  # Before that, stock does not join the batch.
+def test_a_batch_over_2_gb_overflows_on_stock_alone():
+    [(_, stock, patched)] = runner.compare([scenario("large-batch")])
+    assert (stock.seen, patched.seen) == ("ArrowInvalid", "ok"), patched.output
+
+
 @pytest.mark.parametrize(
     "name", ["map-hang", "too-many-workers", "orphans", "repeated-map", "blind-flock", "set-order"]
 )

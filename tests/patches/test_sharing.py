@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+import time
 
 import pytest
 from jobs import needs
@@ -310,3 +311,20 @@ def test_one_rank_may_clean_the_cache_up_during_a_shared_map(jobs):
         return harness.ranks(3, rank)
 
     assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value == [28680, 28680, 1]
+
+
+def test_waiters_stay_with_a_holder_that_is_busy_inside_one_long_batch(jobs):
+    def job(folder):
+        def work(batch):
+            harness.tally(folder / "calls")
+            began = time.monotonic()
+            while time.monotonic() - began < 4:
+                pass
+            return batch
+
+        data = harness.numbers(folder)
+        return harness.ranks(2, lambda _: len(data.map(work, batched=True))), harness.tally(
+            folder / "calls", 0
+        )
+
+    assert jobs.run(job, env={"HFPATCH_STALL_SECONDS": "2"}).value == [[240, 240], 1]

@@ -9,10 +9,11 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import hfpatch  # noqa: F401
+
+# isort: split
 import datasets
 from datasets import ClassLabel, Value
-
-import hfpatch  # noqa: F401  # isort: split
 
 INT, LABEL = Value("int32"), ClassLabel(names=["no", "yes"])
 ODD = [{"a": 1}, [1, "b", None], "text", {"b": {"c": [0.5]}}]

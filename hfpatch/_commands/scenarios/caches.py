@@ -69,8 +69,21 @@ def save_over_reader(folder: Path) -> Result:
     return (True, "ok") if results == [rows - 1, 1] else (False, f"reader got {results[0]}")
 
 
+def killed_map(folder: Path) -> Result:
+    def work(batch: dict[str, list[int]]) -> dict[str, list[int]]:
+        if harness.tally(folder / "rows", 6) == 168:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return batch
+
+    data = harness.numbers(folder)
+    results = [harness.ranks(1, lambda _: len(data.map(work, batched=True, batch_size=6))) for _ in range(2)]
+    done = harness.tally(folder / "rows", 0) / 240
+    return results[1] == [240] and done <= 1.1, f"{done:.2f}x the work"
+
+
 SCENARIOS = (
     Scenario("cache-lock", "6 ranks run one map", repeated_map),
     Scenario("cache-lock", "cache file cut at a batch edge", cut_cache_file),
     Scenario("cache-lock", "save_to_disk over a reader", save_over_reader),
+    Scenario("map-resume", "a map is killed at 70%", killed_map, since=(2, 10)),
 )

@@ -59,6 +59,29 @@ def slow_main_process(folder: Path) -> Result:
     return False, "barrier times out" if harness.tally(folder / "timeouts", 0) else "the job fails"
 
 
+def _map_first(folder: Path) -> None:
+    import accelerate
+    import datasets
+
+    def work(batch: dict[str, list[int]]) -> dict[str, list[int]]:
+        (folder / f"parent-{os.getppid()}").touch()
+        harness.wait_until(lambda: len(list(folder.glob("parent-*"))) == 2, 3)
+        return batch
+
+    os.environ["HFPATCH_MAX_WORKERS"] = "1"
+    state = accelerate.PartialState(cpu=True)
+    with state.main_process_first():
+        data = datasets.load_from_disk(str(folder / "numbers"))
+        harness.tally(folder / "rows", len(data.map(work, batched=True, num_proc=2)))
+
+
+def parked_ranks(folder: Path) -> Result:
+    harness.numbers(folder)
+    subprocess.run([*torchrun(2), *harness.command(_map_first, folder, folder / "result")])
+    workers = len(list(folder.glob("parent-*")))
+    return workers == 2 and harness.tally(folder / "rows", 0) == 480, f"{workers} of 2 ranks work"
+
+
 def worker_arguments(folder: Path) -> Result:
     from torch.utils.data import DataLoader
 
@@ -129,6 +152,13 @@ def local_builder(folder: Path) -> Result:
 SCENARIOS = (
     Scenario(
         "main-first", "rank 0 outlasts the timeout", slow_main_process, ("accelerate", "torch"), (0, 20)
+    ),
+    Scenario(
+        "ranks-help",
+        "a map in main_process_first",
+        parked_ranks,
+        ("datasets", "accelerate", "torch"),
+        (2, 10),
     ),
     Scenario("dataloader-args", "worker options, num_workers=0", worker_arguments, ("torch",), (1, 13)),
     Scenario("dataloader-cap", "num_workers=8 on 2 CPUs", too_many_loaders, ("torch",), (1, 13)),

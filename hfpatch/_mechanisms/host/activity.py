@@ -26,8 +26,8 @@ class Activity:
         self._older = set(_threads(os.getpid())) - {str(threading.get_native_id())}
         self._last, self._at = self._counters(), time.monotonic()
 
-    def advanced(self) -> bool:
-        """Since the last call. True where that cannot be known."""
+    def advanced(self, unknown: bool = True) -> bool:
+        """Since the last call. `unknown` is the answer where there is no /proc."""
         counters, seconds = self._counters(), time.monotonic() - self._at
         cpu, bytes_read, written = (
             sum(
@@ -37,9 +37,8 @@ class Activity:
             for kind in range(3)
         )
         self._last, self._at = counters, time.monotonic()
-        return (
-            not counters or written > 0 or bytes_read > _READ_RATE * seconds or cpu > _CPU_FRACTION * seconds
-        )
+        moved = written > 0 or bytes_read > _READ_RATE * seconds or cpu > _CPU_FRACTION * seconds
+        return moved if counters else unknown
 
     def _counters(self) -> dict[str, tuple[float, ...]]:
         ours = {

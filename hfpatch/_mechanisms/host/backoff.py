@@ -24,8 +24,9 @@ class Backoff:
     def delay(self) -> float:
         return min(max(0.01, self.waited() / 10), self.longest) * _jitter.uniform(0.75, 1.25)
 
-    def sleep(self) -> None:
-        time.sleep(self.delay())
+    def sleep(self) -> float:
+        time.sleep(seconds := self.delay())
+        return seconds
 
     def report_due(self) -> bool:
         """True after 5 s, then at four times the wait so far, and at least every 15 minutes."""

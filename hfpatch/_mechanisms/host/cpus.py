@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Mapping
+from typing import Iterator, Mapping
 
 from hfpatch._mechanisms.host import cgroups, processes
 from hfpatch._mechanisms.host.textfiles import number, read
@@ -33,6 +34,19 @@ class Cpus:
     quota_folder: Path | None
 
 
+_parked: list[None] = []
+
+
+@contextmanager
+def neighbours_parked() -> Iterator[None]:
+    """The node's other ranks only wait, so this one counts as alone."""
+    _parked.append(None)
+    try:
+        yield
+    finally:
+        _parked.pop()
+
+
 def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] = os.environ) -> Cpus:
     mask = _mask(0)
     quota, folder = min(
@@ -45,7 +59,7 @@ def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] = os.environ) 
     else:
         usable, folder = len(mask), None
         limit = "the affinity mask" if usable < (os.cpu_count() or 1) else "the machine's CPU count"
-    variable, ranks = _ranks(environ)
+    variable, ranks = ("", 1) if _parked else _ranks(environ)
     # Dividing the launcher's CPUs, not ours, means a mask made for one rank is not divided again.
     together = min(quota, _launcher_cpus(variable, root)) if ranks > 1 else usable
     return Cpus(usable, limit, ranks, max(1, min(usable, int(together // ranks))), mask, quota, folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import getpass
 import os
 import re
 import socket
@@ -11,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Mapping
 
+from hfpatch import _launcher
 from hfpatch._mechanisms.host.textfiles import read
 
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 # Fields of /proc/PID/stat, counted from after the command name.
 _STATE, _PARENT, _TIMES, _STARTED = (0, 1, 11, 19)
 
@@ -24,10 +25,18 @@ def identity() -> dict[str, Any]:
     return {
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "rank": next((os.environ[name] for name in _RANKS if os.environ.get(name)), None),
+        "rank": _launcher.rank(),
         "pid_space": _pid_space(),
         "started": stat[_STARTED] if stat else None,
     }
+
+
+def owner() -> dict[str, Any]:
+    """Whom to ask about this process."""
+    user = None
+    with suppress(KeyError, OSError, ImportError):  # A container's user may have no name.
+        user = getpass.getuser()[:64]
+    return {"user": user, "job": _launcher.job()}
 
 
 def describe(other: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Tells whether an Arrow IPC stream was cut short, without reading its data.
+"""Tells whether an Arrow IPC stream was cut short, without reading its data, and joins streams.
 
 Arrow's own reader takes the end of the file for the end of the stream, so a file that is cut
 between two batches reads as a shorter one. The layout is at
@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import os
 import struct
+from typing import IO, Sequence
 
 _CONTINUE = b"\xff\xff\xff\xff"
 _END = _CONTINUE + bytes(4)
 _MESSAGES_WALKED = 256
+_COPY_BYTES = 1 << 20
 
 
 def is_cut(path: str) -> bool:
@@ -38,6 +40,23 @@ def schema_mentions(path: str, text: str) -> bool:
     with open(path, "rb") as file:
         start = file.read(8)
         return start[:4] == _CONTINUE and text.encode() in file.read(int.from_bytes(start[4:], "little"))
+
+
+def join(schema_of: str, paths: Sequence[str], file: IO[bytes]) -> None:
+    """Write one stream: the schema of the stream `schema_of`, and the batches of all the `paths`."""
+    with open(schema_of, "rb") as source:
+        file.write(_schema(source))
+    for path in paths:
+        with open(path, "rb") as source:
+            left = os.fstat(source.fileno()).st_size - len(_schema(source)) - len(_END)
+            for size in range(left, 0, -_COPY_BYTES):
+                file.write(source.read(min(size, _COPY_BYTES)))
+    file.write(_END)
+
+
+def _schema(source: IO[bytes]) -> bytes:
+    start = source.read(8)
+    return start + source.read(int.from_bytes(start[4:], "little"))
 
 
 def _read(descriptor: int, position: int) -> bytes:

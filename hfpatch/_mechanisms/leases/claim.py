@@ -7,6 +7,7 @@ import errno
 import os
 from typing import Callable
 
+from hfpatch import _journal
 from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
@@ -47,10 +48,17 @@ class Claim:
         # Claims that share one report their waits as one.
         self._backoff = backoff or lease_backoff(lease.timing)
 
-    def wait(self) -> Outcome:
-        while (outcome := self.poll()) is None:
-            self._backoff.sleep()
-        return outcome
+    def wait(
+        self, meanwhile: Callable[[], bool] | None = None, worth_it: Callable[[], bool] = lambda: True
+    ) -> Outcome:
+        """`meanwhile` returns whether it found something to do, in place of a pause."""
+        waited = 0.0
+        while (outcome := self.poll()) is None and worth_it():
+            if meanwhile is None or not meanwhile():
+                waited += self._backoff.sleep()
+        if waited:
+            _journal.record("wait", seconds=waited, file=self.lease.target)
+        return outcome or Outcome.UNLEASED
 
     def poll(self) -> Outcome | None:
         """Look once, without blocking. None means that someone else is at work."""

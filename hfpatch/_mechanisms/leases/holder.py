@@ -9,7 +9,7 @@ import re
 import time
 from typing import Any, Protocol
 
-from hfpatch import _filenames
+from hfpatch import _filenames, _journal
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.leases import files, heartbeat, pulse
@@ -62,7 +62,7 @@ class Holder:
         began = time.monotonic()
         entries = self._seen if again else self._entries()
         raw = {entry: data for entry in entries if (data := files.read(entry)) is not None}
-        records = {entry: _parse(data) for entry, data in raw.items()}
+        records = {entry: parse(data) for entry, data in raw.items()}
         self._seen, self.present = list(raw), False
         if records:
             self.record = next((record for record in records.values() if record), {})
@@ -75,7 +75,7 @@ class Holder:
             still = self._stillness.observe(moved, self._timing.stall_seconds) / self._timing.stall_seconds
             self.stalled, self.suspect = still >= 1, max(quiet / limit, still) > 1 / 3
             for entry, record in records.items():
-                alive = _is_alive(os.path.basename(entry), record)
+                alive = is_alive(os.path.basename(entry), record)
                 if alive is None and quiet > limit / 3 and self._has_pulse(entry):
                     quiet = self._silence.observe(object(), limit)
                 if replace_dead and (alive is False or (alive is None and quiet >= limit)):
@@ -108,18 +108,17 @@ class Holder:
         else:
             with files.unless_gone():  # Another was first.
                 os.unlink(entry)
-                if not certain:
-                    who = processes.describe(self.record)
-                    warn_once(
-                        f"{who} has been silent for HFPATCH_LEASE_SECONDS. Taking over {self._target}.", who
-                    )
+                who = processes.describe(self.record)
+                fate = "has died" if certain else "has been silent for HFPATCH_LEASE_SECONDS"
+                warn_once(f"{who} {fate}. Taking over {self._target}.", who)
+                _journal.record("takeover", file=self._target, holder=who, dead=certain)
         token = os.path.basename(entry)
         if re.fullmatch("[0-9a-f]{16}", token):
             scratch = _filenames.scratch(self._target, token)
             files.sweep(scratch if certain or self.sweeps_silent else _filenames.pulse(scratch))
 
 
-def _parse(data: bytes | None) -> dict[str, Any]:
+def parse(data: bytes | None) -> dict[str, Any]:
     try:
         record = json.loads(data or b"")
     except (ValueError, RecursionError):
@@ -127,7 +126,7 @@ def _parse(data: bytes | None) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def _is_alive(token: str, record: dict[str, Any]) -> bool | None:
+def is_alive(token: str, record: dict[str, Any]) -> bool | None:
     alive = processes.is_alive(record) if record.get("version") == FORMAT else None
     # A lease in our own name that we do not know was lost to an interrupt, or is from before an exec.
     return token in heartbeat.held if alive and record["pid"] == os.getpid() else alive

@@ -20,6 +20,7 @@ from typing import Any, Callable
 from hfpatch import _filenames
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
+from hfpatch._mechanisms.host.activity import Activity
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, heartbeat, pulse
 from hfpatch._mechanisms.leases.holder import FORMAT, Holder, Timing
@@ -47,7 +48,8 @@ class Lease:
         self.record = os.path.join(self.path, self.token)
         self.scratch = _filenames.scratch(self.target, self.token)  # What starts with this goes with us.
         self.timing = timing
-        self.progress = 0
+        self.progress = self._counted = self._effort = 0
+        self._activity: Activity | None = None
         self.key: str | None = None  # what the holder is making, where one path can stand for several things
         self.watch: Callable[[], None] | None = None  # called in another thread, often, while it is held
         self._seconds = max(timing.lease_seconds, patience)
@@ -106,9 +108,20 @@ class Lease:
             if self in _stuck:
                 self._remove()
             elif self._owner is not None:
+                self._note_effort()
                 self.beat()
                 if self._pulse is not None:
                     self._pulse.wind()
+
+    def _note_effort(self) -> None:
+        """One batch can take longer than waiters would wait. Computing it counts as progress."""
+        if self.progress != self._counted:
+            self._activity = None
+        elif self._activity is None:
+            self._activity = Activity()
+        elif self._activity.advanced(unknown=False):
+            self._effort += 1
+        self._counted = self.progress
 
     def beat(self) -> None:
         self._beats += 1
@@ -129,7 +142,7 @@ class Lease:
         warn_once(message, f"leases on {mount.point if mount else folder}")
 
     def _create(self) -> bool:
-        self._identity = processes.identity()
+        self._identity = {**processes.identity(), **processes.owner(), "since": int(time.time())}
         draft = _filenames.draft_lease(self.scratch)
         try:
             os.mkdir(draft)
@@ -161,6 +174,10 @@ class Lease:
         return True
 
     def _encode(self) -> bytes:
-        state = {"lease_seconds": self._seconds, "beat": self._beats, "progress": self.progress}
+        state = {
+            "lease_seconds": self._seconds,
+            "beat": self._beats,
+            "progress": self.progress + self._effort,
+        }
         key = {} if self.key is None else {"key": self.key}
         return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)

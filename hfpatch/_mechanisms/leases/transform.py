@@ -126,28 +126,36 @@ class Transform:
         ours = self.lease is not None and self.lease.target == target
         return ours or (self._outer is not None and self._outer._writes(target))
 
-    def find(self, path: str, terms: Terms) -> bool:
-        """True once `path` is there, and False if it is for us to compute."""
+    def find(self, path: str, terms: Terms, meanwhile: Callable[[], bool] | None = None) -> bool:
+        """True once `path` is there, and False if it is for us to compute.
+
+        A wait is spent in `meanwhile`, for as long as that returns True. Our parent may then have
+        started us for it alone, without the lease.
+        """
         lease = self.about(path)
+        if meanwhile is not None and self._token and not lease.held():
+            self._token = self.lease = None
+            lease = self.about(path)
         if self._looked or self._nested:
             return False
-        outcome = Outcome.HELD if self._token else self._wait(self.claim(path, terms, lease), terms)
+        outcome = (
+            Outcome.HELD if self._token else self._wait(self.claim(path, terms, lease), terms, meanwhile)
+        )
         self._looked = outcome is not Outcome.DONE
         self.parted = self.parted or outcome is Outcome.UNLEASED
         if outcome is Outcome.HELD:
             self._terms, lease.watch = terms, self._watch
         return not self._looked
 
-    def _wait(self, claim: Claim, terms: Terms) -> Outcome:
+    def _wait(self, claim: Claim, terms: Terms, meanwhile: Callable[[], bool] | None) -> Outcome:
         outcome = claim.poll()
         if outcome is not None or terms.state is None:
-            return outcome or claim.wait()
+            return outcome or claim.wait(meanwhile)
         try:
             with tickets.ticket(claim.lease.target, claim.lease.token, terms.state) as stands:
-                while (outcome := claim.poll()) is None and stands():
-                    self.backoff.sleep()
+                outcome = claim.wait(meanwhile, stands)
                 if outcome is Outcome.HELD or stands():
-                    return outcome or Outcome.UNLEASED
+                    return outcome
         except OSError as error:
             claim.lease.warn("keep", error)
         return Outcome.UNLEASED
@@ -181,11 +189,11 @@ class Transform:
         except OSError as error:
             lease.warn("keep", error)
 
-    def advance(self) -> None:
-        """Some rows are done."""
+    def advance(self, writes: bool = False) -> None:
+        """Some rows are done. With `writes`, they go elsewhere than to a temporary file of ours."""
         if self.lease is not None:
             self.lease.progress += 1
-            if not self.temporary:  # The function returns nothing, so there is nothing to wait for.
+            if not (self.temporary or writes):  # The function returns nothing, so nobody need wait.
                 self.lease.release()
             elif self._terms and self._terms.state and time.monotonic() - self._judged_at > _TICKET_SECONDS:
                 self._judge(self.lease, again=False)

@@ -7,13 +7,15 @@ It holds only while a main process makes progress.
 from __future__ import annotations
 
 import json
+import socket
 import sys
 import threading
 import time
 import traceback
 from contextlib import contextmanager, suppress
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
+from hfpatch import _journal
 from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.activity import Activity
@@ -22,6 +24,7 @@ from hfpatch._mechanisms.ranks import process_group
 
 _GREETING_SECONDS = 10.0
 _TICK_SECONDS = 0.2
+_TRAIL_SECONDS = 0.25  # the longest pause of a rank that could be helping
 _STOCK = "Using the stock barrier, with its timeout."
 
 
@@ -31,6 +34,7 @@ class StoreBarrier:
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
         """`store` needs `add`, `set` and `get`. `timeout` is how long stock would wait for a rank."""
         self._store, self._rank, self._size, self._timeout = store, rank, size, timeout
+        self._greeting = min(_GREETING_SECONDS, timeout / 4)
         self._epoch = -1
         self._round = 0
         self._passing = 0  # rises as this rank begins and ends a barrier, so it is odd inside one
@@ -91,10 +95,12 @@ class StoreBarrier:
         try:
             dead = None
             with self._or_stock():
-                if not self._off and self._all_patched(
-                    0 if self._mixed else min(_GREETING_SECONDS, self._timeout / 4)
-                ):
-                    dead = self._wait(silence, is_main)
+                if not self._off and self._all_patched(0 if self._mixed else self._greeting):
+                    arrivals = f"arrived/{self._round}"
+                    self._add(arrivals, 1)
+                    dead = self._wait(
+                        self._round, lambda: self._add(arrivals) >= self._size, silence, is_main
+                    )
                 elif not self._off and not self._mixed:
                     self._mixed, found = True, f"{self._add('patched')} of {self._size}"
                     log.warning(
@@ -114,6 +120,34 @@ class StoreBarrier:
         finally:
             self._collectives = process_group.collectives()
             self._passing += 1
+
+    def offer(self, work: Any) -> None:
+        """As a main process, tell the ranks that trail it of `work`, which is plain data."""
+        with self._or_stock():
+            for key in self._offers()[: 2 if self._rank == 0 else 1]:
+                self._store.set(f"{self._epoch}/{key}/work", json.dumps(work))
+                self._add(key, 1)
+
+    def _offers(self) -> list[str]:
+        """Those of this host's main process, and those of rank 0, which serve a host that has none."""
+        return [f"offer/{self._round + 1}/{scope}" for scope in (f"host {socket.gethostname()}", "all")]
+
+    def trail(self, accepts: Callable[[Any], bool], silence: float) -> bool:
+        """Wait for an offer that this rank `accepts`. False if it is time for `passing` instead."""
+        accepted = False
+
+        def is_over() -> bool:
+            nonlocal accepted
+            if self._add(f"arrived/{self._round + 1}"):
+                return True
+            key = next(filter(self._add, self._offers()), None)
+            accepted = key is not None and accepts(json.loads(self._store.get(f"{self._epoch}/{key}/work")))
+            return accepted
+
+        with self._or_stock():
+            if not self._off and not self._mixed and self._all_patched(self._greeting):
+                self._wait(self._round + 1, is_over, silence, False, _TRAIL_SECONDS)
+        return accepted
 
     @contextmanager
     def _or_stock(self) -> Iterator[None]:
@@ -147,13 +181,14 @@ class StoreBarrier:
                 time.sleep(0.05)
         return True
 
-    def _wait(self, silence: float, is_main: bool) -> str | None:
-        """Return when the real barrier should follow, or with the news that a rank has died."""
-        backoff, arrivals = Backoff(), f"arrived/{self._round}"
-        self._add(arrivals, 1)
+    def _wait(
+        self, number: int, is_over: Callable[[], bool], silence: float, is_main: bool, pause: float = 2.0
+    ) -> str | None:
+        """Return once the wait of round `number` is over, or with the news that a rank has died."""
+        backoff, arrivals = Backoff(pause), f"arrived/{number}"
         beats, heard = None, time.monotonic()
         # With nobody at work, those who are missing may be in a real barrier that has no round here.
-        idle = min(_GREETING_SECONDS, self._timeout / 4) if is_main else self._timeout / 2
+        idle = self._greeting if is_main else self._timeout / 2
         while True:
             dead = [other for other in self._neighbours or () if processes.is_alive(other) is False]
             if self._add("off"):
@@ -163,7 +198,8 @@ class StoreBarrier:
             if dead:
                 who = "the main process" if dead[0]["rank"] == 0 else "a process of this job"
                 return f"{who}, {processes.describe(dead[0])}, has died"
-            if self._add(arrivals) >= self._size:
+            if is_over():
+                _journal.record("wait", seconds=backoff.waited(), file=None)
                 return None
             if (latest := self._add("beats")) != beats:
                 beats, heard = latest, time.monotonic()

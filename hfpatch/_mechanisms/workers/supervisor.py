@@ -58,7 +58,8 @@ class Supervisor:
         self._batch = batch
         self._cleanup = cleanup
         self._forks = batch.context.get_start_method() == "fork"
-        self._queue = TaskQueue(len(batch.tasks), batch.admit, batch.longest_pause)
+        order = sorted(range(len(batch.tasks)), key=lambda index: not batch.tasks[index].heavy)
+        self._queue = TaskQueue(order, batch.admit, batch.longest_pause)
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
         machine, stall = batch.policy.machine, batch.policy.stall_seconds
         self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None

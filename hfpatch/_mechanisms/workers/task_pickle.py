@@ -48,6 +48,7 @@ class Task:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     name: str | None = None  # for messages
+    heavy: bool = False  # it starts before the others
 
 
 @dataclass

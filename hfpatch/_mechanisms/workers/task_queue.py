@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import time
-from typing import Callable
+from typing import Callable, Sequence
 
 from hfpatch._mechanisms.host.backoff import Backoff
 
@@ -21,10 +21,10 @@ class Admission(enum.Enum):
 class TaskQueue:
     """Tasks start in order. Those that the caller puts off are asked about again when the rest are out."""
 
-    def __init__(self, count: int, admit: Callable[[int], Admission], longest_pause: float) -> None:
+    def __init__(self, order: Sequence[int], admit: Callable[[int], Admission], longest_pause: float) -> None:
         self.next_ask = 0.0
         self._admit = admit
-        self._new = collections.deque(range(count))
+        self._new = collections.deque(order)
         self._deferred: collections.deque[int] = collections.deque()
         self._withheld: list[int] = []
         self._longest_pause = longest_pause

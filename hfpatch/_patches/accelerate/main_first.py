@@ -9,16 +9,20 @@ from __future__ import annotations
 
 import weakref
 from contextlib import ExitStack, contextmanager
-from typing import Any, ContextManager, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._log import warn_once
+from hfpatch._mechanisms.host import cpus
 from hfpatch._mechanisms.ranks import process_group
 from hfpatch._mechanisms.ranks.store_barrier import StoreBarrier
 
 # Under these the ranks meet in XLA's own rendezvous, or not at all.
 _NO_BARRIER = ("NO", "TPU", "XLA", "MEGATRON_LM")
+
+# ranks-help plugs in what runs around the body of a block. For a parked rank, it decides when to enter.
+ESCORTS: list[Callable[[StoreBarrier, Callable[[], None] | None], ContextManager[None]]] = []
 
 
 def _accelerate(release: Release) -> list[Hook]:
@@ -76,7 +80,7 @@ def _announce(call: Call) -> None:
 
 def _goes_first(call: Call) -> Iterator[None]:
     stock = contextmanager(call)()
-    with _ordered(stock, _barrier(call.get("self")), call.get("is_main"), barrier_on_error=False):
+    with _ordered(stock, call.get("self"), call.get("is_main"), barrier_on_error=False):
         yield
 
 
@@ -86,30 +90,41 @@ def _main_process_first(call: Call) -> Any:
     if barrier is None:
         return call()
     is_main = state.is_local_main_process if call.get("local", True) else state.is_main_process
-    return _ordered(call(), barrier, is_main, barrier_on_error=True)
+    return _ordered(call(), state, is_main, barrier_on_error=True)
 
 
 @contextmanager
-def _ordered(
-    stock: ContextManager[Any], barrier: StoreBarrier | None, is_main: bool, barrier_on_error: bool
-) -> Iterator[None]:
+def _ordered(stock: ContextManager[Any], state: Any, is_main: bool, barrier_on_error: bool) -> Iterator[None]:
     """`stock` has its barrier on exit for a main process, and on entry for the others."""
-    config = settings.current()
+    config, barrier, escort = settings.current(), _barrier(state), (ESCORTS or [_park])[0]
     if barrier is None:
         with stock:
             yield
-    elif not is_main:
-        with ExitStack() as block:
+        return
+    with ExitStack() as passing, ExitStack() as block:
+
+        def enter() -> None:
             with barrier.passing(config.lease_seconds, is_main):
                 block.enter_context(stock)
-            yield
-    else:
-        with ExitStack() as passing, stock:
-            passes = barrier_on_error
-            try:
-                with barrier.working(config.lease_seconds, config.stall_seconds, barrier_on_error):
-                    yield
-                passes = True
-            finally:
-                if passes:
-                    passing.enter_context(barrier.passing(config.lease_seconds, is_main))
+
+        if not is_main:
+            with escort(barrier, enter):
+                yield
+            return
+        block.enter_context(stock)
+        passes = barrier_on_error
+        try:
+            working = barrier.working(config.lease_seconds, config.stall_seconds, barrier_on_error)
+            with working, escort(barrier, None):
+                yield
+            passes = True
+        finally:
+            if passes:
+                passing.enter_context(barrier.passing(config.lease_seconds, is_main))
+
+
+@contextmanager
+def _park(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[None]:
+    with ExitStack() as alone:
+        enter() if enter else alone.enter_context(cpus.neighbours_parked())
+        yield

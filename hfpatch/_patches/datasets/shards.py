@@ -3,7 +3,10 @@
     Dataset.map ---- no num_proc ----------------------------------------> _map_single   `_run_shard`
          |                                                                      ^        find it, or
          '--> iflatmap_unordered --> claim a shard --> ours --> worker ---------'        compute and publish
-              `_run_shards`                '--> another rank's --> `_load`   `_in_worker`
+              `_run_shards`                '--> another rank's --> `load`    `_in_worker`
+
+With map-resume a shard is computed in pieces. A process that would only wait for it, or that has finished
+its own, takes some of them.
 
 From 2.10 a shard is a generator that yields ``(rank, False, rows)`` and ends with ``(rank, True,
 dataset)``. Builders and `save_to_disk` stream their shards through the same stock function. They,
@@ -12,17 +15,24 @@ and every map while cache-lock is off, have no `CachedCall` and go straight to t
 
 from __future__ import annotations
 
+import os
 import sys
+import time
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator
 
+from hfpatch import _filenames
+from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers import child
 from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
 from hfpatch._patches.datasets import ARROW, PY_UTILS
 
 if TYPE_CHECKING:
+    from hfpatch._mechanisms.leases.transform import Terms
+    from hfpatch._patches.datasets.caches.map_resume import Shard
     from hfpatch._patches.datasets.caches.transforms import CachedCall
 
 # The innermost one that this thread is in. cache-lock sets it.
@@ -30,6 +40,18 @@ current: ContextVar[CachedCall | None] = ContextVar("current", default=None)
 
 # worker-watch plugs in a function that watches the steps of a shard in the rank's own process.
 WATCHERS: list[Callable[[Iterable[Any]], Iterator[Any]]] = []
+# map-resume plugs in a function that gives a shard in pieces, or None if it cannot be cut.
+CUTTERS: list[Callable[[Callable[..., Any], dict[str, Any], Terms], Shard | None]] = []
+# ranks-help plugs in a function that is told one file of each map that other ranks could join.
+LISTENERS: list[Callable[[str], None]] = []
+
+_OWN = (
+    "shard",
+    "cache_file_name",
+    "rank",
+    "offset",
+    "new_fingerprint",
+)  # the arguments that shards differ in
 
 
 def hooks(release: Release) -> list[Hook]:
@@ -67,24 +89,35 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
     claims = cached.transform.claims(shared if isinstance(pool, Pool) else {})
     paths = {rank: shard["cache_file_name"] for rank, shard in shards.items()}
     ranks, loaded = list(shards), []
+    put_off: set[str] = set()
+    began = dict.fromkeys(shards, time.monotonic())
+    if len(shared) > 1 or (shared and CUTTERS):
+        _announce(next(iter(shared)))
 
     def admit(index: int) -> Admission:
         path = paths[ranks[index]]
         if path in claims and claims.poll(path) is None:
-            return Admission.LATER
+            # Once every shard that was free has been started, a worker may as well take pieces.
+            helps = CUTTERS and path in put_off and os.path.isdir(_filenames.pieces(path))
+            put_off.add(path)
+            if not helps:
+                return Admission.LATER
         if path not in claims or not claims[path].found:
+            began[ranks[index]] = time.monotonic()
             return Admission.RUN
         try:  # At once: another rank may clean the cache up before this map has ended.
-            loaded.extend(list(_load(shards[ranks[index]])))
+            loaded.extend(list(load(shards[ranks[index]])))
         except FileNotFoundError:
             return Admission.LATER
         return Admission.SKIP
 
+    others = _pickle_shards(shards, terms) if CUTTERS else None
     tasks = [
         {
             **shard,
             "_map_single": call.get("func"),
             "_scope": cached.for_worker(terms[rank], claims.get(paths[rank])),
+            "_others": others,
         }
         for rank, shard in shards.items()
     ]
@@ -92,13 +125,17 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
     call.set("kwargs_iterable", tasks)
     if isinstance(pool, Pool):
         pause = cached.transform.backoff.longest
-        items: Any = pool.stream([task(_in_worker, each) for each in tasks], admit=admit, longest_pause=pause)
+        items: Any = pool.stream(
+            _weighed([task(_in_worker, each) for each in tasks]), admit=admit, longest_pause=pause
+        )
     else:
         items = call()
     with ExitStack() as cleanup:
         for claim in claims.values():
             cleanup.callback(claim.lease.release)
         for rank, done, content in cleanup.enter_context(closing(items)):
+            if done:
+                cached.note_shard(rank, began[rank])
             if paths[rank] in claims and done:
                 claims[paths[rank]].lease.release()
             elif paths[rank] in claims:
@@ -113,9 +150,44 @@ def task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
     return Task(function, (), kwargs, None if number is None else f"shard {number}")
 
 
-def _in_worker(_map_single: Any, _scope: Callable[[], ContextManager[Any]], **shard: Any) -> Iterator[Any]:
+def _weighed(tasks: list[Task]) -> list[Task]:
+    """A shard with far more input than most starts first, or the others would end long before it."""
+    sizes = [
+        0 if (shard := each.kwargs["shard"])._indices is not None else shard.data.nbytes for each in tasks
+    ]
+    limit = 1.5 * sorted(sizes)[(len(sizes) - 1) // 2]
+    return [replace(each, heavy=size > limit) for each, size in zip(tasks, sizes)]
+
+
+def _announce(path: str) -> None:
+    for listener in LISTENERS:
+        listener(path)
+
+
+def _pickle_shards(shards: dict[Any, dict[str, Any]], terms: dict[Any, Terms | None]) -> dict[str, bytes]:
+    """By their files. A worker unpickles only those that it helps with."""
+    dumps = sys.modules["dill"].dumps
+    return {
+        shard["cache_file_name"]: dumps(({name: shard[name] for name in _OWN if name in shard}, terms[rank]))
+        for rank, shard in shards.items()
+        if terms[rank] is not None
+    }
+
+
+def _in_worker(
+    _map_single: Any,
+    _scope: Callable[[], ContextManager[Any]],
+    _others: dict[str, bytes] | None,
+    **shard: Any,
+) -> Iterator[Any]:
     with _scope():
         yield from _map_single(**shard)
+    for path, pickled in (_others or {}).items() if CUTTERS else ():
+        if os.path.isdir(_filenames.pieces(path)):
+            own, terms = sys.modules["dill"].loads(pickled)
+            other = CUTTERS[0](stock(_map_single), {**shard, **own}, terms)
+            while other is not None and (other.help() or other.will_need_help()):
+                time.sleep(0.005)
 
 
 # One shard, in the rank's own process or in a worker
@@ -133,21 +205,28 @@ def _watched(steps: Any) -> Any:
 
 def _run_cached_shard(call: Call, cached: CachedCall) -> Iterator[Any]:
     """Stock writes and moves the file, and `caches/transforms.py` makes that a publication."""
-    shard, transform = call.arguments(), cached.transform
+    shard, transform, cut = call.arguments(), cached.transform, None
     with transform:
-        if shard.get("cache_file_name") is not None and not shard.get("keep_in_memory"):
-            transform.about(shard["cache_file_name"])
+        if (path := shard.get("cache_file_name")) is not None and not shard.get("keep_in_memory"):
+            transform.about(path)
             terms = cached.terms(shard, in_process=True)
-            if terms is not None and transform.find(shard["cache_file_name"], terms):
-                yield from _load(shard)
+            cut = CUTTERS[0](call.function, shard, terms) if CUTTERS and terms is not None else None
+            if cut is not None:
+                _announce(path)
+            if terms is not None and transform.find(path, terms, cut.help if cut else None):
+                yield from load(shard)
                 return
-        for rank, done, content in _watched(call()):
-            if not done and content:
-                transform.advance()
+        cut = None if transform.parted else cut
+        began = time.monotonic()
+        for rank, done, content in _watched(cut.compute(transform) if cut else call()):
+            if done and not child.in_worker():
+                cached.note_shard(rank, began)
+            elif not done and content:
+                transform.advance(writes=cut is not None)
             yield rank, done, content
 
 
-def _load(kwargs: dict[str, Any]) -> Iterator[Any]:
+def load(kwargs: dict[str, Any]) -> Iterator[Any]:
     """Load a shard that another process has computed, as stock loads a cached one."""
     shard, rank = kwargs["shard"], kwargs.get("rank")
     info = shard.info.copy()

@@ -17,7 +17,7 @@ from hfpatch._mechanisms.leases.claim import Claim
 from hfpatch._mechanisms.leases.transform import Terms, Transform, is_reusable
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW
-from hfpatch._patches.datasets.caches import sharing
+from hfpatch._patches.datasets.caches import journaling, sharing
 from hfpatch._patches.datasets.shards import current
 
 
@@ -41,6 +41,9 @@ class CachedCall:
         """Continues this call in a worker. With `claim`, this process holds the shard's lease for it."""
         return functools.partial(_scope, claim.lease.token if claim else None, sharded=True, agreed=terms)
 
+    def note_shard(self, number: int | None, began: float) -> None:
+        journaling.note_shard(number, began)
+
     def fill_bars(self) -> None:
         """Stock does not count the shards that were cached when the call began."""
         for bar in self.bars:
@@ -57,6 +60,7 @@ def hooks(release: Release) -> list[Hook]:
 
     bar = Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)
     return [
+        Hook(ARROW, "Dataset.map", journaling.record_map, ("function", "fn_kwargs"), layer=2),
         around("map", sharded=release >= (2, 10)),
         # Before 2.10 `_map_single` looks in the cache itself, as `sort` does.
         bar if release >= (2, 10) else around("_map_single", "cache_only"),
@@ -103,6 +107,12 @@ def _select(call: Call) -> Any:
 
 
 def _exists(call: Call) -> Any:
+    found = _look(call)
+    journaling.note_look(call.args[0], found)
+    return found
+
+
+def _look(call: Call) -> Any:
     cached, path = current.get(), call.args[0]
     if cached is None or path in cached.transform.temporary:
         return call()

@@ -1,0 +1,1 @@
+"""`hfpatch cache` and `hfpatch clean`, which read a cache folder."""

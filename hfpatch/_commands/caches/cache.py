@@ -1,0 +1,101 @@
+"""`hfpatch cache`: who holds what now, and then the size and age of each dataset."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+from hfpatch._commands import tables
+from hfpatch._commands.caches import survey
+from hfpatch._commands.caches.survey import Kind
+from hfpatch._mechanisms.leases import arrow_stream
+
+_HOLDER = ("user", "host", "pid", "rank", "job")
+
+
+def main(typed: str, as_json: bool) -> int:
+    report = _report(survey.root(typed))
+    print(json.dumps(report, indent=2)) if as_json else _show(report)
+    for problem in report["problems"]:
+        print(f"hfpatch cache: {tables.text(problem)}", file=sys.stderr)
+    return int(bool(report["problems"]))
+
+
+def _report(root: str) -> dict[str, Any]:
+    leases, at_work = [], set()
+    datasets: dict[str, dict[str, Any]] = {}
+    scratch: dict[str | None, list[int]] = {}  # its files and bytes, by token
+    litter, cut, problems = [0, 0], [0, 0], []  # type: list[int], list[int], list[str]
+    for item in survey.walk(root, problems):
+        now = time.time()
+        holds = list(survey.holds(item, now))
+        leases += [_describe(hold, root, now) for hold in holds]
+        at_work |= {os.path.basename(hold.path) for hold in holds if hold.state != "dead"}
+        if item.kind is Kind.FILE:
+            name, inside, _ = item.path[len(root) :].lstrip(os.sep).partition(os.sep)
+            row = datasets.setdefault(name if inside else ".", {"files": 0, "bytes": 0, "age_seconds": now})
+            row.update(files=row["files"] + 1, bytes=row["bytes"] + item.size)
+            row["age_seconds"] = max(0.0, min(row["age_seconds"], now - item.changed))
+            is_stream = item.path.endswith(".arrow") and os.path.isfile(item.path)
+            total = cut if is_stream and arrow_stream.is_cut(item.path) else None
+        elif item.kind is Kind.SCRATCH:
+            total = scratch.setdefault(item.token, [0, 0])
+        else:
+            total = None if any(hold.state != "dead" for hold in holds) else litter
+        if total is not None:
+            total[:] = total[0] + 1, total[1] + item.size
+    litter = [sum(each) for each in zip(litter, *(scratch[token] for token in scratch.keys() - at_work))]
+    return {
+        "folder": root,
+        "leases": sorted(leases, key=lambda lease: lease["file"]),
+        "datasets": sorted(
+            ({"name": name, **row} for name, row in datasets.items()), key=lambda r: -r["bytes"]
+        ),
+        "litter": dict(zip(("files", "bytes"), litter)),
+        "cut": dict(zip(("files", "bytes"), cut)),
+        "problems": problems,
+    }
+
+
+def _describe(hold: survey.Hold, root: str, now: float) -> dict[str, Any]:
+    since = hold.record.get("since")
+    return {
+        "file": os.path.relpath(survey.target(os.path.dirname(hold.path)), root),
+        **{key: hold.record.get(key) for key in _HOLDER},
+        "age_seconds": max(0.0, now - (since if type(since) is int and 0 < since < 2**40 else hold.changed)),
+        "progress": hold.record.get("progress"),
+        "state": hold.state,
+    }
+
+
+def _show(report: dict[str, Any]) -> None:
+    print(f"{tables.text(report['folder'])}: {len(report['leases'])} held")
+    if report["leases"]:
+        tables.show(
+            ("file", *_HOLDER, "age", "progress", "state"),
+            (
+                [tables.duration(value) if key == "age_seconds" else value for key, value in lease.items()]
+                for lease in report["leases"]
+            ),
+        )
+    print()
+    tables.show(
+        ("dataset", "files", "size", "last written"),
+        (
+            (
+                row["name"],
+                row["files"],
+                tables.size(row["bytes"]),
+                f"{tables.duration(row['age_seconds'])} ago",
+            )
+            for row in report["datasets"]
+        ),
+    )
+    litter, cut = (
+        f"{report[key]['files']}, {tables.size(report[key]['bytes'])}" for key in ("litter", "cut")
+    )
+    print(f"\nLitter: {litter}. `hfpatch clean` removes what no job can need.")
+    print(f"Cut files: {cut}. A job with hfpatch computes those of its transforms again.")

@@ -1,0 +1,1 @@
+"""`hfpatch why` and `hfpatch report`, which read a journal."""

@@ -1,0 +1,88 @@
+"""`hfpatch why`: what changed between a map that missed its cache and the run before it."""
+
+from __future__ import annotations
+
+import collections
+import json
+import time
+from typing import Any, Iterator
+
+from hfpatch._commands import tables
+from hfpatch._commands.journals import reader
+
+_LABELS = {"arguments": "the argument {}", "code": "the code of {}", "variables": "the variable {}"}
+
+
+def main(folder: str, as_json: bool) -> int:
+    findings = list(_findings(reader.read(folder)))
+    if as_json:
+        print(json.dumps({"maps": findings}, indent=2))
+    elif not findings:
+        print("Every map found its cache, and no hit was stale.")
+    else:
+        rows = (
+            (
+                time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(f["time"])),
+                f["rank"],
+                f["site"],
+                f["outcome"],
+                f["reason"],
+            )
+            for f in findings
+        )
+        tables.show(("time", "rank", "map", "outcome", "why"), rows)
+    return 0
+
+
+def _findings(processes: list[reader.Process]) -> Iterator[dict[str, Any]]:
+    # A call site is known by its names and its turn among its like, since editing a script moves its lines.
+    last: dict[Any, tuple[reader.Process, dict[str, Any]]] = {}
+    for process in processes:
+        turns: collections.Counter[Any] = collections.Counter()
+        for event in process.of("map"):
+            names = tuple(event["site"][key] for key in ("file", "scope", "function"))
+            turns[names] += 1
+            key = (process.rank, names, turns[names])
+            about = {"time": event["time"], "rank": process.rank, "site": reader.place(event["site"])}
+            if event["stale"]:
+                changed = [_LABELS["code"].format(name) for name in event["stale"]]
+                reason = f"{', '.join(changed)} changed, but the fingerprint did not"
+                yield {**about, "outcome": "stale hit", "changed": changed, "reason": reason}
+            elif event["outcome"] in ("miss", "uncached"):
+                changed = list(_changes(*last[key], process, event)) if key in last else []
+                reason = _reason(last[key][1] if key in last else None, event, changed)
+                yield {**about, "outcome": event["outcome"], "changed": changed, "reason": reason}
+            last[key] = process, event
+
+
+def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any) -> Iterator[str]:
+    old, new = before["parts"], after["parts"]
+    same_python = then.start["python"] == now.start["python"]
+    yield from ["the input dataset"] * (old["dataset"] != new["dataset"])
+    yield from ["the version of Python"] * (not same_python)
+    versions = [
+        {cure.get("release") for cure in each.of("cure") if cure.get("library") == "datasets"}
+        for each in (then, now)
+    ]
+    yield from ["the version of datasets"] * (versions[0] != versions[1])
+    for part, label in _LABELS.items():
+        for name in sorted({*old[part], *new[part]}) if same_python or part == "arguments" else ():
+            if old[part].get(name) != new[part].get(name):
+                yield label.format(name)
+
+
+def _reason(before: Any, after: Any, changed: list[str]) -> str:
+    unhashable = [name for name, digest in after["parts"]["variables"].items() if digest is None]
+    if after["outcome"] == "uncached":
+        return "nothing is cached: the data is in memory, or the function returns nothing"
+    if unhashable:
+        return f"{', '.join(unhashable)} cannot be hashed, so every run has a new fingerprint"
+    if before is None:
+        return "the first run here"
+    if changed:
+        return f"{', '.join(changed)} changed"
+    if before["outcome"] == "error":
+        return "the run before it failed"
+    if before.get("fingerprint") == after.get("fingerprint"):
+        return "the same fingerprint: its files were gone, or caching is off"
+    return "only the fingerprint changed: the function has moved, or caching is off"

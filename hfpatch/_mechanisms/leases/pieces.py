@@ -1,0 +1,112 @@
+"""One Arrow stream, made in pieces by any number of processes and then joined.
+
+The pieces lie in a hidden folder beside the file, each under a lease of its own.
+docs/shared-filesystems.md describes the format, which other hfpatch releases also read.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from contextlib import suppress
+from typing import IO, Tuple
+
+from hfpatch import _filenames
+from hfpatch._mechanisms.host import mounts
+from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases.claim import Claim
+from hfpatch._mechanisms.leases.holder import Timing
+from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.transform import is_whole
+
+Span = Tuple[int, int]  # of rows
+
+_PIECES = 32
+
+
+def cut(rows: int, batch: int) -> list[Span]:
+    """The first piece is one batch, as the others may have to wait for it."""
+    step = batch * max(1, rows // batch // _PIECES)
+    starts = [0, *range(batch, rows, step)]
+    return list(zip(starts, [*starts[1:], rows]))
+
+
+class Pieces:
+    def __init__(self, target: str, key: str, spans: list[Span], timing: Timing) -> None:
+        """`key` names the work, since `target` may be a name that the user gives to several things."""
+        self.target, self.spans = files.locate(target), spans
+        self._shared = self._folder = _filenames.pieces(self.target)
+        self._key, self._timing = key, timing
+        self._claims: dict[Span, Claim] = {}
+        self._whole: set[Span] = set()
+
+    def path(self, span: Span) -> str:
+        return _filenames.piece(self._folder, self._key, *span)
+
+    def open(self) -> None:
+        os.makedirs(self._folder, exist_ok=True)
+        files.open_to_neighbours(self._folder)
+
+    def is_open(self) -> bool:
+        return os.path.isdir(self._folder)
+
+    def has(self, span: Span) -> bool:
+        if span not in self._whole and is_whole(self.path(span)):
+            self._whole.add(span)
+        return span in self._whole
+
+    def missing(self) -> list[Span]:
+        """Raises FileNotFoundError once the pieces have been removed."""
+        mounts.revalidate(self._folder)
+        names = set(os.listdir(self._folder))
+        return [
+            span
+            for span in self.spans
+            if os.path.basename(self.path(span)) not in names or not self.has(span)
+        ]
+
+    def claim(self, span: Span) -> Claim:
+        """A piece also counts as done once its folder has gone, which is after the join."""
+        if span not in self._claims:
+            done = functools.partial(self._is_done, span)
+            self._claims[span] = Claim(Lease(self.path(span), self._timing), done, impatient=True)
+        return self._claims[span]
+
+    def _is_done(self, span: Span) -> bool:
+        return self.has(span) or not self.is_open()
+
+    def go_alone(self, span: Span, file: str) -> None:
+        """Keep `file` as the piece `span`, in a folder of our own. The earlier pieces come along."""
+        if self._folder == self._shared:
+            earlier = {each: self.path(each) for each in self.spans if each < span and self.has(each)}
+            self._folder, self._claims = _filenames.scratch(self.target, os.urandom(8).hex()), {}
+            self._whole = set()
+            self.open()
+            for each, path in earlier.items():
+                shutil.copyfile(path, self.path(each))
+        os.rename(file, self.path(span))
+
+    def join(self, file: IO[bytes], first: Span) -> None:
+        """Write the schema of the piece `first`, and every piece's batches."""
+        arrow_stream.join(self.path(first), [self.path(span) for span in self.spans], file)
+
+    def turn_to_join(self) -> Claim:
+        """One file of a folder is joined at a time, so only its rows are on disk twice."""
+        return Claim(Lease(_filenames.joining(self.target), self._timing), None, impatient=True)
+
+    def remove(self) -> None:
+        """Renamed first, so that nobody finds half of them."""
+        if self._folder != self._shared:  # Another process may be at work in the shared one.
+            return
+        aside = _filenames.discarded(_filenames.scratch(self.target, os.urandom(8).hex()))
+        with suppress(OSError):
+            os.rename(self._shared, aside)
+        files.remove(aside)
+
+    def leave(self) -> None:
+        """Shared pieces stay for the next job."""
+        if self._folder != self._shared:
+            files.remove(self._folder)
+        with suppress(OSError):
+            os.rmdir(self._shared)

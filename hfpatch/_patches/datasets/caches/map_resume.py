@@ -1,0 +1,171 @@
+"""map-resume: a shard is computed in pieces, which outlive a kill and which idle processes take.
+
+The holder of the shard's lease runs stock's shard function on each piece that nobody else has, and joins
+them under stock's name. Whoever waits for that shard, or has finished its own, takes pieces too. The first
+piece with rows decides the types, as the first batch does on stock. It is opt-in because state in the
+function no longer runs through a whole shard. It needs cache-lock.
+See https://github.com/huggingface/datasets/issues/5089
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any, Callable, Generator, Iterator
+
+from hfpatch._engine import settings
+from hfpatch._engine.patch import Plug
+from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.leases import files, pieces
+from hfpatch._mechanisms.leases.claim import Outcome
+from hfpatch._mechanisms.leases.transform import Terms, Transform, is_whole
+from hfpatch._mechanisms.workers import child
+from hfpatch._patches.datasets import shards
+
+
+class Shard:
+    def __init__(
+        self, run: Callable[..., Any], options: dict[str, Any], terms: Terms, spans: list[Any]
+    ) -> None:
+        self._run, self._options, self._terms = run, options, terms
+        self._pieces = pieces.Pieces(options["cache_file_name"], str(terms.key), spans, settings.current())
+        self._features = options.get("features")
+        self._first = spans[0]  # the piece whose schema the file gets
+        self._untyped = False  # a column has no type yet, which null-columns can mend only in a whole shard
+
+    def compute(self, transform: Transform) -> Iterator[Any]:
+        """Yield what stock's shard function does, as the holder of the shard's lease."""
+        rank, counted = self._options.get("rank"), 0
+        try:
+            self._pieces.open()
+            for _, done, rows in self._finish(transform):
+                counted += 0 if done else rows
+                yield rank, done, rows
+                if done:
+                    return
+        except FileNotFoundError:  # We were taken for dead, and our successor has cleared the pieces away.
+            if not is_whole(self._pieces.target):
+                raise
+        finally:
+            self._pieces.leave()
+        (_, _, total), loaded = shards.load(self._options)
+        yield from ((rank, False, total - counted), loaded)
+
+    def _finish(self, transform: Transform) -> Iterator[Any]:
+        backoff = Backoff()
+        while (spans := self._ready()) and not self._untyped:
+            span = self._claim(spans)
+            if span is None:
+                transform.advance(writes=True)  # The piece's own lease shows whether its holder moves.
+                backoff.sleep()
+            elif not (yield from self._take(span)):  # The function returns nothing, so there is no file.
+                self._pieces.remove()
+                yield from self._compute((span[1], len(self._options["shard"])), None)
+                yield None, True, self._options["shard"]
+        if self._untyped:
+            self._pieces.remove()
+            yield from self._run(**self._options)
+        turn = self._pieces.turn_to_join()
+        try:
+            turn.wait()
+            folder = os.path.dirname(self._pieces.target)
+            with transform.create(lambda prefix: _new_file(prefix, folder), folder) as file:
+                self._pieces.join(file, self._first)
+            transform.publish(file.name, self._options["cache_file_name"])
+            self._pieces.remove()
+        finally:
+            turn.lease.release()
+
+    def help(self) -> bool:
+        """Compute one piece for the shard's holder. Return whether there was one."""
+        with suppress(FileNotFoundError):  # It has been joined.
+            # The holder's first piece shows whether the function draws random numbers.
+            proven = self._pieces.has(self._pieces.spans[0]) and not self._terms.disturbed()
+            span = self._claim(self._ready()) if proven else None
+            if span is not None:
+                for _ in self._take(span, helps=True):
+                    child.report_progress()
+                return self._pieces.has(span)
+        return False
+
+    def will_need_help(self) -> bool:
+        """Whether the pieces wait only for the first, or for one that decides the types."""
+        with suppress(FileNotFoundError):
+            if (spans := self._ready()) and (self._features is None or spans[0] == self._pieces.spans[0]):
+                holder = self._pieces.claim(spans[0]).lease.holder
+                return holder.look(replace_dead=True) and not holder.stalled
+        return False
+
+    def _ready(self) -> list[pieces.Span]:
+        """The missing pieces that can be computed now."""
+        missing = self._pieces.missing()
+        for span in self._pieces.spans if self._features is None else ():
+            if span in missing:
+                return [span]
+            with open(self._pieces.path(span), "rb") as file:
+                stream = sys.modules["pyarrow"].ipc.open_stream(file)
+                if next(iter(stream), None) is not None:
+                    self._first, self._untyped = (
+                        span,
+                        ": null" in stream.schema.to_string(show_schema_metadata=False),
+                    )
+                    self._features = sys.modules["datasets"].Features.from_arrow_schema(stream.schema)
+                    break
+        return missing
+
+    def _claim(self, spans: list[pieces.Span]) -> pieces.Span | None:
+        if self._untyped:
+            return None
+        return next(
+            (s for s in spans if self._pieces.claim(s).poll() in (Outcome.HELD, Outcome.UNLEASED)), None
+        )
+
+    def _take(self, span: pieces.Span, helps: bool = False) -> Generator[Any, None, bool]:
+        """Return whether the function gave anything to write."""
+        lease = self._pieces.claim(span).lease
+        try:
+            for step in self._compute(span, lease.scratch):
+                lease.progress += 1
+                yield step
+            if not os.path.exists(lease.scratch):
+                return False
+            if not self._terms.disturbed():
+                files.publish_file(lease.scratch, self._pieces.path(span))
+            elif not helps:  # It has moved a global generator, so no other process's piece equals ours.
+                self._pieces.go_alone(span, lease.scratch)
+            return True
+        finally:
+            files.remove(lease.scratch)
+            lease.release()
+
+    def _compute(self, span: pieces.Span, path: str | None) -> Iterator[Any]:
+        options = self._options
+        piece = {
+            "offset": options.get("offset", 0) + span[0],
+            "cache_file_name": path,
+            "features": self._features,
+        }
+        reset = shards.current.set(None)  # The piece's own lease covers stock's file operations.
+        try:
+            steps = self._run(**{**options, **piece, "shard": options["shard"].select(range(*span))})
+            yield from (step for step in steps if not step[1])
+        finally:
+            shards.current.reset(reset)
+
+
+def _new_file(prefix: str, folder: str) -> Any:
+    return tempfile.NamedTemporaryFile("wb", prefix=prefix, dir=folder, delete=False)
+
+
+def _in_pieces(run: Callable[..., Any], options: dict[str, Any], terms: Terms) -> Shard | None:
+    batched, rows = options.get("batched"), len(options["shard"])
+    batch = options.get("batch_size" if batched else "writer_batch_size") or 0
+    rows -= rows % batch if batch > 0 and batched and options.get("drop_last_batch") else 0
+    if not 0 < batch < rows or options["shard"].list_indexes():
+        return None
+    return Shard(run, options, terms, pieces.cut(rows, batch))
+
+
+CHANGES = {"datasets": lambda release: [Plug(shards.CUTTERS, _in_pieces)]}

@@ -1,0 +1,261 @@
+"""The siblings of the faults that `verify` provokes in one process, and where each cure must not act."""
+
+import contextlib
+import os
+import signal
+import time
+
+import pytest
+from jobs import needs, release
+
+from hfpatch._commands.scenarios import backports, builds, harness, hub
+
+
+@pytest.mark.brief
+def test_a_null_column_takes_the_later_type_at_any_depth_with_one_call_a_row(jobs):
+    def job(folder):
+        data, seen = harness.numbers(folder, 12), []
+        shapes = [(None, "text"), ([], [{"k": 1}]), ({"a": None, "b": [None]}, {"a": 0.5, "b": [[2]]})]
+        ways = [{}, {"keep_in_memory": True}, {"num_proc": 2}, {"num_proc": 3}]
+        for number, ((early, late), way) in enumerate((shape, way) for shape in shapes for way in ways):
+
+            def function(row, early=early, late=late, tally=str(folder / str(number))):
+                harness.tally(tally)
+                return {"v": early if row["x"] < 6 else late, "w": None if row["x"] < 10 else 1}
+
+            right = [{"x": x, "v": early if x < 6 else late, "w": None if x < 10 else 1} for x in range(12)]
+            try:
+                runs = [list(data.map(function, writer_batch_size=2, **way)) for _ in range(2)]
+                seen.append(runs == [right] * 2 and harness.tally(folder / str(number), 0) // 12)
+            except Exception as error:
+                seen.append(type(error).__name__)
+        return seen
+
+    stock, patched = jobs.both(job)
+    assert patched == [1, 2, 1, 1] * 3
+    assert all(isinstance(each, str) for each in stock[::4])
+
+
+@pytest.mark.brief
+@needs("datasets", 2, 9)
+def test_a_null_column_is_widened_across_files_jobs_and_splits(jobs):
+    def job(folder):
+        import datasets
+
+        def rows(notes):
+            yield from ({"note": note} for note in notes for _ in range(1000))
+
+        a, b = str(folder / "a.jsonl"), str(folder / "b.jsonl")
+        (folder / "a.jsonl").write_text('{"note": null}\n')
+        (folder / "b.jsonl").write_text('{"note": "text"}\n')
+        calls = [
+            lambda: datasets.load_dataset("json", data_files=[a, b]).values(),
+            lambda: datasets.load_dataset("json", data_files=[a, a, b], num_proc=2).values(),
+            lambda: datasets.load_dataset("json", data_files={"train": a, "test": b}).values(),
+            lambda: [datasets.Dataset.from_generator(rows, gen_kwargs={"notes": [None, "text"]})],
+        ]
+        seen = []
+        for call in calls * 2:  # The second time from the cache.
+            try:
+                splits = call()
+                seen.append(
+                    list(dict.fromkeys((r["note"], s.features["note"].dtype) for s in splits for r in s))
+                )
+            except Exception:
+                seen.append("fails")
+        return seen
+
+    stock, patched = jobs.both(job)
+    assert patched == [[[None, "string"], ["text", "string"]]] * 8
+    assert stock[0] == stock[3] == "fails"
+
+
+def test_conflicting_types_and_given_features_keep_stocks_error(jobs):
+    def job(folder):
+        import datasets
+
+        data, seen = harness.numbers(folder, 12), []
+        null = datasets.Features({"x": datasets.Value("int64"), "v": datasets.Value("null")})
+        for values, options in (
+            ([None, 1, "a"], {"writer_batch_size": 4}),
+            ([None, 1, "a"], {"num_proc": 3}),
+            ([None, 1, 1], {"writer_batch_size": 4, "features": null}),
+        ):
+            try:
+                data.map(lambda row, values=values: {"v": values[row["x"] // 4]}, **options)
+            except Exception as error:
+                seen.append(isinstance(error, (TypeError, ValueError, NotImplementedError)))
+        return seen
+
+    assert jobs.both(job) == [[True] * 3] * 2
+
+
+def test_batches_over_2_gb_are_mapped_filtered_flattened_and_indexed(jobs):
+    def job(folder):
+        text = "a" * 24_000_000
+        data = harness.numbers(folder, 100).map(lambda row: {"text": [text]})
+        kept = data.filter(lambda x: x != 3, input_columns="x").select(range(98, -1, -1)).flatten_indices()
+        batch = kept.with_format("arrow")[list(range(99))]
+        return batch["x"].to_pylist(), batch.nbytes > 2**31, kept[98]["text"] == [text]
+
+    if missing := next(s for s in backports.SCENARIOS if s.patch == "large-batches").missing():
+        pytest.skip(missing)
+    assert jobs.start(job).wait(300).value == [[x for x in range(99, -1, -1) if x != 3], True, True]
+
+
+@pytest.mark.brief
+def test_a_file_that_the_user_lists_twice_stays_twice_and_a_cache_with_duplicates_is_not_used(jobs):
+    def job(folder):
+        import datasets
+
+        file = folder / "corpus/train/train_train.jsonl"
+        if not file.exists():
+            file.parent.mkdir(parents=True)
+            file.write_text('{"x": 1}\n{"x": 2}\n')
+        options = {"split": "train", "cache_dir": str(folder / "cache")}
+        found = datasets.load_dataset(str(folder / "corpus"), **options)
+        return len(found), len(datasets.load_dataset("json", data_files=[str(file)] * 2, **options))
+
+    stock, patched = jobs.run(job, env={"HFPATCH_DISABLE": "duplicate-files"}), jobs.run(job)
+    assert patched.value == [2, stock.value[1]]
+    assert patched.output.count("train_train.jsonl matches two default patterns") == (stock.value[0] > 2)
+    assert stock.value[0] > 2 or not (2, 3) <= release() < (2, 19)
+
+
+def test_every_pool_works_in_a_daemon_and_its_workers_end_with_it(jobs):
+    def job(folder):
+        import multiprocessing
+
+        import multiprocess
+
+        data = harness.numbers(folder, 8)
+
+        def export():
+            data.to_json(str(folder / "out.json"), num_proc=2, batch_size=2)
+            (folder / "still").write_text(str(multiprocessing.current_process().daemon))
+
+        def stay(row):
+            (folder / f"pid-{os.getpid()}").touch()
+            time.sleep(60)
+
+        (first := multiprocessing.Process(target=export, daemon=True)).start()
+        first.join()
+        (second := multiprocess.Process(target=lambda: data.map(stay, num_proc=2), daemon=True)).start()
+        assert harness.wait_until(lambda: len(list(folder.glob("pid-*"))) == 2)
+        os.kill(second.pid, signal.SIGKILL)
+        stats = [folder / f"/proc/{path.name[4:]}/environ" for path in folder.glob("pid-*")]
+        from hfpatch._mechanisms.host.textfiles import read
+
+        ended = harness.wait_until(lambda: not any(map(read, stats)), 20)
+        return len((folder / "out.json").read_text().split()), (folder / "still").read_text(), ended
+
+    assert jobs.run(job).value == [8, "True", True]
+
+
+def test_a_disk_that_is_full_still_is(jobs):
+    def job(folder):
+        import datasets  # noqa: F401
+
+        os.statvfs = lambda path: os.statvfs_result((4096, 4096, 1000, 0, 0, 0, 0, 0, 0, 255))
+        try:
+            builds.build(folder, lambda: None)
+        except OSError as error:
+            return str(error)
+
+    assert "Not enough disk space" in jobs.run(job).value
+
+
+@pytest.mark.brief
+def test_read_only_data_uses_caches_beside_it_and_ranks_share_the_rest(jobs):
+    def job(folder):
+        def count(row, name):
+            harness.tally(folder / name)
+            return {"y": 1}
+
+        def run(name, **options):
+            mapped = data.map(count, fn_kwargs={"name": name}, **options)
+            return mapped.cache_files[0]["filename"].startswith(str(folder / "numbers"))
+
+        data = harness.numbers(folder)
+        run("old"), run("sharded", num_proc=2)
+        backports.obey_modes()
+        os.chmod(folder / "numbers", 0o555)
+        beside = [run("old"), run("sharded", num_proc=2), run("old", load_from_cache_file=False)]
+        beside += harness.ranks(3, lambda _: run("new", num_proc=2))
+        rows = data.sort("x", reverse=True).filter(lambda row: row["x"] % 2).shuffle(seed=0).sort("x")[0]
+        os.chmod(folder / "numbers", 0o755)
+        return beside, rows, [harness.tally(folder / name, 0) // 240 for name in ("old", "sharded", "new")]
+
+    assert jobs.run(job).value == [[True, True, False, False, False, False], {"x": 1}, [2, 1, 1]]
+
+
+def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
+    def job(folder):
+        import collections
+
+        windows = collections.Counter()
+
+        def refuse(path):
+            second = int(time.monotonic())
+            windows[second] += 1
+            return (429, {"RateLimit": '"api";r=0;t=1'}) if windows[second] > 12 else None
+
+        def load(rank):
+            return list(datasets.load_dataset(hub.ID, split="train", cache_dir=str(folder / str(rank))))
+
+        with hub.serving(refuse) as datasets:
+            return sum(rows == hub.ROWS for rows in harness.ranks(16, load))
+
+    assert jobs.run(job, stock=True, folder=jobs.folder / "stock").value < 16
+    ended = jobs.run(job)
+    assert ended.value == 16 and 1 <= ended.output.count("the Hub answered 429") <= 16
+
+
+def test_only_passing_refusals_are_retried_and_not_for_ever(jobs):
+    def job(folder):
+        asked, answer, counts = [], [None], []
+        with hub.serving(lambda path: asked.append(path) or answer[0]) as datasets:
+            refusals = [(401, {}), (403, {}), (404, {}), (429, {"Retry-After": "9999"})]
+            for answer[0] in (*refusals, None, (429, {"Retry-After": "1"})):
+                asked.clear()
+                with contextlib.suppress(Exception):
+                    asked.append(len(datasets.load_dataset(hub.ID, split="train")))
+                counts.append([len(asked), asked[-1] == 2])
+        return counts
+
+    if release() < (2, 16) or release("huggingface_hub") >= (1,):
+        pytest.skip("needs a release that falls back on its cache, and a client that does not retry")
+    stock, patched = jobs.both(job)
+    assert patched == stock and [loaded for _, loaded in patched] == [False] * 4 + [True] * 2
+
+
+@pytest.mark.skipif(not (2, 10) <= release() < (4,), reason="stock does it, or names its shards otherwise")
+def test_any_num_proc_takes_only_a_finished_cache_and_only_when_named(jobs):
+    def job(folder):
+        def run(**options):
+            before = harness.tally(folder / "rows", 0)
+            mapped = data.map(lambda row: {"y": row["x"] + 0 * harness.tally(folder / "rows")}, **options)
+            assert list(mapped["y"]) == list(range(240))
+            return harness.tally(folder / "rows", 0) - before, mapped.cache_files
+
+        data = harness.numbers(folder)
+        os.unlink(run(num_proc=3)[1][0]["filename"])
+        ways = [{"num_proc": 2}, {}, {"num_proc": 4}, {"num_proc": 5, "load_from_cache_file": False}]
+        return [run(**way)[0] for way in ways]
+
+    for name, computed in (("any-num-proc", [240, 0, 0, 240]), ("all", [240] * 4)):
+        assert jobs.run(job, env={"HFPATCH_ENABLE": name}, folder=jobs.folder / name).value == computed
+
+
+@pytest.mark.brief
+def test_a_stuck_map_with_no_workers_shows_its_stack_once(jobs):
+    def job():
+        import datasets
+
+        def stuck_here(row):
+            time.sleep(1.5)
+
+        datasets.Dataset.from_dict({"x": [1, 2]}).map(stuck_here)
+
+    output = jobs.run(job, env={"HFPATCH_STALL_SECONDS": "0.5"}).output
+    assert output.count("no progress") == output.count("in stuck_here") == 1

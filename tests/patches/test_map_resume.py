@@ -1,0 +1,116 @@
+"""map-resume: stock's files, from pieces that outlive a kill and that idle processes take."""
+
+import hashlib
+import os
+import signal
+import socket
+import time
+
+import pytest
+from jobs import needs
+
+from hfpatch._commands.scenarios import harness
+
+pytestmark = needs("datasets", 2, 10)
+
+ON = {"HFPATCH_ENABLE": "map-resume"}
+
+
+@pytest.mark.brief
+def test_the_files_have_stocks_names_and_bytes_and_no_piece_is_left(jobs):
+    def job(folder):
+        import numpy
+
+        def typed_first(batch):
+            kept = [x for x in batch["x"] if x >= 30]
+            return {"v": numpy.array(kept, "float32") if 30 in kept else kept}
+
+        data = harness.numbers(folder, 203).map(lambda row: {"text": "é" * (row["x"] % 7)})
+        batches = {"batched": True, "batch_size": 10}
+        anew = {**batches, "remove_columns": ["x", "text"]}
+        seen = []
+        for data, options in ((data, {}), (data.shuffle(seed=0), {"num_proc": 2})):  # noqa: B020
+            results = [
+                data.map(lambda row, i: {"i": i}, with_indices=True, writer_batch_size=9, **options),
+                data.map(
+                    lambda b, i: {"i": i}, with_indices=True, drop_last_batch=True, **batches, **options
+                ),
+                data.map(lambda batch: {"y": batch["x"][:3] * 5}, **anew, **options),
+                data.filter(lambda row: row["x"] % 3 == 0 and row["x"] > 50, batch_size=10, **options),
+                data.map(lambda row: None, writer_batch_size=9, **options),
+                data.map(lambda row: {"none": None}, writer_batch_size=9, **options),
+                data.map(typed_first, **anew, **options),
+            ]
+            seen += [[each._fingerprint, repr(each.features), repr(each[:])] for each in results]
+        files = sorted((folder / "numbers").iterdir())
+        return seen, {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+    stock, patched = jobs.both(job, env=ON)
+    assert patched == stock and len(stock[1]) > 20
+
+
+@pytest.mark.parametrize("num_proc", [None, 2])
+def test_a_killed_map_redoes_only_the_pieces_that_were_running_on_any_host(jobs, num_proc):
+    def job(folder, num_proc):
+        def work(batch):
+            if harness.tally(folder / "rows", 10) >= 2240 and not (folder / "killed").exists():
+                (folder / "killed").touch()
+                os.killpg(0, signal.SIGKILL)
+            return {"y": batch["x"]}
+
+        def run(_):
+            os.setsid()
+            socket.gethostname = lambda: f"node{(folder / 'killed').exists():d}"
+            return list(data.map(work, batched=True, batch_size=10, num_proc=num_proc)["y"]) == list(
+                range(3200)
+            )
+
+        data = harness.numbers(folder, 3200)
+        return harness.ranks(1, run) + harness.ranks(1, run), harness.tally(folder / "rows", 0) / 3200
+
+    stock, patched = jobs.both(job, num_proc=num_proc, env={**ON, "HFPATCH_LEASE_SECONDS": "1"})
+    assert stock[0] == patched[0] == ["exit -9", True]
+    assert patched[1] <= 1.1 < stock[1]
+    assert not list((jobs.folder / "patch/numbers").glob(".*pieces"))
+
+
+@pytest.mark.parametrize(("ranks", "num_proc"), [(1, 4), (3, None), (3, 2)])
+def test_idle_workers_and_ranks_take_pieces_of_a_slow_shard(jobs, ranks, num_proc):
+    def job(folder, ranks, num_proc):
+        def work(batch):
+            harness.tally(folder / "rows", len(batch["x"]))
+            if 0 < batch["x"][0] < 60:  # It goes on only once three processes are in this shard.
+                (folder / f"in-{os.getpid()}").touch()
+                assert harness.wait_until(lambda: len(list(folder.glob("in-*"))) >= 3, 30)
+            elif batch["x"][0] >= 60:
+                harness.wait_until(lambda: list(folder.glob("in-*")))
+            return {"y": batch["x"]}
+
+        data = harness.numbers(folder)
+        rows = harness.ranks(
+            ranks, lambda _: list(data.map(work, batched=True, batch_size=5, num_proc=num_proc)["y"])
+        )
+        left = [path.name for path in (folder / "numbers").glob(".*")]
+        return rows == [list(range(240))] * ranks, harness.tally(folder / "rows", 0), left
+
+    env = {**ON, "HFPATCH_MAX_WORKERS": "4"}
+    assert jobs.run(job, ranks=ranks, num_proc=num_proc, env=env).value == [True, 240, []]
+
+
+def test_ranks_whose_function_draws_each_draw_as_on_stock(jobs):
+    def job(folder):
+        import numpy
+
+        def draw(batch):
+            time.sleep(0.02)
+            return {"y": numpy.random.rand(len(batch["x"]))}
+
+        def run(_):
+            numpy.random.seed(0)
+            return list(data.map(draw, batched=True, batch_size=10)["y"]), numpy.random.rand()
+
+        data = harness.numbers(folder)
+        return harness.ranks(2, run), [path.name for path in (folder / "numbers").glob(".*")]
+
+    stock, patched = jobs.both(job, env=ON)
+    assert patched == stock
