@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from hfpatch._commands.scenarios import neighbours
+
 WORK = Path(__file__).resolve().with_name("work.py")
 
 
@@ -31,7 +33,8 @@ def tree_pss(root):
 
 
 class Bench:
-    def __init__(self, folder, repeats):
+    def __init__(self, folder, repeats, newest=None):
+        self.newest = newest  # a Python with the newest `datasets`
         self.folder = Path(folder)
         self.repeats = repeats
 
@@ -39,6 +42,9 @@ class Bench:
         options = dict(options)
         environ = {name: value for name, value in os.environ.items() if not name.startswith("HFPATCH_")}
         environ.update(options.pop("env", {}), HF_DATASETS_DISABLE_PROGRESS_BARS="1")
+        command = [options.pop("python", sys.executable)]
+        if ranks := options.pop("torchrun", None):
+            command += neighbours.torchrun(ranks)[1:]
         if options["job"] not in ("corpus", "first_batch"):  # a cold cache for every run
             shutil.rmtree(self.folder / "run", ignore_errors=True)
             options["folder"] = str(shutil.copytree(self._corpus(options.pop("rows")), self.folder / "run"))
@@ -46,7 +52,7 @@ class Bench:
         peak = 0
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
             process = subprocess.Popen(
-                [sys.executable, WORK, json.dumps(options)], env=environ, stdout=out, stderr=log
+                [*command, WORK, json.dumps(options)], env=environ, stdout=out, stderr=log
             )
             while sample and process.poll() is None:
                 peak = max(peak, tree_pss(process.pid))
@@ -59,6 +65,8 @@ class Bench:
 
     def compare(self, ways, memory=False):
         """Each way's median of interleaved runs. Sampling costs time, so memory has its own run."""
+        if self.newest:
+            ways = {**ways, "newest": {**ways["stock"], "python": self.newest}}
         runs = [{name: self.once(options) for name, options in ways.items()} for _ in range(self.repeats)]
         if any(run["hfpatch"]["digest"] != run["stock"]["digest"] for run in runs):
             raise SystemExit(f"hfpatch's rows differ from stock's: {runs}")
@@ -67,10 +75,14 @@ class Bench:
             times = [run[name]["seconds"] for run in runs]
             median = statistics.median_low(times)
             result = results[name] = next(run[name] for run in runs if run[name]["seconds"] == median)
+            result["cpu"] = statistics.median(run[name].get("cpu", 0) for run in runs)
             result["pss"] = self.once(options, sample=True)["pss"] if memory else 0
             pss = f"{result['pss'] / 2**20:7.0f} MiB peak PSS" if memory else ""
             spread = f"({min(times):.2f} to {max(times):.2f})"
-            print(f"  {name:8}{median:8.3f} s {spread:19}{result['rows']:7} rows{pss}", flush=True)
+            print(f"  {name:8}{median:8.4g} s {spread:19}{result['rows']:7} rows{pss}", flush=True)
+        if self.newest:
+            ratio = results["hfpatch"]["seconds"] / results["newest"]["seconds"]
+            print(f"  time over the newest release's: {ratio:.2f}")
         return results
 
     def _corpus(self, rows):

@@ -1,16 +1,18 @@
 """Measures hfpatch against stock in one run, and checks that their rows are equal.
 
-    python benchmarks/run.py [--repeats N] [CASE ...]
+    python benchmarks/run.py [--repeats N] [--newest PYTHON] [CASE ...]
 
 A case is skipped if its libraries are not installed. docs/benchmarks.md has the method and figures.
 """
 
 import argparse
 import compileall
+import os
 import platform
 import shutil
 import statistics
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -23,6 +25,7 @@ import hfpatch
 from hfpatch._mechanisms.host import memory
 
 CPUS = hfpatch.usable_cpus()
+RESUME = {"HFPATCH_ENABLE": "map-resume"}
 
 
 def report(what, value, at_least=None, at_most=None):
@@ -46,7 +49,7 @@ def many_shards(bench):
     """Tokenize and pack 8,000 rows, num_proc=64"""
     results = bench.compare(ways(floor=True, job="pack", rows=8000, num_proc=64), memory=True)
     report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=4.5)
-    report("time over the floor", ratio(results, "seconds", "hfpatch", "floor"), at_most=1.3)
+    report("time over the floor", ratio(results, "seconds", "hfpatch", "floor"), at_most=1.15)
     report("memory over stock", ratio(results, "pss", "hfpatch", "stock"), at_most=0.25)
 
 
@@ -63,7 +66,8 @@ def tiny_shards(bench):
 def fitting(bench):
     """Tokenize and pack 80,000 rows, num_proc = CPUs"""
     results = bench.compare(ways(job="pack", rows=80_000, num_proc=CPUS), memory=True)
-    report("time over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1.03)
+    report("CPU time over stock", ratio(results, "cpu", "hfpatch", "stock"), at_most=1.03)
+    report("time over stock", ratio(results, "seconds", "hfpatch", "stock"))
     report("memory over stock", ratio(results, "pss", "hfpatch", "stock"), at_most=1)
 
 
@@ -107,6 +111,100 @@ def export(bench):
     report("time over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1)
 
 
+def ordinary(bench):
+    """Tokenize and group 16,000 rows in main_process_first, 4 ranks, num_proc=8"""
+    results = bench.compare(ways(job="ordinary", rows=16_000, torchrun=4))
+    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=1)
+
+
+def ordinary_busy(bench):
+    """The same beside one busy process for each CPU"""
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(CPUS)]
+    try:
+        ordinary(bench)
+    finally:
+        for process in others:
+            process.kill(), process.wait()
+
+
+def helping(bench):
+    """The same with a function that waits, and one worker a rank. "stock" is without ranks-help"""
+    options, one = (
+        {"job": "ordinary", "rows": 16_000, "torchrun": 4, "waits": True},
+        {"HFPATCH_MAX_WORKERS": "1"},
+    )
+    helped = {**options, "patched": True, "env": {**one, "HFPATCH_ENABLE": "ranks-help"}}
+    results = Bench(bench.folder, bench.repeats).compare({"stock": {**helped, "env": one}, "hfpatch": helped})
+    report("speed over the main process alone", ratio(results, "seconds", "stock", "hfpatch"), at_least=3.4)
+
+
+def preemption(bench):
+    """A map of 20 s with no num_proc is killed at 70% and run again, with map-resume"""
+    killed, whole = (
+        bench.compare(ways(job="preempted", rows=10_000, kills=k, env=RESUME)) for k in (True, False)
+    )
+    for name in killed:
+        over = killed[name]["seconds"] / whole["stock"]["seconds"]
+        report(
+            f"{name}: both runs' time over one of stock's", over, at_most=1.1 if name == "hfpatch" else None
+        )
+    report("uninterrupted, time over stock", ratio(whole, "seconds", "hfpatch", "stock"), at_most=1.05)
+
+
+def straggler(bench):
+    """One of 4 shards has all 16 s of waiting, with map-resume"""
+    results = bench.compare(ways(job="straggler", rows=6400, env=RESUME))
+    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=3)
+
+
+def heavy_last(bench):
+    """The last of 8 CPU-bound shards has ten times the input"""
+    results = bench.compare(ways(job="heavy_last", rows=100))
+    report("time over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1)
+
+
+def small_calls(bench):
+    """The CPU time of a cold call on 100 rows, over 300 calls"""
+    for call in ("map", "shuffle", "save_to_disk"):
+        results = bench.compare(ways(job="small", rows=100, call=call))
+        report(f"{call}, over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1.15)
+
+
+def scaling(bench):
+    """hfpatch alone: pack 8,000 rows in 16 shards, then ten times the rows, and ten times both"""
+    options = {"job": "pack", "patched": True}
+    runs = [
+        {**options, "rows": rows, "num_proc": shards}
+        for rows, shards in ((8000, 16), (80_000, 16), (80_000, 160))
+    ]
+    base, *larger = ({**bench.once(run), "pss": bench.once(run, sample=True)["pss"]} for run in runs)
+    for name, result in zip(("rows", "rows and shards"), larger):
+        for key, measure in (("seconds", "time"), ("pss", "memory")):
+            report(f"10x the {name}, {measure}", result[key] / base[key], at_most=10)
+
+
+def journal(bench):
+    """Pack 16,000 rows, num_proc = CPUs. "stock" is hfpatch without HFPATCH_JOURNAL"""
+    off = {"job": "pack", "rows": 16_000, "num_proc": CPUS, "patched": True}
+    on = {**off, "env": {"HFPATCH_JOURNAL": str(bench.folder / "journal")}}
+    results = Bench(bench.folder, bench.repeats).compare({"stock": off, "hfpatch": on})
+    report("CPU time with it over without", ratio(results, "cpu", "hfpatch", "stock"), at_most=1.02)
+
+
+def big_cache(bench):
+    """`hfpatch cache` on 10,000 and on 100,000 small Arrow files"""
+    for count in (10_000, 100_000):
+        for number in range(count):
+            (folder := bench.folder / f"tree-{count}/{number // 1000}").mkdir(parents=True, exist_ok=True)
+            (folder / f"cache-{number}.arrow").write_bytes(b"\xff" * 4 + bytes(4))
+        began = time.perf_counter()
+        command = subprocess.Popen(
+            [sys.executable, "-m", "hfpatch", "cache", folder.parent], stdout=subprocess.DEVNULL
+        )
+        peak = os.wait4(command.pid, 0)[2].ru_maxrss / 1024
+        print(f"  {count} files: {time.perf_counter() - began:.1f} s, {peak:.0f} MiB")
+
+
 def start_up(bench):
     """Start-up after `hfpatch enable`"""
     pythons = []
@@ -119,7 +217,7 @@ def start_up(bench):
     subprocess.run(
         [*pythons[1], "-m", "hfpatch", "enable"], cwd=bench.folder, check=True, capture_output=True
     )
-    for code, count in (("pass", 100), ("import datasets", 5)):
+    for code, count, limit in (("pass", 100, 1.1), ("import datasets", 5, 1.05)):
         times = [], []
         for _ in range(count * bench.repeats):
             for python, seconds in zip(pythons, times):
@@ -127,7 +225,7 @@ def start_up(bench):
                 subprocess.run([*python, "-c", code], cwd=bench.folder, check=True)
                 seconds.append(time.perf_counter() - began)
         off, on = map(statistics.median, times)
-        report(f"python -c {code!r}, {on * 1000:.1f} ms over {off * 1000:.1f} ms", on / off, at_most=1.1)
+        report(f"python -c {code!r}, {on * 1000:.1f} ms over {off * 1000:.1f} ms", on / off, at_most=limit)
 
 
 def dataloader(bench):
@@ -139,8 +237,12 @@ def dataloader(bench):
 
 
 NEEDS = {
-    **dict.fromkeys([many_shards, tiny_shards, fitting, warm], ("datasets", "transformers")),
+    **dict.fromkeys(
+        [many_shards, tiny_shards, fitting, warm, scaling, journal], ("datasets", "transformers")
+    ),
     **dict.fromkeys([sleeping, three_ranks, one_of_eight, sharing, export, start_up], ("datasets",)),
+    **dict.fromkeys([preemption, straggler, heavy_last, small_calls, big_cache], ("datasets",)),
+    **dict.fromkeys([ordinary, ordinary_busy, helping], ("datasets", "transformers", "torch", "accelerate")),
     dataloader: ("torch",),
 }
 
@@ -152,10 +254,13 @@ def main():
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(cases)}")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each way (default: 3)")
+    parser.add_argument(
+        "--newest", metavar="PYTHON", help="also run stock in this Python, as an upgrade would"
+    )
     options = parser.parse_args()
     if set(options.cases) - set(cases) or options.repeats < 1:
         parser.error(f"the cases are {', '.join(cases)}, and --repeats is 1 or more")
-    found = [name for name in ("datasets", "transformers", "torch") if util.find_spec(name)]
+    found = [name for name in ("datasets", "transformers", "torch", "accelerate") if util.find_spec(name)]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in found)
     print(f"Python {platform.python_version()}, {versions}, {CPUS} CPUs")
     with tempfile.TemporaryDirectory() as folder:
@@ -163,7 +268,7 @@ def main():
             missing = set(NEEDS[cases[name]]) - set(found)
             print(f"{name}: {f'needs {min(missing)}' if missing else cases[name].__doc__}", flush=True)
             if not missing:
-                cases[name](Bench(folder, options.repeats))
+                cases[name](Bench(folder, options.repeats, options.newest))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import time
 from pathlib import Path
@@ -29,13 +30,13 @@ def corpus(folder, rows):
 
 
 def timed(call):
-    began = time.perf_counter()
+    began, used = time.perf_counter(), sum(os.times()[:4])
     data = call()
-    seconds = time.perf_counter() - began
+    seconds, cpu = time.perf_counter() - began, sum(os.times()[:4]) - used
     digest = hashlib.sha256()
     for batch in data.iter(1000):
         digest.update(repr(batch).encode())
-    return {"seconds": seconds, "rows": len(data), "digest": digest.hexdigest()}
+    return {"seconds": seconds, "cpu": cpu, "rows": len(data), "digest": digest.hexdigest()}
 
 
 def pack(data, folder, num_proc, warm=False):
@@ -115,6 +116,88 @@ def shared(data, folder, num_proc, ranks):
         return timed(lambda: data.map(wait, batched=True, fn_kwargs={"seconds": 2}, num_proc=num_proc))
 
     return on_ranks(ranks, work)
+
+
+def small(data, folder, call):
+    """The CPU time of a cold call on few rows, with that of its threads."""
+    calls = {
+        "map": lambda n: data.map(lambda row, n: {"n": n}, fn_kwargs={"n": n}),
+        "shuffle": lambda n: data.shuffle(seed=n),
+        "save_to_disk": lambda n: data.save_to_disk(f"{folder}/saved-{n}") or data,
+    }
+    result = timed(lambda: calls[call](0))
+    began = time.process_time()
+    for number in range(1, 301):
+        calls[call](number)
+    return {**result, "seconds": (time.process_time() - began) / 300}
+
+
+def straggler(data, folder):
+    def work(batch, indices):
+        time.sleep(0.1 * (indices[0] < len(data) // 4))
+        return batch
+
+    return timed(lambda: data.map(work, batched=True, batch_size=10, with_indices=True, num_proc=4))
+
+
+def heavy_last(data, folder):
+    import datasets
+
+    def work(row):
+        spin(row, 0.04 * len(row["text"]), os.devnull)
+        return row
+
+    data = datasets.Dataset.from_dict({"text": ["a" * 10] * 7 + ["a" * 100]})
+    return timed(lambda: data.map(work, num_proc=8))
+
+
+def preempted(data, folder, kills):
+    """With `kills`, a first run is killed at 70%. The time is of both."""
+    calls = Path(folder, "calls")
+
+    def work(batch):
+        spin(batch, 0.02, calls)
+        if kills and calls.read_text().count("\n") == len(data) * 7 // 100:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return batch
+
+    def run():
+        if kills and not (pid := os.fork()):
+            data.map(work, batched=True, batch_size=10)
+        if kills:
+            os.waitpid(pid, 0)
+        return data.map(work, batched=True, batch_size=10)
+
+    return timed(run)
+
+
+def ordinary(data, folder, waits=False):
+    """One rank of a script like `run_clm.py`, under torchrun. The time is until all ranks are through."""
+    import torch.distributed
+    import transformers
+
+    arguments = transformers.TrainingArguments(f"{folder}/out", use_cpu=True, report_to=[])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
+
+    def tokenize(batch):
+        return tokenizer(wait(batch, 1.5 * waits)["text"])
+
+    def group(batch):
+        ids = [token for row in batch["input_ids"] for token in row]
+        return {"input_ids": [ids[start : start + BLOCK] for start in range(0, len(ids) - BLOCK + 1, BLOCK)]}
+
+    def run():
+        options = {"batched": True, "num_proc": 8}
+        with arguments.main_process_first(desc="tokenizing"):
+            tokens = data.map(tokenize, remove_columns=["text"], **options)
+        with arguments.main_process_first(desc="grouping"):
+            blocks = tokens.map(group, remove_columns=tokens.column_names, **options)
+        torch.distributed.barrier()
+        return blocks
+
+    torch.distributed.barrier()
+    result = timed(run)
+    return result if arguments.process_index == 0 else sys.exit()
 
 
 def export(data, folder, num_proc):

@@ -145,7 +145,9 @@ _PATCHES = (
         ),
     ),
     Patch("newer-data", _DRIFT, "features that a newer datasets wrote", (_datasets((5, 1)),)),
-    Patch("duplicate-files", _BACKPORTS, "a data file that is loaded twice", (_DATASETS,)),
+    Patch(
+        "duplicate-files", _BACKPORTS, "a data file that is loaded twice", (_datasets(None, since=(2, 4)),)
+    ),
     Patch("null-columns", _BACKPORTS, "a column that starts as None or []", (_DATASETS,)),
     Patch("large-batches", _BACKPORTS, "offset overflow in a batch over 2 GB", (_DATASETS,)),
     Patch("fork-threads", _BACKPORTS, "the hang at 0% after the parent has used OpenMP", (_DATASETS,)),

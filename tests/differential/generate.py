@@ -105,7 +105,6 @@ def export(data, method, path, **options):
 
 
 def late(data, early, value, first, **options):
-    """A column that is `early` until row `first`."""
     column = lambda row, i: {{"late": early if i < first else value}}
     return data.map(column, with_indices=True, writer_batch_size=4, **options)
 
@@ -119,7 +118,6 @@ def folder(*names):
 
 
 def amid(setting, data, **options):
-    """A map in the surroundings that a cure is for."""
     with ExitStack() as undo:
         if setting == "daemon":
             undo.enter_context(mock.patch.dict(multiprocess.current_process()._config, daemon=True))
@@ -318,7 +316,7 @@ class _Writer:
     def near_a_cure(self, number):
         """Stock works in most of these, and then no cure may show."""
         choice = self.chance.choice
-        early, value = choice([(None, "text"), ([], [{"k": 1}]), ({"a": None}, {"a": [0.5]}), (1, "conflict")])
+        early, value = choice([(None, "text"), ([], [{"k": 1}]), ({"a": None}, {"a": [0.5]}), (1, "a")])
         files = choice([["train.json", "test.json"], ["train/a.json"], ["train/train.json"], ["a/b.json"]])
         setting = choice(["daemon", "openmp", "read-only", "no size", "a size"])
         return choice(

@@ -92,7 +92,7 @@ def test_a_helper_that_dies_ends_the_job(jobs):
             datasets.load_from_disk(str(folder / "numbers")).map(work, batched=True, num_proc=2)
 
     main, helper = (each.wait(check=False) for each in by_hand(jobs, job, env=ON))
-    assert helper.code == -9 and "Taking over" in main.output and "cannot go on" in main.output
+    assert helper.code == -9 and "Taking over" in main.output and main.code == 1
 
 
 @needs("trl")

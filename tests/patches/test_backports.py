@@ -104,11 +104,12 @@ def test_batches_over_2_gb_are_mapped_filtered_flattened_and_indexed(jobs):
 
 
 @pytest.mark.brief
+@needs("datasets", 2, 4)
 def test_a_file_that_the_user_lists_twice_stays_twice_and_a_cache_with_duplicates_is_not_used(jobs):
-    def job(folder):
+    def job(folder, name):
         import datasets
 
-        file = folder / "corpus/train/train_train.jsonl"
+        file = folder / "corpus" / name
         if not file.exists():
             file.parent.mkdir(parents=True)
             file.write_text('{"x": 1}\n{"x": 2}\n')
@@ -116,10 +117,13 @@ def test_a_file_that_the_user_lists_twice_stays_twice_and_a_cache_with_duplicate
         found = datasets.load_dataset(str(folder / "corpus"), **options)
         return len(found), len(datasets.load_dataset("json", data_files=[str(file)] * 2, **options))
 
-    stock, patched = jobs.run(job, env={"HFPATCH_DISABLE": "duplicate-files"}), jobs.run(job)
-    assert patched.value == [2, stock.value[1]]
-    assert patched.output.count("train_train.jsonl matches two default patterns") == (stock.value[0] > 2)
-    assert stock.value[0] > 2 or not (2, 3) <= release() < (2, 19)
+    name = "train/train.jsonl" if release() < (2, 19) else "train-training.jsonl"
+    stock, patched = (
+        jobs.run(job, name=name, env={"HFPATCH_DISABLE": "duplicate-files"}),
+        jobs.run(job, name=name),
+    )
+    assert stock.value[0] > 2 and patched.value == [2, stock.value[1]]
+    assert patched.output.count(f"{name} matches two default patterns") == 1
 
 
 def test_every_pool_works_in_a_daemon_and_its_workers_end_with_it(jobs):

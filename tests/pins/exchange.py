@@ -53,7 +53,7 @@ def write(folder):
         case = folder / name
         data.save_to_disk(str(case / "saved"))
         datasets.DatasetDict(train=data).save_to_disk(str(case / "splits"))
-        (case / "card").mkdir()
+        (case / "card").mkdir(exist_ok=True)
         data.to_parquet(str(case / "card/train.parquet"))
         built = datasets.load_dataset("parquet", data_files=str(case / "card/train.parquet"), split="train")
         built.save_to_disk(str(case / "built"))

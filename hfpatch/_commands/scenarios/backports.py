@@ -14,8 +14,8 @@ from hfpatch._mechanisms.host import libc
 def duplicate_file(folder: Path) -> Result:
     import datasets
 
-    (folder / "corpus/train").mkdir(parents=True)
-    (folder / "corpus/train/train_train.jsonl").write_text('{"x": 1}\n{"x": 2}\n')
+    (folder / "corpus").mkdir()
+    (folder / "corpus/train-training.jsonl").write_text('{"x": 1}\n{"x": 2}\n')
     rows = len(datasets.load_dataset(str(folder / "corpus"), split="train"))
     return rows == 2, f"{rows} rows"
 

@@ -21,14 +21,20 @@ _STATE, _PARENT, _TIMES, _STARTED = (0, 1, 11, 19)
 
 def identity() -> dict[str, Any]:
     """This process, described so that another can name it and test whether it lives."""
-    stat = _stat(os.getpid())
+    space, started = _birth(os.getpid())
     return {
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "rank": _launcher.rank(),
-        "pid_space": _pid_space(),
-        "started": stat[_STARTED] if stat else None,
+        "pid_space": space,
+        "started": started,
     }
+
+
+@functools.lru_cache(maxsize=1)
+def _birth(pid: int) -> tuple[str | None, str | None]:
+    stat = _stat(pid)
+    return _pid_space(), stat[_STARTED] if stat else None
 
 
 def owner() -> dict[str, Any]:
@@ -144,3 +150,7 @@ def _pid_space() -> str | None:
     with suppress(OSError):  # Linux 5.6 and newer
         space += f" {os.readlink('/proc/self/ns/time')}"
     return space
+
+
+if hasattr(os, "register_at_fork"):  # In another pid namespace, a child can have its parent's number.
+    os.register_at_fork(after_in_child=_birth.cache_clear)

@@ -17,6 +17,7 @@ MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
 FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (*FULL, errno.EACCES, errno.EROFS)
 _MANY_FILES = 100
+_SMALL_BYTES = 2**20
 
 
 def locate(path: str) -> str:
@@ -104,7 +105,9 @@ def publish_file(source: str, destination: str, replaces: Callable[[], bool] = l
     Replacing a file kills a process on another NFS client that has it mapped.
     """
     if not _same_bytes(source, destination):
-        sync(source)
+        # A small new file is left to the kernel, as on stock. If a crash cuts it, that is noticed.
+        if os.path.getsize(source) > _SMALL_BYTES or os.path.lexists(destination):
+            sync(source)
         try:
             os.link(source, destination)  # Only the server knows for sure that there is none.
         except OSError:

@@ -152,7 +152,8 @@ def _publish(work: build.Build, folder: str) -> None:
             os.utime(source, ns=(written.st_atime_ns, written.st_mtime_ns))
             os.chown(source, -1, os.stat(destination).st_gid)
         if source.endswith((_STATE, _SPLITS)):
-            files.sync(source)
+            if os.path.lexists(destination):  # A crash must not turn a save that was whole into none.
+                files.sync(source)
             shutil.move(source, destination)
         else:
             files.publish_file(source, destination)

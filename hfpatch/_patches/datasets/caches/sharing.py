@@ -85,7 +85,7 @@ class Work:
         key = _hash([fingerprint, self.arguments["self"]._fingerprint if self._chosen else None])
         named = self.arguments.get("cache_file_name") is not None
         accepts = functools.partial(_has_fingerprint, fingerprint if named else None)
-        if not in_process:
+        if not in_process or "function" not in self.arguments:
             return Terms(key, accepts)
         before = _global_state()
         return Terms(key, accepts, self._state, lambda: _global_state() != before)

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator
 
-from hfpatch import _filenames
+from hfpatch import _filenames, _launcher
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Plug
 from hfpatch._mechanisms.host import mounts
@@ -29,73 +29,83 @@ def _here() -> tuple[int, int]:
 
 
 @dataclass
-class _Block:
+class _Visit:
+    """One rank's way through a block, and through the blocks inside it."""
+
     barrier: StoreBarrier
-    leads: bool
-    enter: Callable[[], None] | None  # in a rank that trails: passes the barrier that stock has on entry
+    leads: list[bool] = field(default_factory=list)  # whether it is the main process of each open block
+    owed: list[Callable[[], None]] = field(default_factory=list)  # the barriers that stock has on entry
+    follows_own_host: bool = False
     maps: int = 0
     mapping: bool = False
     where: tuple[int, int] = field(default_factory=_here)
 
+    def arrive(self, enter: Callable[[], None]) -> None:
+        self.owed.append(enter)
+        if len(self.owed) == 1:
+            self.hold()
+        elif not self.follows_own_host:  # This block's main process may be another, which is not ahead.
+            self.settle()
+
     def hold(self) -> None:
         """Wait for a map that lies ahead, or else for the main process to leave."""
-        if not self.barrier.trail(self._can_join, settings.current().lease_seconds):
+        if self.owed and not self.barrier.trail(self._can_join, settings.current().lease_seconds):
             self.settle()
 
     def _can_join(self, offer: list[Any]) -> bool:
-        number, path = offer
+        number, path, host = offer
+        self.follows_own_host = host == _launcher.host()
         mounts.revalidate(os.path.dirname(path))
         return number > self.maps and any(map(os.path.exists, (_filenames.lease(path), path)))
 
     def settle(self) -> None:
-        enter, self.enter = self.enter, None
-        if enter is not None:
-            enter()
+        while self.owed:
+            self.owed.pop(0)()
 
 
-_blocks: list[_Block] = []
+_visits: list[_Visit] = []  # one at most
 
 
-def _current() -> _Block | None:
-    return _blocks[0] if len(_blocks) == 1 and _blocks[0].where == _here() else None
+def _current() -> _Visit | None:
+    return next((visit for visit in _visits if visit.where == _here()), None)
 
 
 @contextmanager
 def _escort(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[None]:
-    """Runs around the body of a block. In a nested one the ranks only wait."""
-    for outer in _blocks:
-        outer.settle()
-    _blocks.append(block := _Block(barrier, enter is None, enter))
+    """Runs around the body of a block."""
+    visit = _current() or _Visit(barrier)
+    _visits[:] = [visit]
+    visit.leads.append(enter is None)
     try:
         if enter is not None:
-            block.hold() if _current() else block.settle()
+            visit.arrive(enter)
         try:
             yield
-        except Exception:
-            block.settle()
+        except (Exception, SystemExit):
+            visit.settle()
             raise
-        block.settle()
+        visit.settle()
     finally:
-        _blocks.pop()
+        visit.leads.pop()
+        _visits[:] = [visit] * bool(visit.leads)
 
 
 def _map(call: Call) -> Any:
-    block = _current()
-    if block is None or block.mapping:
+    visit = _current()
+    if visit is None or visit.mapping:
         return call()
-    block.maps, block.mapping = block.maps + 1, True
+    visit.maps, visit.mapping = visit.maps + 1, True
     try:
         return call()
     finally:
-        block.mapping = False
-        if block.enter is not None:
-            block.hold()
+        visit.mapping = False
+        visit.hold()
 
 
 def _offer(path: str) -> None:
-    block = _current()
-    if block is not None and block.leads:
-        block.barrier.offer([block.maps, os.path.abspath(path)])
+    visit = _current()
+    if visit is not None and visit.leads[-1] and not visit.owed:
+        visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host()])
 
 
 CHANGES = {
