@@ -69,7 +69,12 @@ def test_a_holder_on_another_host_is_dead_only_after_silence_whatever_the_file_t
         time.sleep(0.1)
     assert processes.describe(lease.holder.record) == "pid 7 on far (rank 3)"
     assert harness.wait_until(lease.attempt, 10)
-    assert json.loads((tmp_path / LEASE_FOLDER / lease.token).read_text()).keys() == RECORD.keys()
+    assert json.loads((tmp_path / LEASE_FOLDER / lease.token).read_text()).keys() == {
+        *RECORD,
+        "user",
+        "job",
+        "since",
+    }
     lease.release()
     assert os.listdir(tmp_path) == []
 
@@ -126,13 +131,15 @@ def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path
 
 
 def test_a_file_that_a_client_has_not_seen_yet_is_not_replaced_by_its_twin(tmp_path, monkeypatch):
-    def publish_meanwhile(source):
-        (tmp_path / "file").write_text("rows")
-        inodes.append((tmp_path / "file").stat().st_ino)
+    def publish_meanwhile(source, destination):
+        if not inodes:
+            (tmp_path / "file").write_text("rows")
+            inodes.append((tmp_path / "file").stat().st_ino)
+        link(source, destination)
 
-    inodes = []
+    inodes, link = [], os.link
     (tmp_path / "mine").write_text("rows")
-    monkeypatch.setattr(files, "sync", publish_meanwhile)
+    monkeypatch.setattr(os, "link", publish_meanwhile)
     files.publish_file(str(tmp_path / "mine"), str(tmp_path / "file"))
     assert [path.stat().st_ino for path in tmp_path.iterdir()] == inodes
 
@@ -151,7 +158,7 @@ def test_a_dead_hosts_64_leases_are_taken_within_two_lease_times(tmp_path, monke
     claims = transform.claims(dict.fromkeys(paths, Terms()))
     answers = {None: task_queue.Admission.LATER, Outcome.HELD: task_queue.Admission.RUN}
     queue = task_queue.TaskQueue(
-        64, lambda index: answers[claims.poll(paths[index])], transform.backoff.longest
+        range(64), lambda index: answers[claims.poll(paths[index])], transform.backoff.longest
     )
     while queue:
         if queue.take() is None:
@@ -331,3 +338,27 @@ def test_once_refuses_what_it_cannot_do(tmp_path):
         tmp_path / "a"
     ):
         pass
+
+
+def test_a_fork_of_a_holder_makes_no_timer_whose_lock_it_may_have_inherited(jobs):
+    def job(folder):
+        def timers(name):
+            with hfpatch.once(folder / name), open("/proc/self/timers") as listed:
+                return listed.read().count("ID:")
+
+        with hfpatch.once(folder / "held"):
+            during = harness.ranks(1, lambda _: timers("during"))
+        return during + harness.ranks(1, lambda _: timers("after"))
+
+    if not os.path.exists("/proc/self/timers"):
+        pytest.skip("needs /proc/self/timers")
+    assert jobs.run(job).value == [0, 2]
+
+
+def test_a_large_file_and_one_that_replaces_another_are_flushed_first(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_size))
+    for name, size in (("small", 1), ("small", 2), ("large", 2**21)):
+        (tmp_path / "mine").write_bytes(bytes(size))
+        files.publish_file(str(tmp_path / "mine"), str(tmp_path / name))
+    assert flushed == [2, 2**21]

@@ -96,7 +96,7 @@ def test_an_early_patch_supplies_a_dropped_name_to_its_target_alone_and_is_undon
 
 
 def test_an_early_patch_that_comes_too_late_says_so(jobs):
-    assert run(jobs, {"a": SUPPLY}, "show()", before="import lib") == (
+    assert run(jobs, {"a": SUPPLY}, "show()", before="import lib").partition("] ")[2] == (
         "hfpatch: a came too late to help. Import hfpatch before lib.\n"
         "a skipped lib.core was imported before hfpatch ()\n"
     )

@@ -82,7 +82,7 @@ def test_a_release_in_range_is_pending_and_then_applied(jobs, version):
 def test_anything_else_leaves_the_library_stock_and_says_why_once(jobs, options, state, warnings):
     ended = with_torch(jobs, **options)
     assert ended.code == 0 and f"\n{state}" in ended.output and "timeout 5" in ended.output
-    said = [line for line in ended.output.splitlines() if line.startswith("hfpatch:")]
+    said = [line for line in ended.output.splitlines() if "] hfpatch: " in line]
     assert len([line for line in said if "dataloader-cap" not in line]) == warnings
 
 

@@ -111,8 +111,10 @@ def chaos(folder, seeds):
         for process in ranks:
             process.join(60)
         assert cleaner.is_alive()
-        cleaner.kill(), cleaner.join()
-        return [process.exitcode for process in ranks]
+        codes = [process.exitcode for process in ranks]
+        for process in (cleaner, *ranks):
+            process.kill(), process.join()
+        return codes
 
     seen = collections.Counter()
     for seed in range(*seeds):

@@ -43,7 +43,7 @@ def test_stock_fails_them(jobs):
 def test_what_the_newest_release_wrote_gives_its_rows(jobs):
     failed = failures(start(jobs, "exchange.py", "read", os.environ["NEWER_DATA"]))
     # With a warning, such a release turns None into [] in its own lists too.
-    turns_none = release() < (2, 10)
+    turns_none = release() < (2, 8)
     assert {k: v for k, v in failed.items() if not (turns_none and v.endswith("[[1], [], [], [2, 3]]"))} == {}
 
 

@@ -49,6 +49,7 @@ class Lease:
         self.scratch = _filenames.scratch(self.target, self.token)  # What starts with this goes with us.
         self.timing = timing
         self.progress = self._counted = self._effort = 0
+        self._moved = time.monotonic()
         self._activity: Activity | None = None
         self.key: str | None = None  # what the holder is making, where one path can stand for several things
         self.watch: Callable[[], None] | None = None  # called in another thread, often, while it is held
@@ -116,12 +117,12 @@ class Lease:
     def _note_effort(self) -> None:
         """One batch can take longer than waiters would wait. Computing it counts as progress."""
         if self.progress != self._counted:
-            self._activity = None
-        elif self._activity is None:
-            self._activity = Activity()
-        elif self._activity.advanced(unknown=False):
-            self._effort += 1
-        self._counted = self.progress
+            self._counted, self._activity, self._moved = self.progress, None, time.monotonic()
+        elif self.key is not None and time.monotonic() - self._moved > self.timing.stall_seconds / 6:
+            if self._activity is None:
+                self._activity = Activity()
+            elif self._activity.advanced(unknown=False):
+                self._effort += 1
 
     def beat(self) -> None:
         self._beats += 1

@@ -7,13 +7,14 @@ heartbeat winds them up again, so they fire only when it is late. They stop when
 from __future__ import annotations
 
 import collections
+import math
 import os
 import platform
 import struct
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 from hfpatch._mechanisms.host import libc, mounts
 
@@ -21,6 +22,14 @@ _SIGEV_THREAD = 2
 _SETTLE_SECONDS = 0.05  # for a `mkdir` that is already in the kernel
 # A call that is under way still reads its path.
 _retired: collections.deque[Any] = collections.deque(maxlen=1024)
+
+
+class _Timers:
+    """glibc has a lock for all such timers. A fork made while it is held would wait for it for ever."""
+
+    running: ClassVar[set[int]] = set()
+    stopped = -math.inf  # when the last one did that had fired
+    inherited = False
 
 
 class Pulse:
@@ -31,10 +40,12 @@ class Pulse:
         self._timers: list[int] = []
         self._lock = threading.RLock()  # A timer that has been deleted is freed memory.
         self._wound, self._fired = time.monotonic(), False
-        if platform.machine() not in ("x86_64", "aarch64") or not libc.find("gnu_get_libc_version"):
+        known = platform.machine() in ("x86_64", "aarch64") and libc.find("gnu_get_libc_version")
+        if not known or _Timers.inherited:
             return
         import ctypes
 
+        _Timers.running.add(id(self))
         self._name = ctypes.create_string_buffer(os.fsencode(path))
         for name in ("rmdir", "mkdir"):  # A timer passes one argument, so the folder's mode is arbitrary.
             function, timer = ctypes.cast(libc.find(name), ctypes.c_void_p).value, ctypes.c_long()
@@ -70,6 +81,8 @@ class Pulse:
                 self._name[0] = b"\0"  # A call whose thread has yet to start now names nothing.
                 libc.call("timer_delete", self._timers.pop())
                 _retired.append(self._name)
+            _Timers.stopped = time.monotonic() if self._fired else _Timers.stopped
+            _Timers.running.discard(id(self))
         if self._fired:
             time.sleep(_SETTLE_SECONDS)
             with suppress(OSError):
@@ -84,3 +97,11 @@ def sign(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_ino, status.st_ctime_ns
+
+
+def _after_fork() -> None:
+    _Timers.inherited |= bool(_Timers.running) or time.monotonic() - _Timers.stopped < 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

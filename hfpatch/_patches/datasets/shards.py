@@ -152,9 +152,11 @@ def task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
 
 def _weighed(tasks: list[Task]) -> list[Task]:
     """A shard with far more input than most starts first, or the others would end long before it."""
-    sizes = [
-        0 if (shard := each.kwargs["shard"])._indices is not None else shard.data.nbytes for each in tasks
-    ]
+    inputs = [each.kwargs["shard"] for each in tasks]
+    # Measuring reads a page of every batch, and says nothing of rows that are picked by indices.
+    if sum(len(shard.data._batches) for shard in inputs) > 1000 or inputs[0]._indices is not None:
+        return tasks
+    sizes = [shard.data.nbytes for shard in inputs]
     limit = 1.5 * sorted(sizes)[(len(sizes) - 1) // 2]
     return [replace(each, heavy=size > limit) for each, size in zip(tasks, sizes)]
 

@@ -27,7 +27,9 @@ class _Found(Exception):
 def _look(call: Call, path: str) -> None:
     stem, ending = os.path.splitext(path)
     template, wanted = call.get("suffix_template", "_{rank:05d}_of_{num_proc:05d}"), call.get("num_proc") or 1
-    names = {name[len(stem) : -len(ending)] for name in glob.glob(glob.escape(stem) + "*" + ending)}
+    names = {
+        name[len(stem) : len(name) - len(ending)] for name in glob.glob(glob.escape(stem) + "*" + ending)
+    }
     counts = {int(number) for name in names for number in re.findall(r"\d+", name)}
     whole = [1] * ("" in names) + [
         count

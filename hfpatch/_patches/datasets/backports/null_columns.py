@@ -28,6 +28,7 @@ _MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive
 _inferring: ContextVar[bool] = ContextVar("inferring", default=False)  # in a build that was given no features
 # A buffer cannot be emptied. By writer: the one that stock will read back, and the one that replaced it.
 _buffers: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+_widened: weakref.WeakSet[Any] = weakref.WeakSet()  # loaders that had settled on narrower features
 
 
 def _inner(feature: Any) -> Any:
@@ -147,12 +148,15 @@ def _build(call: Call) -> None:
         _inferring.reset(reset)
     if not infers or builder.info.features is None:
         return
-    found = {}
     folder = getattr(builder, "_output_dir", builder._cache_dir)
-    for path in sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow"))):
-        with pyarrow.OSFile(path) as file:
+    found, paths = {}, sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow")))
+    for path in paths if len(paths) > 1 else ():
+        with suppress(*_MISFITS), pyarrow.OSFile(path) as file:
             found[path] = _of_table(pyarrow.ipc.open_stream(file))
-    wider = builder.info.features = functools.reduce(_widen, found.values(), builder.info.features)
+    wider = functools.reduce(_widen, found.values(), builder.info.features)
+    if wider == builder.info.features and builder not in _widened:  # Stock reads such files as they are.
+        return
+    builder.info.features = wider
     for path in (path for path, features in found.items() if _widen(features, wider) != features):
         with pyarrow.OSFile(path) as written:
             os.unlink(path)
@@ -170,6 +174,7 @@ def _cast_json(call: Call) -> Any:
         if not _inferring.get() or wider == loader.info.features:
             raise
     loader.info.features = wider
+    _widened.add(loader)
     return call()
 
 

@@ -6,10 +6,14 @@ used. The other place depends only on the data's real path, so ranks share it.
 
 from __future__ import annotations
 
+import errno
 import glob
 import os
+import re
 import sys
+import tempfile
 import traceback
+from contextlib import suppress
 from typing import Any
 
 from datasets import config
@@ -25,29 +29,42 @@ def _is_cached(path: str, options: dict[str, Any], release: Release) -> bool:
         return False
     if release >= (4,):  # Any number of shards will do.
         counts = {
-            len(glob.glob(glob.escape(stem) + "*" + name[-15:]))
-            for name in glob.glob(glob.escape(stem) + "_*")
+            int(n)
+            for name in glob.glob(glob.escape(stem) + "*")
+            for n in re.findall(r"(\d+)\.arrow$", name[len(stem) :])
         }
     else:
         counts = {shards} - {1}
     template = stem + options.get("suffix_template", "") + ".arrow"
-    whole = (all(os.path.exists(template.format(rank=r, num_proc=n)) for r in range(n)) for n in counts)
+    whole = (all(os.path.exists(template.format(rank=r, num_proc=n)) for r in range(n)) for n in counts - {0})
     return (os.path.exists(path) and (shards == 1 or release >= (4,))) or any(whole)
+
+
+def _is_read_only(folder: str) -> bool:
+    if not os.access(folder, os.W_OK):  # A network filesystem may yet allow it.
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+    return False
 
 
 def _cache_path(call: Call, release: Release) -> Any:
     path = call()
     folder, name = os.path.split(path)
-    if os.access(folder or ".", os.W_OK, effective_ids=True) or not os.path.isdir(folder or "."):
+    if not _is_read_only(folder or "."):
         return path
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     transform = next((frame for frame in frames if "load_from_cache_file" in frame.f_code.co_varnames), None)
     if transform is None or _is_cached(path, transform.f_locals, release):
         return path
-    own = _filenames.own_cache(str(config.HF_DATASETS_CACHE), os.path.realpath(folder))
-    if not transform.f_locals.get("keep_in_memory"):
-        os.makedirs(own, exist_ok=True)
-    return os.path.join(own, name)
+    for cache in (config.HF_DATASETS_CACHE, config.DEFAULT_HF_DATASETS_CACHE):  # The first may hold the data.
+        own = _filenames.own_cache(os.path.expanduser(cache), os.path.realpath(folder))
+        with suppress(OSError):
+            if not transform.f_locals.get("keep_in_memory"):
+                os.makedirs(own, exist_ok=True)
+            return os.path.join(own, name)
+    return path
 
 
 CHANGES = {

@@ -25,7 +25,7 @@ class _FullId(str):
 def _find_dataset(call: Call) -> Any:
     from datasets import config, packaged_modules
 
-    path = call.get("path")
+    path = str(call.get("path"))
     is_short_id = re.fullmatch(r"[\w.-]+", path) and not path.endswith(".py") and not os.path.exists(path)
     if not is_short_id or path in packaged_modules._PACKAGED_DATASETS_MODULES or config.HF_DATASETS_OFFLINE:
         return call()
