@@ -344,7 +344,7 @@ def test_a_fork_of_a_holder_makes_no_timer_whose_lock_it_may_have_inherited(jobs
     def job(folder):
         def timers(name):
             with hfpatch.once(folder / name), open("/proc/self/timers") as listed:
-                return listed.read().count("ID:")
+                return sum(line.startswith("ID:") for line in listed)
 
         with hfpatch.once(folder / "held"):
             during = harness.ranks(1, lambda _: timers("during"))

@@ -180,13 +180,13 @@ def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_wai
             return batch
 
         first = harness.ranks(3, lambda _: len(data.map(collective, batched=True)))
-        print("SECOND", flush=True)
+        print("the slow one", flush=True)
         second = harness.ranks(2, lambda _: len(data.map(slow, batched=True, batch_size=4)))
         return first, second, harness.tally(folder / "slow", 0)
 
     ended = jobs.run(job, env={"HFPATCH_STALL_SECONDS": "2"})
     assert ended.value == [[240] * 3, [240] * 2, 240]
-    first, second = ended.output.split("SECOND")
+    first, second = ended.output.split("the slow one")
     assert first.count("goes on by itself") == 2
     assert (
         len(re.findall(rf"waiting for pid \d+ on {socket.gethostname()} \(rank \d\) .* \(\d+ s so", second))

@@ -136,6 +136,9 @@ class Shard:
             elif not helps:  # It has moved a global generator, so no other process's piece equals ours.
                 self._pieces.go_alone(span, lease.scratch)
             return True
+        except Exception as error:
+            files.raise_if_full(error, self._pieces.target)
+            raise
         finally:
             files.remove(lease.scratch)
             lease.release()
