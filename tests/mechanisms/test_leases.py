@@ -362,3 +362,16 @@ def test_a_large_file_and_one_that_replaces_another_are_flushed_first(tmp_path, 
         (tmp_path / "mine").write_bytes(bytes(size))
         files.publish_file(str(tmp_path / "mine"), str(tmp_path / name))
     assert flushed == [2, 2**21]
+
+
+def test_leaving_the_watched_lease_of_a_host_does_not_hide_its_others(tmp_path):
+    paths = [str(tmp_path / name / "file") for name in "ab"]
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        plant(tmp_path / name, RECORD)
+    claims = Transform(Settings()).claims(dict.fromkeys(paths, Terms()))
+    assert [claims.poll(path) for path in paths * 2] == [None] * 4
+    claims.leave(paths[0])
+    files.remove(str(tmp_path / "b" / LEASE_FOLDER))
+    assert claims.poll(paths[1]) is Outcome.HELD
+    claims[paths[1]].lease.release()

@@ -26,6 +26,10 @@ class Claims(Dict[str, Claim]):
             del self._watched[host]
         return outcome
 
+    def leave(self, path: str) -> None:
+        """It will not be polled again, so another of its host's leases must be watched."""
+        self._watched = {host: claim for host, claim in self._watched.items() if claim is not self[path]}
+
 
 def _host(claim: Claim) -> tuple[str, ...]:
     """On our own host each process counts as one, since its death can be seen at once."""

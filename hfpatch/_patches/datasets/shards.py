@@ -102,6 +102,7 @@ def _run_cached_shards(call: Call, cached: CachedCall) -> Iterator[Any]:
             put_off.add(path)
             if not helps:
                 return Admission.LATER
+            claims.leave(path)
         if path not in claims or not claims[path].found:
             began[ranks[index]] = time.monotonic()
             return Admission.RUN
