@@ -128,9 +128,9 @@ def ordinary_busy(bench):
 
 
 def helping(bench):
-    """The same with a function that waits, and one worker a rank. "stock" is without ranks-help"""
+    """The same on 800 rows, waiting 5 s a shard, one worker a rank. "stock" is without ranks-help"""
     options, one = (
-        {"job": "ordinary", "rows": 16_000, "torchrun": 4, "waits": True},
+        {"job": "ordinary", "rows": 800, "torchrun": 4, "waits": 5},
         {"HFPATCH_MAX_WORKERS": "1"},
     )
     helped = {**options, "patched": True, "env": {**one, "HFPATCH_ENABLE": "ranks-help"}}

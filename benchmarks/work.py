@@ -171,7 +171,7 @@ def preempted(data, folder, kills):
     return timed(run)
 
 
-def ordinary(data, folder, waits=False):
+def ordinary(data, folder, waits=0):
     """One rank of a script like `run_clm.py`, under torchrun. The time is until all ranks are through."""
     import torch.distributed
     import transformers
@@ -180,7 +180,7 @@ def ordinary(data, folder, waits=False):
     tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
 
     def tokenize(batch):
-        return tokenizer(wait(batch, 1.5 * waits)["text"])
+        return tokenizer(wait(batch, waits)["text"])
 
     def group(batch):
         ids = [token for row in batch["input_ids"] for token in row]
