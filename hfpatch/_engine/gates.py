@@ -28,6 +28,7 @@ class Target:
     newest_major: int  # later major versions have not been tested and are skipped
     needs: tuple[Needs, ...] = ()
     probe: Callable[[], str | None] | None = None  # gives the reason if the patch has nothing to do here
+    companion: str = ""  # a module whose `hooks()` go with those of any patch of this library
     early: bool = False  # applied just before `module` runs instead
     auxiliary: bool = False  # it only assists another target, so `status` leaves it out unless it fails
 

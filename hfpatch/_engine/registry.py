@@ -100,6 +100,8 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
     importlib.import_module("wrapt")
     code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
     changes: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
+    if target.companion:
+        changes = [*changes, *importlib.import_module(target.companion).hooks()]
     replaced = [change for change in changes if not isinstance(change, Plug)]
     for module in {change.module for change in replaced} - set(sys.modules):
         importlib.import_module(module)

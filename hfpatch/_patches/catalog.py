@@ -9,8 +9,8 @@ from dataclasses import replace
 from hfpatch._engine.gates import Needs, Patch, Target, release, version
 from hfpatch._engine.patch import Release
 
-_DATASETS = Target("datasets", "datasets", (2, 0), 5)
-_SHARDED = Target("datasets", "datasets", (2, 10), 5)  # Before that a shard is no generator.
+_DATASETS = Target("datasets", "datasets", (2, 0), 5, companion="hfpatch._patches.datasets.old_dill")
+_SHARDED = replace(_DATASETS, since=(2, 10))  # Before that a shard is no generator.
 _TORCH = Target("torch", "torch", (1, 13), 2)
 _BACKPORTS = "hfpatch._patches.datasets.backports"
 _DRIFT = "hfpatch._patches.datasets.drift"
@@ -19,7 +19,9 @@ _DRIFT = "hfpatch._patches.datasets.drift"
 def _datasets(before: Release | None, *needs: Needs, since: Release = (2, 0), early: str = "") -> Target:
     """The releases of `datasets` up to `before`. `early` names a module that cannot run without the patch."""
     needs = (Needs("datasets", since, before), *needs)
-    return Target("datasets", early or "datasets", (2, 0), 5, needs, early=bool(early), auxiliary=bool(early))
+    if early:
+        return Target("datasets", early, (2, 0), 5, needs, early=True, auxiliary=True)
+    return replace(_DATASETS, needs=needs)
 
 
 def _python_breaks() -> str | None:

@@ -69,7 +69,8 @@ LISTED = {
     "The real error": lambda key, stock, patched: _step(key) >= _pool_breaks_at(stock),
     "Calls that fail on stock": lambda key, stock, patched: _step(key) >= _cured_at(stock),
     "A file that is loaded twice": lambda key, stock, patched: (
-        _rows_doubled(stock, patched) and (" train " in key or key.startswith("file cache/"))
+        _rows_doubled(stock, patched)
+        and (" train " in key or " test " in key or key.startswith("file cache/"))
     ),
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]

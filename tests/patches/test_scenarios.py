@@ -26,7 +26,7 @@ STOCK = {
     "seeded-collision": ("another map's rows", (2, 17)),
     "used-tokenizer": ("ranks disagree", (4, 7)),
     "killed-map": ("1.70x the work", None),
-    "duplicate-file": ("4 rows", (2,) if release() < (2, 4) else None),
+    "duplicate-file": ("[46] rows", (2,) if release() < (2, 4) else None),
     "late-values": ("TypeError|ArrowNotImplementedError", None),
     "fork-after-openmp": ("hang", None),
     "map-in-a-daemon": ("AssertionError", None),

@@ -1,4 +1,4 @@
-"""Keeps our hooks out of fingerprints. Every patch of `datasets` includes this.
+"""Keeps our hooks out of fingerprints. The catalog adds this to every patch of `datasets`.
 
 Before 0.3.6, dill hashes a method by its code and globals, so it is shown the stock ones.
 """
@@ -6,12 +6,15 @@ Before 0.3.6, dill hashes a method by its code and globals, so it is shown the s
 from __future__ import annotations
 
 import sys
+import threading
 from typing import Any
 
 from hfpatch._engine import gates
 from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._patches.datasets import PY_UTILS
+
+_inspecting = threading.local()
 
 
 def release() -> Release:
@@ -41,5 +44,13 @@ def _save_stock(call: Call) -> Any:
 
 
 def _stock_globals(call: Call) -> Any:
-    call.set("func", stock(call.get("func")))
-    return call()
+    """dill stops at a function that calls itself only if it finds that very function under its name."""
+    function, outer = stock(call.get("func")), getattr(_inspecting, "function", None)
+    if function is outer and function is not call.get("func"):
+        return {}
+    call.set("func", function)
+    _inspecting.function = function
+    try:
+        return call()
+    finally:
+        _inspecting.function = outer

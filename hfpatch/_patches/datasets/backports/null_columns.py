@@ -19,7 +19,7 @@ from contextvars import ContextVar
 from typing import Any, Callable
 
 import pyarrow
-from datasets import Dataset, Features, Value, arrow_writer, table
+from datasets import Dataset, Features, Value, arrow_writer
 
 from hfpatch._engine.patch import Call, Hook, Release
 
@@ -57,6 +57,22 @@ def _widen(feature: Any, other: Any) -> Any:
     return wider
 
 
+def _retype(array: Any, kind: Any) -> Any:
+    """Only nulls change their type. Older releases' own casts would turn a missing list into an empty one."""
+    if array.type == kind:
+        return array
+    if pyarrow.types.is_null(array.type):
+        return pyarrow.nulls(len(array), kind)
+    if pyarrow.types.is_struct(kind):
+        fields = [_retype(array.field(each.name), each.type) for each in kind]
+        return pyarrow.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
+    if not pyarrow.types.is_list(kind) or not pyarrow.types.is_list(array.type):
+        return array.cast(kind)
+    missing = pyarrow.concat_arrays([array.is_null(), pyarrow.array([False])]).to_numpy(zero_copy_only=False)
+    offsets = pyarrow.array(array.offsets.to_numpy(), mask=missing)
+    return pyarrow.ListArray.from_arrays(offsets, _retype(array.values, kind.value_type))
+
+
 def _copy(source: Any, writer: Any, features: Any) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
     updates, writer.update_features = writer.update_features, False
@@ -64,7 +80,8 @@ def _copy(source: Any, writer: Any, features: Any) -> None:
     writer._build_writer(features.arrow_schema)
     writer.update_features = updates
     for batch in pyarrow.ipc.open_stream(source):
-        writer.pa_writer.write_table(table.table_cast(pyarrow.Table.from_batches([batch]), writer._schema))
+        columns = [_retype(batch.column(each.name), each.type) for each in writer._schema]
+        writer.pa_writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=writer._schema))
 
 
 def _rewrite(writer: Any, features: Any) -> None:
@@ -119,7 +136,7 @@ def _from_buffer(call: Call) -> Any:
     return call()
 
 
-def _concatenate(call: Call) -> Any:
+def _concatenate(call: Call, release: Release) -> Any:
     try:
         return call()
     except ValueError:
@@ -133,6 +150,10 @@ def _concatenate(call: Call) -> Any:
             raise
     parts = [copy.copy(part) for part in parts]
     for part in parts:
+        for index, field in enumerate(wider[0].arrow_schema) if release < (2, 8) else ():
+            if (column := part._data[field.name]).type != field.type:
+                chunks = [_retype(chunk, field.type) for chunk in column.chunks]
+                part._data = part._data.set_column(index, field, pyarrow.chunked_array(chunks, field.type))
         part._data, part._info = part._data.cast(wider[0].arrow_schema), part._info.copy()
         part._info.features = wider[0]
     call.set("dsets", parts)
@@ -189,7 +210,7 @@ def _changes(release: Release) -> list[Hook]:
         write("write_batch", _of_batch, "batch_examples"),
         write("write_table", _of_table, "pa_table"),
         Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
-        Hook(Dataset.__module__, join, _concatenate, ("dsets", "axis")),
+        Hook(Dataset.__module__, join, functools.partial(_concatenate, release=release), ("dsets", "axis")),
         Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
         *[Hook("datasets.packaged_modules.json.json", "Json._cast_table", _cast_json)] * (release >= (4,)),
     ]

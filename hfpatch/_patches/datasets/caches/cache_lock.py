@@ -5,14 +5,13 @@ no lock. Every rank does the work and replaces the others' file, and a file that
 taken for whole. Those three steps go through a `Transform` here, which leases the file.
 """
 
-from hfpatch._patches.datasets import old_dill, shards
+from hfpatch._patches.datasets import shards
 from hfpatch._patches.datasets.caches import save_to_disk, transforms
 
 CHANGES = {
     "datasets": lambda release: [
         *transforms.hooks(release),
         *shards.hooks(release),
-        *old_dill.hooks(),
         *save_to_disk.hooks(release),
     ]
 }

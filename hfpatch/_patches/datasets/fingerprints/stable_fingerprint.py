@@ -29,7 +29,6 @@ def _hooks(release: Release) -> list[Hook]:
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
         Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing, layer=1),
         Hook(module, "dumps", tokenizers.hashing),
-        *old_dill.hooks(),
     ]
 
 

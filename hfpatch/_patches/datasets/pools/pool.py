@@ -13,7 +13,7 @@ from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers import child, codec
 from hfpatch._mechanisms.workers.pool import Policy, Pool, Task
-from hfpatch._patches.datasets import ARROW, BUILDER, PY_UTILS, old_dill, shards
+from hfpatch._patches.datasets import ARROW, BUILDER, PY_UTILS, shards
 
 # worker-cap and worker-watch each plug in a function that sets its own fields of the policy.
 POLICIES: list[Callable[[Policy, Sequence[Task]], Policy]] = []
@@ -50,7 +50,7 @@ def hooks(release: Release) -> list[Hook]:
         (True, Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=1)),
         (release < (2, 16), Hook("datasets.table", "Table.__getstate__", _table_state)),
     ]
-    return [*(hook for needed, hook in table if needed), *shards.hooks(release), *old_dill.hooks()]
+    return [*(hook for needed, hook in table if needed), *shards.hooks(release)]
 
 
 def _open(call: Call) -> Any:
