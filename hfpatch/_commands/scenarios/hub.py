@@ -14,9 +14,16 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 ID, ROWS = "someone/numbers", [{"x": 1}, {"x": 2}]
 _COMMIT = "1" * 40
+_HEAD = {"id": _COMMIT, "title": "Add", "message": "", "authors": [], "date": "2024-01-01T00:00:00.000Z"}
 _FILES = {"README.md": b"Numbers.\n", "train.jsonl": "".join(f"{json.dumps(row)}\n" for row in ROWS).encode()}
 _ENTRIES = {
-    name: {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+    name: {
+        "type": "file",
+        "path": name,
+        "size": len(data),
+        "oid": hashlib.sha1(data).hexdigest(),
+        "lastCommit": _HEAD,
+    }
     for name, data in _FILES.items()
 }
 
@@ -43,11 +50,13 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(307, b"", {"Location": self.path.replace("numbers", ID, 1)})
         if file := re.fullmatch(f"/datasets/{ID}/resolve/[^/]+/(.*)", path):
             return self._file(file[1])
-        api = re.fullmatch(f"/api/datasets/{ID}(?:/(revision|tree|paths-info)/[^/]+/?(.*))?", path)
+        api = re.fullmatch(f"/api/datasets/{ID}(?:/(revision|commits|tree|paths-info)/[^/]+/?(.*))?", path)
         if api is None:
             return self._answer(404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"})
         if api[1] == "paths-info":
             return self._answer(200, [_ENTRIES[p] for p in parse_qs(form).get("paths", ()) if p in _ENTRIES])
+        if api[1] == "commits":
+            return self._answer(200, [_HEAD])
         if api[1] == "tree":
             return self._file("") if api[2] else self._answer(200, list(_ENTRIES.values()))
         about = {"id": ID, "sha": _COMMIT, "private": False, "downloads": 0, "likes": 0, "tags": []}
