@@ -70,6 +70,19 @@ def test_a_null_column_is_widened_across_files_jobs_and_splits(jobs):
     assert stock[0] == stock[3] == "fails"
 
 
+def test_a_null_column_is_widened_between_tables_of_one_row(jobs):
+    def job(folder):
+        import pyarrow
+
+        def note(row):
+            return pyarrow.table({"note": ["text" if row["x"][0].as_py() else None]})
+
+        with contextlib.suppress(pyarrow.ArrowInvalid):
+            return list(harness.numbers(folder, 2).with_format("arrow").map(note).with_format(None)["note"])
+
+    assert jobs.both(job) == [None, [None, "text"]]
+
+
 def test_conflicting_types_and_given_features_keep_stocks_error(jobs):
     def job(folder):
         import datasets

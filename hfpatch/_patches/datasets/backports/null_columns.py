@@ -73,6 +73,11 @@ def _retype(array: Any, kind: Any) -> Any:
     return pyarrow.ListArray.from_arrays(offsets, _retype(array.values, kind.value_type))
 
 
+def _retyped(batch: Any, schema: Any) -> Any:
+    columns = [_retype(batch.column(each.name), each.type) for each in schema]
+    return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
+
+
 def _copy(source: Any, writer: Any, features: Any) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
     updates, writer.update_features = writer.update_features, False
@@ -80,8 +85,7 @@ def _copy(source: Any, writer: Any, features: Any) -> None:
     writer._build_writer(features.arrow_schema)
     writer.update_features = updates
     for batch in pyarrow.ipc.open_stream(source):
-        columns = [_retype(batch.column(each.name), each.type) for each in writer._schema]
-        writer.pa_writer.write_batch(pyarrow.RecordBatch.from_arrays(columns, schema=writer._schema))
+        writer.pa_writer.write_batch(_retyped(batch, writer._schema))
 
 
 def _rewrite(writer: Any, features: Any) -> None:
@@ -111,6 +115,25 @@ def _write(call: Call, infer: Callable[[Any, Any], Any]) -> Any:
         if wider == writer._features:
             raise
     _rewrite(writer, wider)
+    return call()
+
+
+def _write_rows(call: Call) -> Any:
+    """The writer holds tables of one row each, and joins them only if their types are the same."""
+    writer = call.args[0]
+    try:
+        return call()
+    except pyarrow.ArrowInvalid:
+        found = [_of_table(row) for row in writer.current_rows]
+        wider = functools.reduce(_widen, found)
+        if not (writer.update_features or _inferring.get()) or any(
+            _widen(each, wider) != wider for each in found
+        ):
+            raise
+    batches = [
+        _retyped(batch, wider.arrow_schema) for row in writer.current_rows for batch in row.to_batches()
+    ]
+    writer.current_rows = [pyarrow.Table.from_batches([batch]) for batch in batches]
     return call()
 
 
@@ -209,6 +232,7 @@ def _changes(release: Release) -> list[Hook]:
     return [
         write("write_batch", _of_batch, "batch_examples"),
         write("write_table", _of_table, "pa_table"),
+        Hook(arrow_writer.__name__, "ArrowWriter.write_rows_on_file", _write_rows, layer=1),
         Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
         Hook(Dataset.__module__, join, functools.partial(_concatenate, release=release), ("dsets", "axis")),
         Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
