@@ -37,7 +37,7 @@ def loaders():
 
 def test_by_default_too_many_workers_get_one_warning_and_stay(jobs):
     ended = jobs.run(loaders)
-    [warning] = [line for line in ended.output.splitlines() if line.startswith("hfpatch:")]
+    [warning] = [line for line in ended.output.splitlines() if "] hfpatch: " in line]
     assert ended.value == [0, 2, 16, 16]
     assert "num_workers=16" in warning and "num_workers=1," in warning and "dataloader-cap" in warning
 

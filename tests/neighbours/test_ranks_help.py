@@ -60,6 +60,13 @@ def test_parked_ranks_take_shards_but_never_lead_and_nothing_hangs(jobs):
             line("nesting")
             with state.main_process_first():
                 run(own, "nested", helpers=1)
+        os.chdir(folder / str(rank))
+        with state.main_process_first():  # One name leads each rank to a folder of its own.
+            line("unshared")
+            own.map(
+                lambda row: time.sleep(0.005) or row, num_proc=2, cache_file_name="/proc/self/cwd/apart.arrow"
+            )
+            line("apart")
         assert list(data["grouped"]) == list(range(240))
         state.wait_for_everyone()
 
@@ -68,6 +75,7 @@ def test_parked_ranks_take_shards_but_never_lead_and_nothing_hangs(jobs):
     for name in ("load", "between", "last", "paths", "nesting"):
         ranks = [line[-1] for line in lines if line.startswith(name)]
         assert ranks[0] == "0" and sorted(ranks) == ["0", "1", "2"], lines
+    assert [line for line in lines if line.startswith(("unshared", "apart"))][:2] == ["unshared:0", "apart:0"]
     for name in ("tokenized", "grouped"):
         assert harness.tally(jobs.folder / name, 0) == 240 and len(list(jobs.folder.glob(f"{name}-*"))) == 3
 

@@ -103,6 +103,7 @@ def test_conflicting_types_and_given_features_keep_stocks_error(jobs):
     assert jobs.both(job) == [[True] * 3] * 2
 
 
+@pytest.mark.heavy
 def test_batches_over_2_gb_are_mapped_filtered_flattened_and_indexed(jobs):
     def job(folder):
         text = "a" * 24_000_000
@@ -206,6 +207,7 @@ def test_read_only_data_uses_caches_beside_it_and_ranks_share_the_rest(jobs):
     assert jobs.run(job).value == [[True, True, False, False, False, False], {"x": 1}, [2, 1, 1]]
 
 
+@pytest.mark.heavy
 def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
     def job(folder):
         import collections

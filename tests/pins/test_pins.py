@@ -143,7 +143,7 @@ def test_coming_after_a_failed_import_is_said(jobs):
 @pytest.mark.skipif(not (3, 4) <= release() < (4, 8), reason="does not ask for VideoReader")
 def test_formats_work_beside_a_made_up_torchvision_with_no_video_reader(jobs):
     def job(folder):
-        (folder / "torchvision").mkdir()
+        (folder / "torchvision").mkdir(exist_ok=True)
         (folder / "torchvision/__init__.py").write_text("from . import io; __version__ = '0.26.0'")
         (folder / "torchvision/io.py").touch()
         sys.path.insert(0, str(folder))
@@ -157,4 +157,6 @@ def test_formats_work_beside_a_made_up_torchvision_with_no_video_reader(jobs):
         state = [record.state for record in hfpatch.status() if record.name == "newer-torchvision"]
         return value, hasattr(torchvision.io, "VideoReader"), *state
 
-    assert jobs.both(job) == [[None, False, "skipped"], [7, False, "applied"]]
+    off = {"HFPATCH_DISABLE": "newer-torchvision"}
+    assert jobs.run(job, env=off).value == [None, False, "skipped"]
+    assert jobs.run(job).value == [7, False, "applied"]
