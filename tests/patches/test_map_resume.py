@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import signal
 import socket
 import time
@@ -95,6 +96,18 @@ def test_idle_workers_and_ranks_take_pieces_of_a_slow_shard(jobs, ranks, num_pro
 
     env = {**ON, "HFPATCH_MAX_WORKERS": "4"}
     assert jobs.run(job, ranks=ranks, num_proc=num_proc, env=env).value == [True, 240, []]
+
+
+def test_pieces_that_are_cleared_away_under_a_map_are_made_again(jobs):
+    def job(folder):
+        def work(batch):
+            if harness.tally(folder / "calls") == 5:
+                shutil.rmtree(next((folder / "numbers").glob(".*pieces")))
+            return {"y": batch["x"]}
+
+        return list(harness.numbers(folder).map(work, batched=True, batch_size=10)["y"])
+
+    assert jobs.run(job, env=ON).value == list(range(240))
 
 
 def test_ranks_whose_function_draws_each_draw_as_on_stock(jobs):

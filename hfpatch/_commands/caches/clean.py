@@ -90,6 +90,8 @@ def _remove(item: Item) -> bool:
         with suppress(OSError):
             os.rmdir(folder if folder.endswith(_filenames.LEASE) else item.path)
         return not os.path.lexists(item.path)
+    if os.lstat(item.path).st_mtime > item.changed:  # A job has taken it up since the walk.
+        return False
     if os.path.islink(item.path) or not os.path.isdir(item.path):
         os.unlink(item.path)
         return True

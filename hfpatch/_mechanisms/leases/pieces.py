@@ -45,6 +45,7 @@ class Pieces:
         return _filenames.piece(self._folder, self._key, *span)
 
     def open(self) -> None:
+        self._whole = set()
         os.makedirs(self._folder, exist_ok=True)
         files.open_to_neighbours(self._folder)
 
@@ -82,7 +83,6 @@ class Pieces:
         if self._folder == self._shared:
             earlier = {each: self.path(each) for each in self.spans if each < span and self.has(each)}
             self._folder, self._claims = _filenames.scratch(self.target, os.urandom(8).hex()), {}
-            self._whole = set()
             self.open()
             for each, path in earlier.items():
                 shutil.copyfile(path, self.path(each))

@@ -33,21 +33,26 @@ class Shard:
         self._pieces = pieces.Pieces(options["cache_file_name"], str(terms.key), spans, settings.current())
         self._features = options.get("features")
         self._first = spans[0]  # the piece whose schema the file gets
+        self._in_pieces = True
         self._untyped = False  # a column has no type yet, which null-columns can mend only in a whole shard
 
     def compute(self, transform: Transform) -> Iterator[Any]:
         """Yield what stock's shard function does, as the holder of the shard's lease."""
-        rank, counted = self._options.get("rank"), 0
+        rank, counted, joined = self._options.get("rank"), 0, False
         try:
-            self._pieces.open()
-            for _, done, rows in self._finish(transform):
-                counted += 0 if done else rows
-                yield rank, done, rows
-                if done:
-                    return
-        except FileNotFoundError:  # We were taken for dead, and our successor has cleared the pieces away.
-            if not is_whole(self._pieces.target):
-                raise
+            while not joined:
+                self._pieces.open()
+                try:
+                    for _, done, rows in self._finish(transform):
+                        counted += 0 if done else rows
+                        yield rank, done, rows
+                        if done:
+                            return
+                    joined = True
+                except FileNotFoundError:  # A successor, or `hfpatch clean`, has cleared the pieces away.
+                    joined = is_whole(self._pieces.target)
+                    if not joined and (self._pieces.is_open() or not self._in_pieces):
+                        raise
         finally:
             self._pieces.leave()
         (_, _, total), loaded = shards.load(self._options)
@@ -61,11 +66,11 @@ class Shard:
                 transform.advance(writes=True)  # The piece's own lease shows whether its holder moves.
                 backoff.sleep()
             elif not (yield from self._take(span)):  # The function returns nothing, so there is no file.
-                self._pieces.remove()
+                self._give_up_pieces()
                 yield from self._compute((span[1], len(self._options["shard"])), None)
                 yield None, True, self._options["shard"]
         if self._untyped:
-            self._pieces.remove()
+            self._give_up_pieces()
             yield from self._run(**self._options)
         turn = self._pieces.turn_to_join()
         try:
@@ -77,6 +82,10 @@ class Shard:
             self._pieces.remove()
         finally:
             turn.lease.release()
+
+    def _give_up_pieces(self) -> None:
+        self._in_pieces = False
+        self._pieces.remove()
 
     def help(self) -> bool:
         """Compute one piece for the shard's holder. Return whether there was one."""
