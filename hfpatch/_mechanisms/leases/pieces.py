@@ -45,7 +45,6 @@ class Pieces:
         return _filenames.piece(self._folder, self._key, *span)
 
     def open(self) -> None:
-        self._whole = set()
         os.makedirs(self._folder, exist_ok=True)
         files.open_to_neighbours(self._folder)
 
@@ -61,11 +60,9 @@ class Pieces:
         """Raises FileNotFoundError once the pieces have been removed."""
         mounts.revalidate(self._folder)
         names = set(os.listdir(self._folder))
-        return [
-            span
-            for span in self.spans
-            if os.path.basename(self.path(span)) not in names or not self.has(span)
-        ]
+        listed = {span for span in self.spans if os.path.basename(self.path(span)) in names}
+        self._whole &= listed
+        return [span for span in self.spans if span not in listed or not self.has(span)]
 
     def claim(self, span: Span) -> Claim:
         """A piece also counts as done once its folder has gone, which is after the join."""
@@ -83,6 +80,7 @@ class Pieces:
         if self._folder == self._shared:
             earlier = {each: self.path(each) for each in self.spans if each < span and self.has(each)}
             self._folder, self._claims = _filenames.scratch(self.target, os.urandom(8).hex()), {}
+            self._whole = set()
             self.open()
             for each, path in earlier.items():
                 shutil.copyfile(path, self.path(each))
