@@ -375,3 +375,9 @@ def test_leaving_the_watched_lease_of_a_host_does_not_hide_its_others(tmp_path):
     files.remove(str(tmp_path / "b" / LEASE_FOLDER))
     assert claims.poll(paths[1]) is Outcome.HELD
     claims[paths[1]].lease.release()
+
+
+def test_a_result_that_appears_between_the_look_and_the_lease_is_not_made_again(tmp_path):
+    looks = iter([False, True])
+    assert Claim(Lease(str(tmp_path / "file"), QUICK), lambda: next(looks)).poll() is Outcome.DONE
+    assert list(tmp_path.iterdir()) == []
