@@ -151,7 +151,7 @@ def test_formats_work_beside_a_made_up_torchvision_with_no_video_reader(jobs):
         import torchvision
 
         try:
-            value = int(datasets.Dataset.from_dict({"x": [7]}).with_format("numpy")[0]["x"])
+            value = int(datasets.Dataset.from_dict({"x": [[7]]}).with_format("numpy")[0]["x"][0])
         except ImportError:
             value = None
         state = [record.state for record in hfpatch.status() if record.name == "newer-torchvision"]

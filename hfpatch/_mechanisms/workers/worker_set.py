@@ -146,9 +146,15 @@ class WorkerSet:
                     worker.deadline = time.monotonic() + _UNWIND_SECONDS
                     worker.interrupted = True
                     _signal(worker.process, signals.UNWIND)
+            asked = time.monotonic()
             while self.all:
+                # Python misses a signal that another thread takes, or that comes just before a call blocks.
+                if again := time.monotonic() - asked > _CHECK_SECONDS:
+                    asked = time.monotonic()
                 for worker in self.all:
                     worker.deadline = worker.deadline or worker.since + _LINGER_SECONDS
+                    if again and worker.interrupted:
+                        _signal(worker.process, signals.UNWIND)
                 self._drain()
         finally:
             for worker in self.all:  # a second Ctrl-C
