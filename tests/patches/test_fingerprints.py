@@ -59,6 +59,30 @@ def test_a_fixed_hash_seed_keeps_stocks_fingerprints(jobs, seed):
     assert patched == stock
 
 
+@pytest.mark.skipif(release("dill") < (0, 3, 5), reason="its pickler keeps its state in globals")
+def test_threads_that_hash_at_once_get_the_fingerprint_of_one_alone(jobs):
+    def job(folder):
+        import dis
+        from concurrent.futures import ThreadPoolExecutor
+
+        from datasets.fingerprint import Hasher
+
+        def disassemble(code, original=dis.dis):
+            harness.gather(folder / "entered", 2, 0.5)
+            original(code)
+            harness.gather(folder / "printed", 2, 0.5)
+
+        function, stdout = eval("lambda: LIMIT", {"LIMIT": 5, "__name__": "__main__"}), sys.stdout
+        alone, dis.dis = Hasher.hash(function), disassemble
+        with ThreadPoolExecutor(2) as pool:
+            together = set(pool.map(Hasher.hash, [function] * 2))
+        kept, sys.stdout = sys.stdout is stdout, stdout
+        return together == {alone}, kept
+
+    stock, patched = jobs.both(job)
+    assert patched == [True, True] and not stock[0]
+
+
 def test_random_fingerprints_differ_between_forks_and_leave_the_users_draws_alone(jobs):
     def job(folder):
         data = harness.numbers(folder)

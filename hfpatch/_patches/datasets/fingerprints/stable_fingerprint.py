@@ -1,8 +1,9 @@
 """stable-fingerprint: ranks agree on the fingerprint of the same work, and of nothing else.
 
 Stock hashes a set in iteration order, which follows each process's hash seed. It hashes what the
-last call left in a tokenizer. And its "random" fingerprints repeat after ``random.seed`` or a
-fork. Whatever stock hashes the same way in every process is left exactly as it is.
+last call left in a tokenizer. Threads that hash at once leave out each other's globals. And its
+"random" fingerprints repeat after ``random.seed`` or a fork. Whatever stock hashes the same way
+in every process is left exactly as it is.
 See https://github.com/huggingface/datasets/pull/6318
 """
 
@@ -11,6 +12,7 @@ from __future__ import annotations
 import copyreg
 import functools
 import os
+import threading
 from typing import Any
 
 from hfpatch._engine.patch import Call, Hook, Release
@@ -18,6 +20,8 @@ from hfpatch._patches.datasets import PY_UTILS, old_dill
 from hfpatch._patches.datasets.fingerprints import sets, tokenizers
 
 _PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
+
+_disassembling = threading.RLock()
 
 
 def _hooks(release: Release) -> list[Hook]:
@@ -29,6 +33,7 @@ def _hooks(release: Release) -> list[Hook]:
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
         Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing, layer=1),
         Hook(module, "dumps", tokenizers.hashing),
+        Hook("dill.detect", "nestedglobals", _in_turn),
     ]
 
 
@@ -69,6 +74,12 @@ def _random_fingerprint(call: Call) -> str:
     return os.urandom(digits).hex()[:digits]
 
 
+def _in_turn(call: Call) -> Any:
+    """dill finds a function's globals by printing its code to a `sys.stdout` that it swaps in."""
+    with _disassembling:
+        return call()
+
+
 def _reattach_globals(call: Call) -> Any:
     """2.3 pickles a sorted copy of a function's globals, then has dill fill in the original.
 
@@ -80,3 +91,12 @@ def _reattach_globals(call: Call) -> Any:
         for step, args in call.kwargs["postproc_list"]
     ]
     return call()
+
+
+def _after_fork() -> None:
+    global _disassembling
+    _disassembling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
