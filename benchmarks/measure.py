@@ -85,6 +85,11 @@ class Bench:
             print(f"  time over the newest release's: {ratio:.2f}")
         return results
 
+    def in_turns(self, **options):
+        """For a job that compares the two ways itself: the median of each of its figures."""
+        runs = [self.once({**options, "patched": False}) for _ in range(self.repeats)]
+        return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
     def _corpus(self, rows):
         path = self.folder / f"corpus-{rows}"
         if not path.exists():

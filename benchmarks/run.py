@@ -79,8 +79,7 @@ def sleeping(bench):
 
 def warm(bench):
     """A warm cache of 8,000 rows, num_proc=64"""
-    results = bench.compare(ways(job="pack", rows=8000, num_proc=64, warm=True))
-    report("time over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1.05)
+    report("time over stock", bench.in_turns(job="warm", rows=8000, num_proc=64)["seconds"], at_most=1.05)
 
 
 def three_ranks(bench):
@@ -164,10 +163,10 @@ def heavy_last(bench):
 
 
 def small_calls(bench):
-    """The CPU time of a cold call on 100 rows, over 300 calls"""
+    """The CPU time of a cold call on 100 rows, over 600 calls"""
     for call in ("map", "shuffle", "save_to_disk"):
-        results = bench.compare(ways(job="small", rows=100, call=call))
-        report(f"{call}, over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1.15)
+        result = bench.in_turns(job="small", rows=100, call=call)
+        report(f"{call}, over stock's {result['stock'] * 1000:.1f} ms", result["cpu"], at_most=1.15)
 
 
 def scaling(bench):

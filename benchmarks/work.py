@@ -8,7 +8,9 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import signal
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -39,7 +41,7 @@ def timed(call):
     return {"seconds": seconds, "cpu": cpu, "rows": len(data), "digest": digest.hexdigest()}
 
 
-def pack(data, folder, num_proc, warm=False):
+def packing(data, num_proc):
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
@@ -48,13 +50,11 @@ def pack(data, folder, num_proc, warm=False):
         ids = [token for row in tokenizer(batch["text"])["input_ids"] for token in row]
         return {"input_ids": [ids[start : start + BLOCK] for start in range(0, len(ids) - BLOCK + 1, BLOCK)]}
 
-    def run():
-        return data.map(tokenize_and_pack, batched=True, remove_columns=["text"], num_proc=num_proc)
+    return lambda: data.map(tokenize_and_pack, batched=True, remove_columns=["text"], num_proc=num_proc)
 
-    if warm:  # One warm call is too short to time.
-        run()
-        return min((timed(run) for _ in range(10)), key=lambda result: result["seconds"])
-    return timed(run)
+
+def pack(data, folder, num_proc):
+    return timed(packing(data, num_proc))
 
 
 def wait(batch, seconds):
@@ -118,18 +118,63 @@ def shared(data, folder, num_proc, ranks):
     return on_ranks(ranks, work)
 
 
+def in_turns(make, rounds):
+    """Time ``make(patched)(number)`` in a stock and a patched fork by turns, so that drift hits both alike."""
+
+    def serve(pipe, patched):
+        if patched:
+            import hfpatch  # noqa: F401
+        call = make(patched)
+        while numbers := pipe.recv():
+            began, used = time.perf_counter(), time.process_time()
+            results = [call(number) for number in numbers]
+            cpu, seconds = time.process_time() - used, time.perf_counter() - began
+            pipe.send({"cpu": cpu, "seconds": seconds, "digest": timed(results.pop)["digest"]})
+
+    context, pipes, ratios = multiprocessing.get_context("fork"), [], []
+    for patched in (False, True):
+        ours, theirs = context.Pipe()
+        context.Process(target=serve, args=(theirs, patched)).start()
+        theirs.close()
+        pipes.append(ours)
+    try:
+        for numbers in rounds:
+            stock, ours = (pipe.send(numbers) or pipe.recv() for pipe in pipes)
+            assert ours["digest"] == stock["digest"], "hfpatch's rows differ from stock's"
+            ratios.append({key: ours[key] / stock[key] for key in ("cpu", "seconds")})
+            ratios[-1]["stock"] = stock["cpu"] / len(numbers)
+    finally:
+        for pipe in pipes:
+            pipe.send(None)
+    return {key: statistics.median(ratio[key] for ratio in ratios) for key in ratios[0]}
+
+
+def own_copy(folder, patched):
+    import datasets
+
+    return datasets.load_from_disk(shutil.copytree(folder, f"{folder}/../copy-{os.getpid()}-{patched}"))
+
+
 def small(data, folder, call):
-    """The CPU time of a cold call on few rows, with that of its threads."""
-    calls = {
-        "map": lambda n: data.map(lambda row, n: {"n": n}, fn_kwargs={"n": n}),
-        "shuffle": lambda n: data.shuffle(seed=n),
-        "save_to_disk": lambda n: data.save_to_disk(f"{folder}/saved-{n}") or data,
-    }
-    result = timed(lambda: calls[call](0))
-    began = time.process_time()
-    for number in range(1, 301):
-        calls[call](number)
-    return {**result, "seconds": (time.process_time() - began) / 300}
+    def make(patched):
+        data = own_copy(folder, patched)
+        beside = os.path.dirname(data.cache_files[0]["filename"])
+        return {
+            "map": lambda n: data.map(lambda row, n: {"n": n}, fn_kwargs={"n": n}),
+            "shuffle": lambda n: data.shuffle(seed=n),
+            "save_to_disk": lambda n: data.save_to_disk(f"{beside}/saved-{n}") or data,
+        }[call]
+
+    return in_turns(make, [range(start, start + 10) for start in range(0, 600, 10)])
+
+
+def warm(data, folder, num_proc):
+    def make(patched):
+        run = packing(own_copy(folder, patched), num_proc)
+        run()
+        return lambda _: run()
+
+    return in_turns(make, [[0]] * 30)
 
 
 def straggler(data, folder):
