@@ -119,7 +119,7 @@ def shared(data, folder, num_proc, ranks):
 
 
 def in_turns(make, rounds):
-    """Time ``make(patched)(number)`` in a stock and a patched fork by turns, so that drift hits both alike."""
+    """Time ``make(patched)(number)`` in a stock and a patched fork by turns, so that both drift alike."""
 
     def serve(pipe, patched):
         if patched:

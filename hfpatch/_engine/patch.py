@@ -30,7 +30,9 @@ class Call:
         return {**dict(zip(self.positional, self.args)), **self.kwargs}
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.arguments().get(name, default)
+        if name in self.positional[: len(self.args)]:
+            return self.args[self.positional.index(name)]
+        return self.kwargs.get(name, default)
 
     def set(self, name: str, value: Any) -> None:
         if name in self.positional[: len(self.args)]:

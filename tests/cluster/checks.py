@@ -108,8 +108,11 @@ def datasets_job(clients, ranks=2, stock=False, name="job"):
         said, folder = collect_warnings(), clients.shared / name
         data = datasets.Dataset.from_text(str(source), cache_dir=str(folder / "cache"))
         data = data.map(_count_words, batched=True, num_proc=2, fn_kwargs={"tally": str(tally)})
-        data.save_to_disk(str(folder / "saved"))
-        words = sum(datasets.load_from_disk(str(folder / "saved"))["words"])
+        large = datasets.concatenate_datasets([data] * 6)  # Only this one is saved under a lease.
+        for path, saved in ((folder / "large", large), (folder / "small", data)):
+            saved.save_to_disk(str(path))
+            words = sum(datasets.load_from_disk(str(path))["words"])
+            assert words == 3 * len(saved), words
         return words, [line for line in said if "exclude" in line]
 
     return {"ranks": clients.ranks(ranks, rank), "rows": harness.tally(tally, 0)}

@@ -303,7 +303,8 @@ def test_two_nodes_build_map_and_save_once(jobs, nodes):
                     datasets.Dataset.from_dict({"x": rows}).save_to_disk(str(mount / "saved"))
             os.chdir(mount)  # Old releases hash the path, which real nodes would agree on.
             mapped = datasets.load_from_disk("saved").map(work, batched=True, num_proc=4)
-            mapped.save_to_disk(str(mount / "out"))
+            for _ in range(2):  # to a new folder, which takes no lease, and over an old one
+                mapped.save_to_disk(str(mount / "out"))
             return list(datasets.load_from_disk(str(mount / "out"))["y"]) == list(range(100))
 
         os.environ["ROWS"] = str(folder / f"{name}-rows")

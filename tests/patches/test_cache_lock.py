@@ -194,11 +194,12 @@ def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_wai
     )
 
 
-def test_every_cached_write_is_published_once(jobs):
-    def job(folder):
+@pytest.mark.parametrize("rows", [1000, 1001])
+def test_every_cached_write_is_published_once(jobs, rows):
+    def job(folder, rows):
         import datasets
 
-        data = harness.numbers(folder)
+        data = harness.numbers(folder, rows)
         write = datasets.arrow_writer.ArrowWriter.finalize
 
         def slow_write(writer, *args, **kwargs):
@@ -207,7 +208,7 @@ def test_every_cached_write_is_published_once(jobs):
                 harness.gather(folder / os.environ["CASE"], 3, 0.4)
             return write(writer, *args, **kwargs)
 
-        reverse = data.select(range(239, -1, -1))
+        reverse = data.select(range(rows - 1, -1, -1))
         floats = datasets.Features({"x": datasets.Value("float64")})
         datasets.arrow_writer.ArrowWriter.finalize = slow_write
         cases = {
@@ -235,9 +236,12 @@ def test_every_cached_write_is_published_once(jobs):
             (folder / "writes").unlink()
         return report
 
-    stock, patched = jobs.both(job)
+    stock, patched = jobs.both(job, rows=rows)
     assert patched.pop("select") == [3, 1]  # It never reads its file, but keeps an identical one.
-    assert patched.pop("split") == [2, 1]
+    if rows == 1000:  # So few are reordered without a lease, and all ranks end up with the first's file.
+        assert [patched.pop(name) for name in ("sort", "shuffle", "split")] == [[3, 1], [3, 1], [6, 1]]
+    else:
+        assert patched.pop("split") == [2, 1]
     assert all(counts == [1, 1] for counts in patched.values()), patched
     assert all(writes > 1 for writes, _ in stock.values())
 
@@ -323,6 +327,31 @@ def test_ranks_save_to_one_folder(jobs):
             return harness.ranks(4, rank), [file.name for file in folder.rglob(".*")]
 
     assert jobs.run(job).value == [[[[sum(range(240)), 240, 7]] * 3] * 4, []]
+
+
+@pytest.mark.parametrize("rows", [1000, 1001])
+def test_ranks_that_all_find_a_folder_missing_end_up_with_one_save(jobs, rows):
+    def job(folder, rows):
+        import datasets
+
+        data = harness.numbers(folder, rows)
+        write = datasets.arrow_writer.ArrowWriter.finalize
+
+        def slow_write(writer, *args, **kwargs):
+            harness.gather(folder / "writes", 3)
+            return write(writer, *args, **kwargs)
+
+        def rank(_):
+            data.save_to_disk(str(folder / "out"))
+            loaded = datasets.load_from_disk(str(folder / "out"))
+            return sum(loaded["x"]), [path.stat().st_ino for path in sorted(folder.glob("out/[!.]*"))]
+
+        datasets.arrow_writer.ArrowWriter.finalize = slow_write
+        return harness.ranks(3, rank), harness.tally(folder / "writes", 0), list(map(str, folder.rglob(".*")))
+
+    results, writes, left = jobs.run(job, rows=rows).value
+    assert results == [[sum(range(rows)), results[0][1]]] * 3 and left == []
+    assert writes == (3 if rows == 1000 else 1)  # A small one is not worth a lease.
 
 
 def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):

@@ -42,7 +42,8 @@ def chaos(folder, seeds):
         data = datasets.Dataset.from_file(str(built))
         data._fingerprint = "built"
         data = data.map(work, batched=True, batch_size=10, num_proc=4).filter(lambda row: row["x"] % 2)
-        data.shuffle(seed=0).save_to_disk(str(cache / "saved"))
+        for _ in range(2):  # to a new folder, which takes no lease, and over an old one
+            data.shuffle(seed=0).save_to_disk(str(cache / "saved"))
         saved = datasets.load_from_disk(str(cache / "saved"))
         pairs = sorted(zip(saved["x"], saved["y"]))
         return rows == list(range(100)) and pairs == [(x, x * x) for x in range(1, 100, 2)]

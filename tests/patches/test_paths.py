@@ -10,15 +10,16 @@ from hfpatch._commands.scenarios import builds, harness
 
 
 @pytest.mark.brief
-def test_odd_paths_lead_where_they_do_on_stock(jobs):
-    def job(folder):
+@pytest.mark.parametrize("rows", [1, 2000], ids=["no lease", "lease"])
+def test_odd_paths_lead_where_they_do_on_stock(jobs, rows):
+    def job(folder, rows):
         import datasets
 
         os.chdir(folder)
         os.environ["HOME"] = str(folder)
         os.makedirs("far/away")
         os.symlink("far/away", "near")
-        data, seen = datasets.Dataset.from_dict({"x": [1]}), []
+        data, seen = datasets.Dataset.from_dict({"x": [1] * rows}), []
         for call in (
             lambda: data.save_to_disk("near/../out"),
             lambda: data.save_to_disk(f"{folder}/near/../absolute"),
@@ -34,7 +35,7 @@ def test_odd_paths_lead_where_they_do_on_stock(jobs):
                 seen.append(type(error).__name__)
         return seen, sorted(str(path.relative_to(folder)) for path in folder.rglob("*.arrow"))
 
-    stock, patched = jobs.both(job)
+    stock, patched = jobs.both(job, rows=rows)
     assert patched == stock
     assert any(path.startswith("far/absolute/") for path in stock[1])
 
@@ -90,7 +91,7 @@ def test_a_save_works_in_an_atexit_handler(jobs):
             threading.Thread.start = refuse
             data.save_to_disk(str(folder / "out"))
 
-        data = datasets.Dataset.from_dict({"x": [1]})
+        data = datasets.Dataset.from_dict({"x": [1] * 2000})
         atexit.register(save)
 
     output = jobs.run(job).output
@@ -159,6 +160,7 @@ def test_where_rename_is_refused_all_works_as_on_stock_with_one_warning(jobs, re
             lambda: len(builds.build(folder / "cache", lambda: None)),
             lambda: os.listdir(ExtractManager(str(folder)).extract(str(folder / "a.tar"))),
             lambda: len(harness.numbers(folder)),
+            lambda: len(harness.numbers(folder, 2000)),  # too many to go without a lease
             lambda: len(datasets.load_from_disk(str(folder / "numbers")).map(dict).shuffle(seed=1)),
         ):
             try:
@@ -172,5 +174,5 @@ def test_where_rename_is_refused_all_works_as_on_stock_with_one_warning(jobs, re
         jobs.run(job, stock=name == "stock", folder=jobs.folder / name, refused=refused, code=code)
         for name in ("stock", "patch")
     )
-    assert patched.value == stock.value and stock.value[0][1:] == [["member"], 240, 240]
+    assert patched.value == stock.value and stock.value[0][1:] == [["member"], 240, 2000, 2000]
     assert patched.output.count("hfpatch:") == patched.output.count("ranks are not excluded there") == 1

@@ -15,7 +15,7 @@ def call(name: str, *arguments: Any) -> int | None:
 
     def convert(value: Any) -> Any:
         if isinstance(value, bytearray):  # for the function to fill
-            return (ctypes.c_char * len(value)).from_buffer(value)
+            return ctypes.byref(ctypes.c_char.from_buffer(value))
         return ctypes.c_long(value) if isinstance(value, int) else value
 
     return int(function(*map(convert, arguments)))

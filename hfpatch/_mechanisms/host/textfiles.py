@@ -9,7 +9,8 @@ from pathlib import Path
 def read(path: Path) -> str:
     """The text of a kernel file, or nothing if it is missing or unreadable."""
     try:
-        return path.read_text(errors="replace").strip()
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
     except OSError:
         return ""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Callable, Iterator, TypeVar
 
 from hfpatch import _filenames
 from hfpatch._log import log
+from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import files
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.holder import Timing
@@ -89,6 +91,27 @@ class Attempt:
         finally:
             files.remove(build.staging)
             lease.release()
+
+
+def make_new(folder: str, produce: Callable[[str], None]) -> bool:
+    """With no lease, have ``produce(staging)`` make a folder that is not there yet, and rename it into place.
+
+    False if it is there by then, or if this cannot be done here. Nothing has changed then.
+    """
+    parent = os.path.dirname(folder)
+    if os.path.lexists(folder) or not os.access(parent, os.W_OK) or mounts.object_store(parent):
+        return False
+    staging = _filenames.staging(_filenames.scratch(folder, os.urandom(8).hex()))
+    try:
+        produce(staging)
+        os.rename(staging, folder)  # A folder with anything in it, such as a lease, is never replaced.
+    except BaseException as error:
+        files.remove(staging)
+        if not isinstance(error, OSError) or error.errno is None:  # such as a signal handler's timeout
+            raise
+        mounts.refresh(folder)
+        return False
+    return True
 
 
 def until_kept(produce: Callable[[], T], current: ContextVar[Attempt | None], reuse: bool = True) -> T:

@@ -52,6 +52,11 @@ def _report_cut(path: str, *version: int) -> None:
     log.warning("the cache file %s was cut short. Computing it again.", path)
 
 
+def publish_unleased(source: str, path: str) -> None:
+    """For a result that is the same whoever computes it. The first whole one stays."""
+    files.publish_file(source, path, lambda: not is_whole(path))
+
+
 class Transform:
     """Takes its leases for the first file that it touches, and keeps them until closed.
 
@@ -82,7 +87,7 @@ class Transform:
         self._looked = False  # it is known that we are to compute
         self._terms: Terms | None = None  # set while we compute for others too
         self._judged: set[str] = set()  # the tickets that have been compared with our state
-        self._judged_at = 0.0
+        self._judged_at = 0.0  # or when we began to compute
 
     def __enter__(self) -> Transform:
         return self
@@ -91,14 +96,15 @@ class Transform:
         """After this it can serve another file."""
         lease, turn, written = self.lease, self._turn, self.temporary
         self._reset()
-        for path in written:
-            files.remove(path)
+        for path in set(written):
+            with suppress(OSError):
+                os.unlink(path)
         if turn is not None:
             turn.release()
         if lease is not None:
             lease.release()
-            if written:
-                files.raise_if_full(error, lease.target)
+        if written and error is not None:
+            files.raise_if_full(error, lease.target if lease else files.locate(written[0]))
 
     def claim(self, path: str, terms: Terms, lease: Lease | None = None) -> Claim:
         lease = lease or Lease(path, self._timing)
@@ -144,7 +150,7 @@ class Transform:
         self._looked = outcome is not Outcome.DONE
         self.parted = self.parted or outcome is Outcome.UNLEASED
         if outcome is Outcome.HELD:
-            self._terms, lease.watch = terms, self._watch
+            self._terms, self._judged_at, lease.watch = terms, time.monotonic(), self._watch
         return not self._looked
 
     def _wait(self, claim: Claim, terms: Terms, meanwhile: Callable[[], bool] | None) -> Outcome:

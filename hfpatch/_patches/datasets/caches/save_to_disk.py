@@ -3,6 +3,7 @@
 Stock truncates and rewrites the files in place, so a process that has them mapped dies of SIGBUS.
 Here the ranks take turns to write into a private folder, and each file is renamed into place. Where
 a rename would not leave what writing in place does, or there is no room for it, stock writes in place.
+A small save to a new folder costs less than a turn, so it is written beside it and renamed whole.
 """
 
 from __future__ import annotations
@@ -25,17 +26,19 @@ from hfpatch._patches.datasets import ARROW
 
 _STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
 _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
+_FEW_ROWS = 1000
 
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
+_staging: ContextVar[str] = ContextVar("staging", default="")
 
 
 def _save(call: Call, release: Release) -> Any:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
-    outer = _attempt.get()
-    staging = outer is not None and outer.build is not None and str(given).startswith(outer.build.staging)
-    if folder is None or staging or not _is_ordinary(folder, parts):
+    if (staging := _staging.get()) and str(given).startswith(staging):  # one split of the folder being saved
+        return call()
+    if folder is None or not _is_ordinary(folder, parts):
         return call()
     if release < (2, 15) and folder != os.path.realpath(given):  # It uses both, as with "~" or "file:".
         return call()
@@ -49,21 +52,31 @@ def _save(call: Call, release: Release) -> Any:
             _fingerprint(os.path.join(folder, name)) == part._fingerprint for name, part in parts.items()
         )
 
+    def save_to(staging: str) -> None:
+        reset = _staging.set(staging)
+        try:
+            call.set(parameter, staging)
+            call()
+        finally:
+            call.set(parameter, given)
+            _staging.reset(reset)
+
     def save() -> None:
         attempt: Any = _attempt.get()
         with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
             if work.staged and _can_replace(folder, parts, work):
                 try:
-                    call.set(parameter, work.staging)
-                    call()
+                    save_to(work.staging)
                     return _publish(work, folder)
                 except OSError as error:
                     files.remove(work.staging)
                     if error.errno not in files.FULL or not _fits_in_place(folder, parts):
                         raise
-            call.set(parameter, given)
             call()
 
+    small = not call.get("num_proc") and all(_is_small(part) for part in parts.values())
+    if small and build.make_new(folder, save_to):
+        return None
     with suppress(build.Produced):
         build.until_kept(save, _attempt)
     return None
@@ -100,6 +113,13 @@ def _is_ordinary(folder: str, parts: dict[str, Any]) -> bool:
     sources = (file["filename"] for part in parts.values() for file in part.cache_files)
     # Stock refuses to let a dataset overwrite itself.
     return not any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources)
+
+
+def _is_small(part: Any) -> bool:
+    """Stock copies the files that images and the like name, so those can be of any size."""
+    if len(part.data) > _FEW_ROWS or len(part) > _FEW_ROWS or "path: string" in str(part.data.schema):
+        return False
+    return bool(part.data.nbytes < _WORTH_OVERWRITING)
 
 
 def _can_replace(folder: str, parts: dict[str, Any], work: build.Build) -> bool:

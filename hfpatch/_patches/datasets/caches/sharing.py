@@ -39,6 +39,7 @@ _RANK_MODULES = re.compile(
     r"(torch\.distributed|torch\.nn\.parallel|accelerate|deepspeed|horovod|mpi4py|multiprocess(ing)?\.\w+)(\.|$)"
 )
 _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
+_FEW_ROWS = 1000
 
 
 def note_fingerprint(source: str, result: str) -> None:
@@ -87,8 +88,13 @@ class Work:
         accepts = functools.partial(_has_fingerprint, fingerprint if named else None)
         if not in_process or "function" not in self.arguments:
             return Terms(key, accepts)
-        before = _global_state()
-        return Terms(key, accepts, self._state, lambda: _global_state() != before)
+        return Terms(key, accepts, self._state, lambda: _global_state() != self._before)
+
+    @functools.cached_property
+    def is_trivial(self) -> bool:
+        """Whether it only reorders a few rows, which costs less than a lease and is the same on any rank."""
+        few = "function" not in self.arguments and len(self.arguments["self"]) <= _FEW_ROWS
+        return few and self._reusable and not self._chosen
 
     @functools.cached_property
     def _chosen(self) -> bool:
@@ -108,6 +114,8 @@ class Work:
 
     @functools.cached_property
     def _depends_on_rank(self) -> bool:
+        if "function" not in self.arguments and not self.arguments["self"]._format_kwargs:
+            return False
         found = self._references
         return (
             any(map(_RANK_VARIABLES.fullmatch, found.strings))

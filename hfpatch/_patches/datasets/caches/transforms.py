@@ -14,7 +14,7 @@ from typing import Any, Callable, ContextManager, Iterator
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.leases.claim import Claim
-from hfpatch._mechanisms.leases.transform import Terms, Transform, is_reusable
+from hfpatch._mechanisms.leases.transform import Terms, Transform, is_reusable, publish_unleased
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW
 from hfpatch._patches.datasets.caches import journaling, sharing
@@ -31,6 +31,10 @@ class CachedCall:
     probing: bool = False  # before 2.10, the rank only asks whether that shard is cached
     agreed: Terms | None = None  # in a worker, the terms that its rank has set
     bars: list[Any] = field(default_factory=list)
+
+    @property
+    def is_trivial(self) -> bool:
+        return self.selects and self.work is not None and self.work.is_trivial
 
     def terms(self, shard: dict[str, Any], in_process: bool) -> Terms | None:
         if self.work is None or shard["cache_file_name"] is None:
@@ -117,7 +121,7 @@ def _look(call: Call) -> Any:
     if cached is None or path in cached.transform.temporary:
         return call()
     work = cached.work
-    if cached.sharded or cached.probing:
+    if cached.sharded or cached.probing or cached.is_trivial:
         return is_reusable(path)
     # Before 2.10 a worker looks again at a file that its rank has found missing. On stock it does so at
     # once, but ours may start after another rank has published there.
@@ -154,7 +158,7 @@ def _move(call: Call) -> Any:
     if cached is None or call.args[0] not in cached.transform.temporary:
         return call()
     child.report_finishing()
-    return cached.transform.publish(*call.args)
+    return (publish_unleased if cached.is_trivial else cached.transform.publish)(*call.args)
 
 
 def _chmod(call: Call) -> None:
