@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from jobs import ROOT, release
@@ -102,12 +104,32 @@ class Result:
         return "\n".join([f"=== seed {self.seed}: {len(lines)} differences", main, *lines[:6], *said[-8:]])
 
 
+class _Hub(BaseHTTPRequestHandler):
+    """Answers with the status that the path names. A 429 asks for a longer wait than is worth making."""
+
+    def do_GET(self):
+        self.send_response(int(self.path[1:]))
+        for header in (("Content-Length", "4"), ("ETag", '"1"'), ("Retry-After", "9999")):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(b"text" * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
 class Comparison:
     def __enter__(self):
         with ExitStack() as cleanup:
             self._home = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
             environ = runner.environment(self._home)
             environ.update(PYTHONHASHSEED="0", HF_HOME=str(self._home / "work/home"))
+            hub = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Hub))
+            threading.Thread(target=hub.serve_forever, daemon=True).start()
+            cleanup.callback(hub.shutdown)
+            environ.update(HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
             environ["PYTHONPATH"] += f":{ROOT / 'tests'}"
             self._servers = {}
             for patched in (False, True):

@@ -133,6 +133,27 @@ def amid(setting, data, **options):
         return data.map(pure, fn_kwargs={{"step": -2}}, **options)
 
 
+def overflowing(data, kind, value, **options):
+    features = datasets.Features(n=datasets.Sequence(datasets.Value(kind)))
+    options.update(remove_columns=data.column_names, features=features, with_indices=True)
+    return data.map(lambda row, i: {{"n": [value if i == 6 else 1]}}, writer_batch_size=4, **options)
+
+
+def fetch(status):
+    online = {{name: False for name in ("HF_DATASETS_OFFLINE", "HF_HUB_OFFLINE")}}
+    with mock.patch.multiple(datasets.config, create=True, **online):
+        url = f"{{os.environ['HF_ENDPOINT']}}/{{status}}"
+        with open(datasets.utils.file_utils.cached_path(url, cache_dir="downloads")) as file:
+            return file.read()
+
+
+def opt_in(name):
+    if hfpatch := sys.modules.get("hfpatch"):
+        hfpatch.deactivate()
+        os.environ["HFPATCH_ENABLE"] = name
+        hfpatch.activate()
+
+
 def main(rank):
     multiprocess.set_start_method({method!r}, force=True)
     random.seed({seed})
@@ -313,16 +334,19 @@ class _Writer:
         self.diverged |= self.ranks > 1 and self.seeds_differ and "random.random" in chosen
         return chosen
 
-    def near_a_cure(self, number):
+    def near_a_cure(self):
         """Stock works in most of these, and then no cure may show."""
         choice = self.chance.choice
         early, value = choice([(None, "text"), ([], [{"k": 1}]), ({"a": None}, {"a": [0.5]}), (1, "a")])
         files = choice([["train.json", "test.json"], ["train/a.json"], ["train/train.json"], ["a/b.json"]])
         setting = choice(["daemon", "openmp", "read-only", "no size", "a size"])
+        kind, number = choice(["int8", "int32", "int64"]), choice([100, 2**31, 2**63])
         return choice(
             [
                 f"late(data, {early!r}, {value!r}, {choice([0, 2, 6, 999])}{self.num_proc(2, 3)})",
                 f"amid({setting!r}, data{self.num_proc(2, 3)})",
+                f"overflowing(data, {kind!r}, {number}{self.num_proc(2, 3)})",
+                f"fetch({choice([200, 200, 401, 403, 404, 429])})",
                 *[f"folder(*{files})"] * (self.release >= (2, 3)),
             ]
         )
@@ -336,8 +360,9 @@ def script(seed, release):
     for number in range(1, chance.randint(3, 6)):
         # Once the ranks' rows differ, stock races for every cache file of a step that is not held open.
         calls.append((writer.map if writer.diverged else chance.choice(kinds))(number))
-    calls += [] if writer.diverged else [writer.near_a_cure(len(calls))]
+    calls += [] if writer.diverged else [writer.near_a_cure()]
     settings = ["pass"] * 4 + [
+        "opt_in('any-num-proc')",
         "signal.signal(signal.SIGUSR1, print)",
         "os.environ['TOKENIZERS_PARALLELISM'] = '0'",
     ]
