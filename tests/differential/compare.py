@@ -42,9 +42,8 @@ def _pool_breaks_at(stock):
 
 def _cured_at(stock):
     """The first step at which stock meets a fault that a patch cures."""
-    faults = (
-        "cast.* to null|to\\s+null|can't be aligned|daemonic processes|Not enough disk space|'null'|type null"
-    )
+    null = "cast.* to null|to\\s+null|can't be aligned|'null'|type null|type in this file is null"
+    faults = f"{null}|daemonic processes|Not enough disk space"
     return min(
         (
             _step(key)

@@ -171,6 +171,37 @@ def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
     assert jobs.both(job) == [[[0, 0], [1, 1]]] * 2
 
 
+@pytest.mark.brief
+@pytest.mark.parametrize("columns", [None, ["x"]])
+def test_what_is_made_from_a_filter_that_draws_stays_each_ranks_own(jobs, columns):
+    def job(folder, columns):
+        data = harness.numbers(folder).with_format(None, columns)
+
+        def in_turn(name):
+            """Both ranks are at work, and the second to come finishes after the other has."""
+            place = harness.tally(folder / name)
+            harness.wait_until(lambda: harness.tally(folder / name, 0) >= 2, 3)
+            harness.wait_until(lambda: place == 1 or (folder / f"{name}-done").exists())
+
+        def keep(batch):
+            drawn = random.randrange(240)
+            in_turn("filter")
+            return [x == drawn for x in batch["x"]]
+
+        def rank(number):
+            random.seed(number)
+            kept = data.filter(keep, batched=True)
+            (folder / "filter-done").touch()
+            harness.gather(folder / "filtered", 2, 60)
+            copied = kept.map(lambda row: in_turn("map") or {"y": row["x"]})
+            (folder / "map-done").touch()
+            return copied[0]["y"]
+
+        return harness.ranks(2, rank)
+
+    assert jobs.both(job, columns=columns) == [[random.Random(seed).randrange(240) for seed in (0, 1)]] * 2
+
+
 def test_ranks_that_publish_their_own_rows_together_each_read_their_own_back(jobs):
     def job(folder):
         import datasets

@@ -77,7 +77,8 @@ class Work:
         disturbed = self._before is not None and _global_state() != self._before
         changed = is_dataset(result) and result._fingerprint != self.arguments["self"]._fingerprint
         if changed and (parted or disturbed or self._chosen or self._depends_on_rank):
-            _personal.add(result._fingerprint)
+            # `filter` gives its result the fingerprint that it asked for, whatever its `map` has returned.
+            _personal.update(filter(None, (result._fingerprint, self.arguments.get("new_fingerprint"))))
 
     def terms(self, fingerprint: str | None, in_process: bool) -> Terms | None:
         """For the file with this `fingerprint`. A function that runs in a worker cannot change its rank."""
