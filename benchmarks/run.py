@@ -167,6 +167,9 @@ def small_calls(bench):
     for call in ("map", "shuffle", "save_to_disk"):
         result = bench.in_turns(job="small", rows=100, call=call)
         report(f"{call}, over stock's {result['stock'] * 1000:.1f} ms", result["cpu"], at_most=1.15)
+        if bench.newest:
+            newest = bench.in_turns(job="small", rows=100, call=call, python=bench.newest)["stock"]
+            report(f"{call}, over the newest release's", result["cpu"] * result["stock"] / newest)
 
 
 def scaling(bench):
@@ -254,7 +257,7 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(cases)}")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each way (default: 3)")
     parser.add_argument(
-        "--newest", metavar="PYTHON", help="also run stock in this Python, as an upgrade would"
+        "--newest", metavar="PYTHON", help="also run stock in this Python, which has hfpatch installed"
     )
     options = parser.parse_args()
     if set(options.cases) - set(cases) or options.repeats < 1:
