@@ -1,5 +1,6 @@
 """GlusterFS, a FUSE client that caches everything, overlayfs, and s3fs over a local S3 server."""
 
+import os
 import sys
 
 import boto3
@@ -14,6 +15,8 @@ from hfpatch._commands.scenarios import builds, harness
 CACHING = "kernel_cache,attr_timeout=60,entry_timeout=60,negative_timeout=60"
 S3 = "http://127.0.0.1:9000"
 JOBS = (checks.shared_job, checks.own_draws, checks.verify_cluster, checks.save_over_a_mapped_file)
+CASES = [(filesystem, check) for filesystem in ("gluster", "caching") for check in (*checks.PROTOCOL, *JOBS)]
+BRIEF = [("caching", checks.save_over_a_mapped_file)]
 
 
 def mount_twice(place, daemons, name, command):
@@ -47,10 +50,29 @@ def caching(place, daemons):
     )
 
 
-@pytest.mark.parametrize("check", [*checks.PROTOCOL, *JOBS], ids=lambda check: check.__name__)
-@pytest.mark.parametrize("filesystem", ["gluster", "caching"])
+@pytest.mark.parametrize(
+    ("filesystem", "check"),
+    [pytest.param(*case, marks=[pytest.mark.brief] * (case in BRIEF)) for case in CASES],
+)
 def test_between_two_fuse_clients(request, filesystem, check):
     print(check(request.getfixturevalue(filesystem)))
+
+
+@pytest.mark.brief
+def test_a_save_writes_through_a_hard_link_that_its_client_has_not_seen(caching):
+    name = "linked/data-00000-of-00001.arrow"
+
+    def rank(_):
+        import datasets
+
+        datasets.Dataset.from_dict({"x": [1]}).save_to_disk(str(caching.shared / "linked"))
+        links = (caching.shared / name).stat().st_nlink
+        os.link(caching.server / name, caching.server / "link.arrow")
+        assert (caching.shared / name).stat().st_nlink == links == 1
+        datasets.Dataset.from_dict({"x": [2]}).save_to_disk(str(caching.shared / "linked"))
+        return datasets.Dataset.from_file(str(caching.server / "link.arrow"))[0]["x"]
+
+    assert caching.ranks(1, rank) == [2]
 
 
 def test_chaos_between_caching_clients(caching):

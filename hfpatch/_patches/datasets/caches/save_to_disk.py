@@ -21,6 +21,7 @@ from typing import Any, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
 from hfpatch._patches.datasets import ARROW
 
@@ -145,6 +146,7 @@ def _old_files(folder: str, parts: dict[str, Any]) -> Iterator[str]:
 
 def _is_plain(path: str, owner: int) -> bool:
     """Whether a new file with its mode and group would be all that this one is."""
+    mounts.revalidate(path)  # A client's cached link count can still include the name that we staged it as.
     status = os.lstat(path)
     ours = status.st_uid == owner and os.access(path, os.W_OK)
     attributes: list[str] = []
