@@ -352,7 +352,7 @@ def test_a_fork_of_a_holder_makes_no_timer_whose_lock_it_may_have_inherited(jobs
 
     if not os.path.exists("/proc/self/timers"):
         pytest.skip("needs /proc/self/timers")
-    assert jobs.run(job).value == [0, 2]
+    assert jobs.run(job).value == [0, 3]
 
 
 def test_a_large_file_and_one_that_replaces_another_are_flushed_first(tmp_path, monkeypatch):

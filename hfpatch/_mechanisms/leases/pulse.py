@@ -1,6 +1,6 @@
 """A sign of life that needs no GIL, for when native code keeps the heartbeat's thread from running.
 
-Two POSIX timers have glibc call `rmdir` and `mkdir` on one path, in threads of its own. Each
+POSIX timers have glibc call `rmdir` and `mkdir` on one path, in threads of its own. Each
 heartbeat winds them up again, so they fire only when it is late. They stop when the process does.
 """
 
@@ -19,6 +19,9 @@ from typing import Any, ClassVar
 from hfpatch._mechanisms.host import libc, mounts
 
 _SIGEV_THREAD = 2
+# When each comes, in intervals. A waiter finds no sign while the folder is gone, so that is kept short.
+# The last call is for when load has swapped the first two.
+_CALLS = (("rmdir", 1.5), ("mkdir", 1.55), ("mkdir", 1.7))
 _SETTLE_SECONDS = 0.05  # for a `mkdir` that is already in the kernel
 # A call that is under way still reads its path.
 _retired: collections.deque[Any] = collections.deque(maxlen=1024)
@@ -47,7 +50,7 @@ class Pulse:
 
         _Timers.running.add(id(self))
         self._name = ctypes.create_string_buffer(os.fsencode(path))
-        for name in ("rmdir", "mkdir"):  # A timer passes one argument, so the folder's mode is arbitrary.
+        for name, _ in _CALLS:  # A timer passes one argument, so the folder's mode is arbitrary.
             function, timer = ctypes.cast(libc.find(name), ctypes.c_void_p).value, ctypes.c_long()
             event = struct.pack("PiiP", ctypes.addressof(self._name), 0, _SIGEV_THREAD, function).ljust(
                 64, b"\0"
@@ -68,7 +71,7 @@ class Pulse:
         with self._lock:
             now = time.monotonic()
             self._fired, self._wound = self._fired or now - self._wound > 1.4 * self._interval, now
-            for timer, first in zip(self._timers, (1.5, 1.7)):
+            for timer, (_, first) in zip(self._timers, _CALLS):
                 period, delay = (divmod(int(1e9 * self._interval * factor), 10**9) for factor in (1, first))
                 libc.call("timer_settime", timer, 0, struct.pack("4l", *period, *delay), None)
 
