@@ -31,6 +31,17 @@ def needs(distribution, *since):
     return pytest.mark.skipif(release(distribution) < (since or (0,)), reason=f"needs {wanted}")
 
 
+def earlier_release(version, folder):
+    """Unpack that release of hfpatch in `folder`. Return what to put on PYTHONPATH for it."""
+    commit = {"0.1.0": "92f92e9", "0.2.0": "1e8e632"}[version]
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit, "hfpatch"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    (folder / version).mkdir()
+    subprocess.run(["tar", "x", "-C", folder / version], input=archive.stdout, check=True)
+    return str(folder / version)
+
+
 def scenario(name):
     found = next(scenario for scenario in SCENARIOS if scenario.name == name)
     if found.missing():

@@ -3,22 +3,22 @@
 import ctypes
 import json
 import os
+import pathlib
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from jobs import ROOT
+from jobs import earlier_release
 
 import hfpatch
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
-from hfpatch._mechanisms.host import backoff, libc, processes
+from hfpatch._mechanisms.host import backoff, libc, processes, textfiles
 from hfpatch._mechanisms.leases import arrow_stream, files, holder
 from hfpatch._mechanisms.leases import lease as leases
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
@@ -242,16 +242,16 @@ def test_a_holder_that_keeps_the_gil_is_not_taken_for_dead_but_a_stopped_one_is(
     assert ended.output.count("Taking over") == ended.output.count("another may have run the block too") == 1
 
 
-def test_this_release_and_0_1_0_exclude_each_other(jobs):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", "92f92e9", "hfpatch"], capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs the repository's history")
-    subprocess.run(["tar", "x", "-C", jobs.folder], input=archive.stdout, check=True)
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0"])
+def test_this_release_and_an_earlier_one_exclude_each_other(jobs, version):
+    """0.2.0 has a pulse, so its holders and ours keep the GIL for longer than a lease lasts."""
+    earlier = earlier_release(version, jobs.folder)
     script = f"""
-        import os, socket, time, hfpatch
+        import ctypes, os, socket, time, hfpatch
+        work = {"time.sleep" if version == "0.1.0" else "ctypes.PyDLL(None).sleep"}
         socket.gethostname = lambda: os.environ["NODE"]
         os.chdir({str(jobs.folder)!r})
-        print(os.path.exists(os.path.join(hfpatch.__path__[0], "_filenames.py")))
+        print(not hfpatch.__file__.startswith({earlier!r}))
         for holder in ("old", "new"):
             for ending in ("finishes", "dies"):
                 name, ours = f"{{holder}}-{{ending}}", holder == os.environ["NODE"]
@@ -262,12 +262,12 @@ def test_this_release_and_0_1_0_exclude_each_other(jobs):
                         print(name, todo, flush=True)
                         if ours:
                             open(f"{{name}}-began", "w").close()
-                            time.sleep(2.5) if ending == "finishes" else os._exit(0)
+                            work(4) if ending == "finishes" else os._exit(0)
                     os._exit(0)
                 os.wait()
         """
-    env = {"HFPATCH_LEASE_SECONDS": "1", "PYTHONUNBUFFERED": "1"}
-    old = jobs.start(script, env={**env, "NODE": "old", "PYTHONPATH": str(jobs.folder)})
+    env = {"HFPATCH_LEASE_SECONDS": "2", "PYTHONUNBUFFERED": "1"}
+    old = jobs.start(script, env={**env, "NODE": "old", "PYTHONPATH": earlier})
     new = jobs.start(script, env={**env, "NODE": "new"})
     said = [[line for line in job.wait().output.splitlines() if "hfpatch:" not in line] for job in (old, new)]
     assert said[0] == ["False", "old-finishes True", "old-dies True", "new-finishes False", "new-dies True"]
@@ -340,19 +340,22 @@ def test_once_refuses_what_it_cannot_do(tmp_path):
         pass
 
 
-def test_a_fork_of_a_holder_makes_no_timer_whose_lock_it_may_have_inherited(jobs):
+def test_a_pulse_is_no_child_of_the_job_and_ends_with_its_block_or_its_holder(jobs):
     def job(folder):
-        def timers(name):
-            with hfpatch.once(folder / name), open("/proc/self/timers") as listed:
-                return sum(line.startswith("ID:") for line in listed)
+        def loops():
+            commands = (textfiles.read(path) for path in pathlib.Path("/proc").glob("[0-9]*/cmdline"))
+            return sum(str(folder) in command and ".pulse" in command for command in commands)
+
+        def die(_):
+            with hfpatch.once(folder / "killed"):
+                os.kill(os.getpid(), signal.SIGKILL)
 
         with hfpatch.once(folder / "held"):
-            during = harness.ranks(1, lambda _: timers("during"))
-        return during + harness.ranks(1, lambda _: timers("after"))
+            seen = [loops() > 0, processes.descendants(os.getpid()) == set()]
+        seen.append(harness.wait_until(lambda: not loops(), 10))
+        return seen, harness.ranks(1, die), harness.wait_until(lambda: not loops(), 10)
 
-    if not os.path.exists("/proc/self/timers"):
-        pytest.skip("needs /proc/self/timers")
-    assert jobs.run(job).value == [0, 3]
+    assert jobs.run(job, env={"HFPATCH_LEASE_SECONDS": "1"}).value == [[True] * 3, ["exit -9"], True]
 
 
 def test_a_large_file_and_one_that_replaces_another_are_flushed_first(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from typing import Any
 
 def call(name: str, *arguments: Any) -> int | None:
     """The function's result, or None where there is no such function."""
-    function = find(name)
+    function = _find(name)
     if function is None:
         return None
     import ctypes
@@ -22,12 +22,10 @@ def call(name: str, *arguments: Any) -> int | None:
 
 
 @functools.lru_cache(maxsize=None)
-def find(name: str) -> Any:
-    for library in (None, "librt.so.1"):  # Before glibc 2.34 the timers are in the second.
-        try:
-            import ctypes
+def _find(name: str) -> Any:
+    try:
+        import ctypes
 
-            return getattr(ctypes.CDLL(library), name)
-        except (ImportError, AttributeError, OSError, TypeError):
-            pass
-    return None
+        return getattr(ctypes.CDLL(None), name)
+    except (ImportError, AttributeError, OSError, TypeError):
+        return None

@@ -65,6 +65,17 @@ class Lease:
         """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
         return not self.holder.look(replace_dead=True) and self._create()
 
+    def start_pulse(self) -> None:
+        """Show life even while native code keeps the GIL. For work that must not be repeated."""
+        try:
+            self._pulse = pulse.Pulse(_filenames.pulse(self.scratch), self._interval)
+        except OSError as error:
+            warn_once(
+                f"cannot start the pulse of a lease ({error}). Another host may take over while this "
+                "process keeps the GIL for HFPATCH_LEASE_SECONDS.",
+                "pulse",
+            )
+
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
         try:
@@ -111,8 +122,6 @@ class Lease:
             elif self._owner is not None:
                 self._note_effort()
                 self.beat()
-                if self._pulse is not None:
-                    self._pulse.wind()
 
     def _note_effort(self) -> None:
         """One batch can take longer than waiters would wait. Computing it counts as progress."""
@@ -170,7 +179,6 @@ class Lease:
                     return False
                 raise
         self._owner = os.getpid()
-        self._pulse = pulse.Pulse(_filenames.pulse(self.scratch), self._interval)
         heartbeat.start(self._interval)
         return True
 

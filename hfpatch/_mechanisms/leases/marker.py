@@ -41,6 +41,7 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
     outer = _inside.get()
     try:
         _inside.set((*outer, target))
+        lease.start_pulse()
         yield True
         if lease.held():
             with open(lease.scratch, "w") as file:

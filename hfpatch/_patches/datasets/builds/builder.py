@@ -65,6 +65,7 @@ def _staged(folder: str, attempt: build.Attempt, stock: Any) -> Iterator[str]:
             with stock(folder) as incomplete:
                 yield incomplete
             return
+        work.lease.start_pulse()  # A build runs the job's own code.
         os.makedirs(work.staging)
         yield os.path.join(os.path.dirname(folder), os.path.basename(work.staging))  # spelled as stock's is
         work.publish()
