@@ -1,0 +1,110 @@
+"""What a function's code says that it uses: variables, imports and the environment."""
+
+from __future__ import annotations
+
+import dis
+import hashlib
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Iterator, Sequence
+
+ENVIRONMENT = frozenset(["environ", "environb", "getenv", "getenvb", "expandvars"])
+
+_GLOBAL = frozenset(
+    ["LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"]
+)
+_CLOSURE = frozenset(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
+_ATTRIBUTE = frozenset(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"])
+_FILLERS = frozenset(["EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"])
+
+
+@dataclass
+class Uses:
+    """Of one function, with the functions that are defined inside it."""
+
+    # Each is a variable with the attributes that are then taken of it, as in ("os", "path", "join").
+    globals: set[tuple[str, ...]] = field(default_factory=set)
+    closure: set[tuple[str, ...]] = field(default_factory=set)
+    imports: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # a module, and what is taken
+    variables: set[str | None] = field(default_factory=set)  # of the environment; None stands for any
+    tested: set[str] = field(default_factory=set)  # names that stand after `in`
+    read: set[str] = field(default_factory=set)  # names that are read in any other way
+    sets: list[frozenset[object]] = field(default_factory=list)  # constants that are not just tested
+    words: set[str] = field(default_factory=set)  # all the names and string constants
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested(constant)
+
+
+def length(code: CodeType) -> int:
+    """In instructions. From Python 3.11 they are padded with zeros."""
+    return sum(len(each.co_code[::2].replace(b"\0", b"")) for each in nested(code))
+
+
+def digest(code: CodeType) -> str:
+    """Comments, line numbers and the file's name do not count. The journal stores these."""
+    return hashlib.sha256(repr(_without_places(code)).encode(errors="replace")).hexdigest()[:16]
+
+
+def _without_places(value: object) -> object:
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, [_without_places(constant) for constant in value.co_consts]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+
+
+def uses(code: CodeType) -> Uses:
+    found = Uses()
+    for each in nested(code):
+        found.words.update(each.co_names, (value for value in each.co_consts if type(value) is str))
+        steps = [step for step in dis.get_instructions(each) if step.opname not in _FILLERS]
+        for index, step in enumerate(steps[:-1]):  # The last one only returns or raises.
+            if step.opname in _GLOBAL:
+                found.globals.add(_with_attributes(steps, index))
+            elif step.opname in _CLOSURE:
+                found.closure.add(_with_attributes(steps, index))
+            elif step.opname == "IMPORT_NAME":
+                level, taken = steps[index - 2].argval, steps[index - 1].argval
+                found.imports.append(("." * level + step.argval, taken or ()))
+            if "LOAD_" in step.opname or step.opname == "IMPORT_FROM":
+                _note_read(found, step, steps[index + 1 : index + 5])
+    return found
+
+
+def _with_attributes(steps: Sequence[dis.Instruction], index: int) -> tuple[str, ...]:
+    end = index + 1
+    while steps[end - 1].opname.startswith("LOAD_") and steps[end].opname in _ATTRIBUTE:
+        end += 1
+    return tuple(step.argval for step in steps[index:end])
+
+
+def _note_read(found: Uses, step: dis.Instruction, following: Sequence[dis.Instruction]) -> None:
+    is_tested = following[0].opname == "CONTAINS_OP" or (
+        following[0].opname == "COMPARE_OP" and following[0].argval in ("in", "not in")  # in Python 3.8
+    )
+    if step.opname == "LOAD_CONST":
+        if type(step.argval) is frozenset and not is_tested:
+            found.sets.append(step.argval)
+        return
+    # From Python 3.13 one instruction can load two local variables.
+    *others, name = step.argval if type(step.argval) is tuple else (step.argval,)
+    if type(name) is str:
+        found.read.update(others)
+        (found.tested if is_tested else found.read).add(name)
+        if name in ENVIRONMENT:
+            found.variables.add(None if name == "expandvars" else _variable_named_in(following))
+
+
+def _variable_named_in(steps: Sequence[dis.Instruction]) -> str | None:
+    """The NAME of ``["NAME"]``, ``("NAME")`` or ``.get("NAME", constant)``, and None for anything else."""
+    if steps[0].opname in _ATTRIBUTE and steps[0].argval in ("get", "setdefault"):
+        steps = steps[1:]
+    if not steps or steps[0].opname != "LOAD_CONST" or type(steps[0].argval) is not str:
+        return None
+    use = next((step for step in steps[1:] if step.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")), None)
+    if use and (use.opname.startswith("CALL") or use.opname.endswith("_SUBSCR") or use.argrepr == "[]"):
+        return steps[0].argval
+    return None

@@ -1,0 +1,141 @@
+"""The short lists: whose code is trusted, whose talks to other ranks, and which objects are known."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+from typing import Any, Callable, Sequence
+
+from hfpatch._mechanisms.snapshots import objects
+
+# The code of these, and of the standard library, is taken to act alike on every rank. All other code
+# counts as the job's own, wherever it is installed.
+_TRUSTED = frozenset(
+    [
+        *("datasets", "dill", "hfpatch", "huggingface_hub", "jinja2", "numpy", "pandas", "PIL", "pyarrow"),
+        *("regex", "scipy", "sentencepiece", "tiktoken", "tokenizers", "torch", "torchaudio", "torchvision"),
+        *("tqdm", "transformers", "typing_extensions"),
+    ]
+)
+_DISTRIBUTED = (
+    *("torch.distributed.", "torch._C._distributed_c10d.", "torch.nn.parallel."),
+    *("accelerate.", "deepspeed.", "horovod.", "mpi4py.", "multiprocess.", "multiprocessing."),
+)
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_SAMPLE = 1000  # entries of a vocabulary
+_LARGEST_ARRAY = 2**23  # bytes
+
+
+class Unknown(Exception):
+    """Says why an object cannot be compared, in words that follow its name."""
+
+
+def is_distributed(module: str) -> bool:
+    return f"{module}.".startswith(_DISTRIBUTED)
+
+
+@functools.lru_cache(maxsize=None)
+def is_trusted(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package in _TRUSTED or package in sys.builtin_module_names:
+        return True
+    file = objects.namespace(sys.modules[package]).get("__file__") if package in sys.modules else None
+    return (
+        package != "__main__" and type(file) is str and file.startswith(_STANDARD) and "-packages" not in file
+    )
+
+
+def reader(kind: type) -> Callable[[Any], Sequence[object]] | None:
+    """The function that gives the plain data that stands for an instance, if the type is known."""
+    for base in objects.lineage(kind):
+        module, name = objects.class_name(base)
+        found = _KNOWN.get(f"{module.partition('.')[0]}.{name}")
+        # The job's subclass of any other type could put its own code in the place of what a reader calls.
+        if found and (found is _tokenizer or is_trusted(objects.class_name(kind)[0])):
+            return found
+    return None
+
+
+def _nothing(value: object) -> Sequence[object]:
+    return ()
+
+
+def _text(value: object) -> Sequence[object]:
+    return (str(value),)
+
+
+def _name(value: Any) -> Sequence[object]:
+    return (value.__name__,)
+
+
+def _pattern(value: Any) -> Sequence[object]:
+    return value.pattern, int(value.flags)
+
+
+def _cached_function(value: Any) -> Sequence[object]:
+    if value.cache_info().currsize and not is_trusted(str(value.__module__)):
+        raise Unknown("keeps results in a cache that cannot be read")
+    return (value.__wrapped__,)
+
+
+def _array(value: Any) -> Sequence[object]:
+    owner = value
+    while issubclass(type(owner), sys.modules["numpy"].ndarray):
+        owner = owner.base
+    if owner is not None and type(owner) is not bytes:
+        raise Unknown("is an array on a file or on another object's memory")
+    if value.nbytes > _LARGEST_ARRAY:
+        raise Unknown("is too large to compare")
+    return str(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value.tobytes()
+
+
+def _tokenizer(value: object) -> Sequence[object]:
+    """Its settings and a sample of its vocabulary. What a call leaves in it does not count."""
+    state = objects.layout(type(value)).attributes(value)
+    for name, each in list(state.items()):
+        if name in ("cache", "deprecation_warnings", "tokens_trie"):
+            del state[name]
+        elif name == "_tokenizer" and reader(type(each)) is _backend:
+            state[name] = _vocabulary_and_steps(each)
+        elif type(each) is dict and len(each) > _SAMPLE:
+            state[name] = len(each), repr(list(itertools.islice(each.items(), 0, None, len(each) // _SAMPLE)))
+    return (state,)
+
+
+def _backend(value: Any) -> Sequence[object]:
+    return (*_vocabulary_and_steps(value), value.truncation, value.padding)
+
+
+def _vocabulary_and_steps(backend: Any) -> Sequence[object]:
+    size = backend.get_vocab_size(with_added_tokens=False)
+    sample = [backend.id_to_token(number) for number in range(0, size, max(1, size // _SAMPLE))]
+    added: dict[int, object] = getattr(backend, "get_added_tokens_decoder", dict)()  # from tokenizers 0.14
+    steps = (backend.normalizer, backend.pre_tokenizer, backend.post_processor, backend.decoder)
+    states = [None if step is None else step.__getstate__() for step in steps]
+    return size, sample, repr(sorted(added.items())), states
+
+
+# By package and class. A subclass in a trusted library is known too.
+_KNOWN: dict[str, Callable[[Any], Sequence[object]]] = {
+    **dict.fromkeys(["builtins.getset_descriptor", "builtins.member_descriptor"], _name),
+    **dict.fromkeys(["builtins.method_descriptor", "builtins.wrapper_descriptor"], _name),
+    **dict.fromkeys(["numpy.ufunc", "numpy._ArrayFunctionDispatcher"], _name),
+    **dict.fromkeys(["re.Pattern", "_regex.Pattern", "regex.Pattern"], _pattern),
+    **dict.fromkeys(["pathlib.PurePath", "decimal.Decimal", "datetime.timedelta", "numpy.dtype"], _text),
+    **dict.fromkeys(["pyarrow.DataType", "pyarrow.Schema", "torch.dtype"], _text),
+    **dict.fromkeys(["_thread.lock", "_thread.RLock", "_abc._abc_data", "builtins._abc_data"], _nothing),
+    **dict.fromkeys(["_collections._tuplegetter", "collections._tuplegetter"], _nothing),
+    **dict.fromkeys(["typing._Final", "typing.TypeVar", "types.GenericAlias", "types.UnionType"], _nothing),
+    "builtins.NotImplementedType": _nothing,
+    "functools._lru_cache_wrapper": _cached_function,
+    "logging.Logger": lambda logger: (logger.name,),
+    "numpy.generic": lambda scalar: (str(scalar.dtype), scalar.tobytes()),
+    "numpy.ndarray": _array,
+    "sentencepiece.SentencePieceProcessor": lambda processor: (processor.serialized_model_proto(),),
+    "tiktoken.Encoding": lambda encoding: (encoding.name, encoding.max_token_value, encoding._pat_str),
+    "tokenizers.AddedToken": lambda token: (repr(token),),
+    "tokenizers.Tokenizer": _backend,
+    "transformers.PreTrainedTokenizerBase": _tokenizer,
+}

@@ -1,0 +1,125 @@
+"""Reads an object's state without running its code: no property, `__getattr__`, `__hash__` or `__iter__`.
+
+So this module uses the descriptors of Python's own types, knows a class by its id, and never calls
+`isinstance`, which asks the object for its `__class__`.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import gc
+import struct
+import types
+from dataclasses import dataclass
+from typing import Any, Mapping
+
+ATOMS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, type(...))))
+CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+
+# The native types whose whole state is their members, their slots and their `__dict__`.
+_TRANSPARENT = frozenset(
+    map(
+        id,
+        (
+            *(object, int, float, str, bytes, range, slice, *CONTAINERS),
+            *(collections.OrderedDict, collections.defaultdict, types.SimpleNamespace),
+            *(functools.partial, types.MethodType, property, staticmethod, classmethod),
+        ),
+    )
+)
+_POINTER = struct.calcsize("P")
+_MANAGED_DICT = 1 << 4  # From Python 3.11, this flag of a type says that its size leaves `__dict__` out.
+_NO_STATE = ("__weakref__", "__doc__", "offset__")  # The last are notes of native types to Python.
+_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+def _of_class(kind: type, name: str) -> Any:
+    """`getattr` would ask the metaclass."""
+    return type.__dict__[name].__get__(kind)
+
+
+def class_attributes(kind: type) -> Mapping[str, object]:
+    attributes: Mapping[str, object] = _of_class(kind, "__dict__")
+    return attributes
+
+
+def lineage(kind: type) -> tuple[type, ...]:
+    classes: tuple[type, ...] = _of_class(kind, "__mro__")
+    return classes
+
+
+def class_name(kind: type) -> tuple[str, str]:
+    """Its module and its qualified name."""
+    try:
+        module = _of_class(kind, "__module__")
+    except AttributeError:  # Some native types have none.
+        module = None
+    return module if type(module) is str else "", _of_class(kind, "__qualname__")
+
+
+def namespace(module: types.ModuleType) -> dict[str, object]:
+    """`vars` would load a lazy module."""
+    found: dict[str, object] = vars(types.ModuleType)["__dict__"].__get__(module)
+    return found
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the instances of a class keep their state."""
+
+    base: Any  # the native type that the class is built on
+    slots: tuple[tuple[str, types.MemberDescriptorType], ...]
+    dictionary: Any  # the descriptor of `__dict__`, if there is one
+    complete: bool  # native code keeps no state besides
+
+    def attributes(self, value: object) -> dict[str, object]:
+        found = dict.copy(self._existing_dictionary(value) or {})
+        for name, slot in self.slots:
+            try:
+                found[name] = slot.__get__(value)
+            except AttributeError:  # It has not been set.
+                continue
+        return found
+
+    def _existing_dictionary(self, value: Any) -> Any:
+        """Asking for a `__dict__` makes one, which would show in the pickle of some native types."""
+        if self.base is functools.partial:
+            return self.base.__reduce__(value)[2][3]
+        if not self.complete and not any(type(each) is dict for each in gc.get_referents(value)):
+            return None
+        return self.dictionary and self.dictionary.__get__(value)
+
+    def members(self, value: Any) -> list[object]:
+        """Of a container. Those of a dict are its keys and then its values."""
+        if issubclass(self.base, dict):
+            return [*dict.keys(value), *dict.values(value)]
+        return list(self.base.__iter__(value))
+
+
+def layout(kind: type) -> Layout:
+    classes = lineage(kind)
+    base = next(each for each in classes if id(each) in _TRANSPARENT)
+    slots, dictionary = [], None
+    size = _of_class(base, "__basicsize__")
+    for owner in classes:
+        for name, field in class_attributes(owner).items():
+            if id(type(field)) not in map(id, _FIELDS) or field.__objclass__ is not owner:  # type: ignore[attr-defined]
+                continue
+            if name == "__dict__":
+                dictionary = dictionary or field
+            elif type(field) is types.MemberDescriptorType and not name.endswith(_NO_STATE):
+                slots.append((name, field))
+                size += _POINTER if "__slots__" in class_attributes(owner) else 0
+    has_dict = _of_class(kind, "__dictoffset__") != 0
+    if (
+        has_dict
+        and not _of_class(base, "__dictoffset__")
+        and not _of_class(kind, "__flags__") & _MANAGED_DICT
+    ):
+        size += _POINTER
+    if _of_class(kind, "__weakrefoffset__") > 0 >= _of_class(base, "__weakrefoffset__"):
+        size += _POINTER
+    # As pickle does, take an instance that is larger than its known fields to have native state.
+    complete = _of_class(kind, "__basicsize__") <= size and has_dict == (dictionary is not None)
+    return Layout(base, tuple(slots), dictionary, complete)

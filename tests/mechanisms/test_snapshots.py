@@ -1,0 +1,251 @@
+"""The snapshot sees what a function can reach, allows only what it knows, and runs none of the job's code."""
+
+import functools
+import os
+import pickle
+import sys
+import textwrap
+import types
+
+import pytest
+
+from hfpatch._mechanisms.snapshots import walk
+
+
+@pytest.fixture
+def module(monkeypatch):
+    """Gives a function that imports source as one of the job's modules."""
+
+    def load(source, name="helpers"):
+        loaded = types.ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, loaded)
+        exec(textwrap.dedent(source), vars(loaded))
+        return loaded
+
+    return load
+
+
+def take(function, **options):
+    return walk.take({"the function": function}, **options)
+
+
+def changed(before, after):
+    assert before.problem is after.problem is None
+    return [
+        name for name in {**before.parts, **after.parts} if before.parts.get(name) != after.parts.get(name)
+    ]
+
+
+STATE = """
+    import collections, dataclasses, enum, functools, logging, pathlib, re, threading, typing
+    import other
+    class Colour(enum.IntEnum):
+        RED = 1
+    @dataclasses.dataclass
+    class Config:
+        rank: int = 8
+        names: typing.List[str] = dataclasses.field(default_factory=list)
+    class Slots:
+        __slots__ = ("x", "unset")
+    class Tool:
+        count = 0
+        @staticmethod
+        def run(): return INNER
+        @property
+        def lazy(self): return PROPERTY
+    def closed(value):
+        return lambda: value
+    Pair = collections.namedtuple("Pair", "a b")
+    VALUE, INNER, PROPERTY, WRAPPED, rank, UNUSED = 1, 2, 3, 4, 5, open
+    config, slots, tool, cell, pair = Config(), Slots(), Tool(), closed([1]), Pair(1, [2])
+    slots.x = 1
+    table, path = collections.defaultdict(list, a=[1]), pathlib.Path("a")
+    pattern, lock, log = re.compile("a+"), threading.Lock(), logging.getLogger("job")
+    @functools.lru_cache(None)
+    def wrapped(): return WRAPPED
+    bound = functools.partial(max, [0], key=None)
+    def work(row, seen=[], *, option=0):
+        from other import TAKEN
+        return (VALUE, config.rank, slots, tool, cell, pair, table, path, pattern, lock, log, Colour, wrapped,
+                bound, [other.PART for _ in row])
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        ("VALUE = 2", "helpers.VALUE"),
+        ("VALUE = True", "helpers.VALUE"),
+        ("config.rank = 16", "helpers.config.rank"),
+        ("config.names.append('a')", "helpers.config.names"),
+        ("slots.x = 2", "helpers.slots.x"),
+        ("Tool.count += 1", "helpers.Tool.count"),
+        ("INNER = 0", "helpers.INNER"),
+        ("PROPERTY = 0", "helpers.PROPERTY"),
+        ("WRAPPED = 0", "helpers.WRAPPED"),
+        ("cell().append(2)", "value"),
+        ("pair.b.append(3)", "helpers.pair"),
+        ("table['b']", "helpers.table"),
+        ("path = path / 'b'", "helpers.path"),
+        ("pattern = re.compile('a+', re.I)", "helpers.pattern"),
+        ("bound.args[0].append(1)", "helpers.bound.args"),
+        ("work.__defaults__[0].append(1)", "the default seen of helpers.work"),
+        ("work.__kwdefaults__['option'] = 1", "the default option of helpers.work"),
+        ("work.calls = 1", "helpers.work.calls"),
+        ("other.PART = 1", "other.PART"),
+        ("other.TAKEN = 1", "other.TAKEN"),
+        ("Tool.run.__code__ = (lambda: -INNER).__code__", "the code of helpers.Tool.run"),
+        # What the function cannot reach, or what makes no difference to it.
+        ("rank = 6", None),
+        ("other.NOT_USED = 1", None),
+        ("UNUSED = 0", None),
+        ("str(path), hash(path), log.info('a')", None),
+    ],
+)
+def test_a_change_shows_in_the_part_that_names_it(module, change, part):
+    module("PART = TAKEN = NOT_USED = 0", "other")
+    helpers = module(STATE)
+    before = take(helpers.work)
+    assert changed(before, take(module(STATE).work)) == []
+    exec(change, vars(helpers))
+    assert changed(before, take(helpers.work)) == ([part] if part else [])
+
+
+@pytest.mark.parametrize(
+    ("read", "sees_all"),
+    [
+        ("os.environ['ONE']", False),
+        ("os.environ.get('ONE', '0')", False),
+        ("os.getenv('ONE')", False),
+        ("getenv('ONE', 0)", False),
+        ("environ.get('ONE')", False),
+        ("os.environ['O' + row]", True),
+        ("os.getenv(row)", True),
+        ("dict(os.environ)", True),
+        ("ENV['ONE']", True),
+        ("os.path.expandvars('$ONE')", True),
+    ],
+)
+def test_a_variable_counts_if_the_code_names_it_and_all_do_if_it_could_be_any(
+    module, monkeypatch, read, sees_all
+):
+    source = f"import os\nfrom os import environ, getenv, environ as ENV\ndef work(row):\n    return {read}"
+    work = module(source).work
+    before = take(work)
+    monkeypatch.setenv("ONE", "1"), monkeypatch.setenv("OTHER", "1")
+    names = ["ONE", "OTHER"] if sees_all else ["ONE"]
+    assert sorted(changed(before, take(work))) == [f"the environment variable {name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    ("use", "counts"), [("row in WORDS", False), ("list(WORDS)", True), ("row in WORDS and min(WORDS)", True)]
+)
+def test_the_order_of_a_set_counts_unless_it_only_stands_after_in(module, use, counts):
+    helpers = module(f"WORDS = set([0, 8])\ndef work(row):\n    return {use}")
+    before = take(helpers.work)
+    helpers.WORDS = set([8, 0])  # noqa: C405
+    assert list(helpers.WORDS) == [8, 0]
+    assert changed(before, take(helpers.work)) == (["the order of helpers.WORDS"] if counts else [])
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        (
+            "import sqlite3; HELD = sqlite3.connect(':memory:')",
+            "helpers.HELD is or holds a sqlite3.Connection",
+        ),
+        ("HELD = (x for x in 'a')", "helpers.HELD is or holds a generator"),
+        ("import itertools; HELD = {'a': [itertools.count()]}", "helpers.HELD is or holds a itertools.count"),
+        ("import random; HELD = random.Random(0).random", "helpers.HELD is or holds a random.Random"),
+        (
+            "import io\nclass Mine(io.StringIO): pass\nHELD = Mine()",
+            "helpers.HELD is or holds a helpers.Mine",
+        ),
+        ("import multiprocessing as HELD", "helpers.HELD can reach multiprocessing"),
+        ("def HELD():\n    from torch import distributed", "can reach torch.distributed"),
+        ("def HELD():\n    import not_imported_yet", "imports not_imported_yet as it runs"),
+        ("def HELD(name): return globals()[name]", "uses globals"),
+        ("import sys\ndef HELD(name): return sys.modules[name]", "sys.modules is used"),
+        (
+            "import functools\nHELD = functools.lru_cache(None)(lambda: []); HELD()",
+            "keeps results in a cache",
+        ),
+        ("HELD = list(range(10**6))", "helpers.HELD is too large to compare"),
+        ("HELD = bytes(10**8)", "helpers.HELD is too large to compare"),
+        ("HELD = []\nfor _ in range(50): HELD = (HELD, HELD)", "helpers.HELD is more than can be compared"),
+    ],
+)
+def test_anything_else_makes_it_incomplete_and_is_named(module, source, problem):
+    assert problem in take(module(f"{source}\ndef work(): return HELD").work).problem
+
+
+def test_a_module_that_is_used_as_a_value_counts_whole(module):
+    other = module("PART = 0", "other")
+    work = module("import other\ndef work(name): return getattr(other, name)").work
+    before = take(work)
+    other.PART = 1
+    assert changed(before, take(work)) == ["other.PART"]
+
+
+def test_what_a_pickle_covers_may_be_of_any_type_but_what_it_drops_is_still_seen(module):
+    helpers = module(
+        """
+        import array
+        PART = 0
+        def helper(): return PART
+        class Lossy:
+            def __getstate__(self): return {"kept": self.kept, "table": self.table}
+        held = Lossy()
+        held.kept, held.dropped = array.array("b"), 0
+        held.table = {**{number: [number] for number in range(30_000)}, "deep": [helper]}
+        """
+    )
+
+    def hashed():
+        pickler = pickle._Pickler(open(os.devnull, "wb"))  # noqa: SIM115
+        pickler.dump(helpers.held)
+        return take(helpers.held, memos=[pickler.memo])
+
+    assert take(helpers.held).problem is not None
+    before = hashed()
+    helpers.held.dropped = helpers.PART = 1
+    assert changed(before, hashed()) == ["the function.dropped", "helpers.PART"]
+
+
+def test_looking_runs_none_of_the_jobs_code(module):
+    helpers = module(
+        """
+        calls = []
+        def trap(self, *arguments):
+            if calls: calls.append(arguments)
+            return 0
+        class Meta(type):
+            __hash__ = None
+            __eq__ = __getattr__ = __instancecheck__ = __subclasscheck__ = __repr__ = trap
+        class Wary(metaclass=Meta):
+            __hash__ = __eq__ = __getattr__ = __len__ = __bool__ = __repr__ = __reduce_ex__ = trap
+            __class__ = size = property(trap)
+        class Hidden:
+            __dict__ = property(trap)
+        class Table(dict):
+            __iter__ = __len__ = keys = values = items = __getattribute__ = trap
+        class Words(set):
+            __iter__ = __len__ = trap
+        HELD = [Wary, Wary(), {Wary(): 1}, Table(a=1), Words([Wary()])]
+        def work(): return HELD
+        """
+    )
+    helpers.calls.append("armed")
+    assert take(helpers.work).problem is None
+    assert "helpers.Hidden" in take(helpers.Hidden()).problem
+    assert helpers.calls == ["armed"]
+
+
+def test_looking_does_not_change_a_pickle():
+    held = [functools.partial(max, 1), ValueError("a")]
+    before = pickle.dumps(held)
+    pickler = pickle._Pickler(open(os.devnull, "wb"))  # noqa: SIM115
+    pickler.dump(held)
+    assert take(held, memos=[pickler.memo]).problem is None
+    assert pickle.dumps(held) == before
