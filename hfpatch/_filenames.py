@@ -1,6 +1,6 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its tickets and scratch files, the marker, the pieces and the journal are stored formats,
+The lease, its waiting room and scratch files, the marker, the pieces and the journal are stored formats,
 which other releases also read.
 """
 
@@ -11,7 +11,8 @@ import os
 
 PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any that put hfpatch on the path.
 VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
-LEASE, TICKETS, PIECES = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces"  # what their names end with
+# What their names end with.
+LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces", ".receipt"
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
 JOURNAL = ".jsonl"
 
@@ -22,17 +23,23 @@ def lease(target: str) -> str:
     return _beside(target, ".", LEASE)
 
 
-def turn(target: str) -> str:
-    """What is leased to publish `target`, by processes that have each computed it for themselves."""
+def publish_lock(target: str) -> str:
+    """What is leased to publish `target` and read it back, where others may publish it too."""
     return target + ".turn"
 
 
-def tickets(target: str) -> str:
-    return _beside(target, ".", TICKETS)
+def waiting_room(target: str) -> str:
+    return _beside(target, ".", WAITING_ROOM)
 
 
-def ticket(target: str, token: str, state: str) -> str:
-    return os.path.join(tickets(target), f"{token}.{state}")
+def ticket(room: str, token: str, key: str) -> str:
+    return os.path.join(room, f"{token}.{key}")
+
+
+def receipt(room: str, target: str) -> str:
+    return os.path.join(
+        room, hashlib.sha256(os.fsencode(os.path.basename(target))).hexdigest()[:32] + RECEIPT
+    )
 
 
 def pieces(target: str) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Callable
 
-from hfpatch._engine.patch import Release
+from hfpatch._engine.patch import Release, Shared
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Target:
     newest_major: int  # later major versions have not been tested and are skipped
     needs: tuple[Needs, ...] = ()
     probe: Callable[[], str | None] | None = None  # gives the reason if the patch has nothing to do here
-    companion: str = ""  # a module whose `hooks()` go with those of any patch of this library
+    common: tuple[Shared, ...] = ()  # hooks that go with those of any patch of this library
     early: bool = False  # applied just before `module` runs instead
     auxiliary: bool = False  # it only assists another target, so `status` leaves it out unless it fails
 
@@ -36,13 +37,13 @@ class Target:
 @dataclass(frozen=True)
 class Patch:
     name: str
-    folder: (
-        str  # the package of its file, whose `CHANGES` has a function of the release for each target module
-    )
+    # The package of its file. That file's `CHANGES` has a function of the release for each target module.
+    folder: str
     cures: str
     targets: tuple[Target, ...]
     opt_in: bool = False
     by_name: bool = False  # it can change a job that works, so HFPATCH_ENABLE=all leaves it off
+    requires: tuple[str, ...] = ()  # patches without which it can do nothing
     included_in: tuple[str, ...] = ()  # patches that cannot work without also giving `included`
     included: str = "its cure"
 
@@ -62,10 +63,16 @@ def version(distribution: str, package: str = "") -> str | None:
         return None
 
 
+@functools.lru_cache(maxsize=None)
 def release(version: str) -> Release:
     from packaging.version import Version
 
     return (*Version(version).release, 0, 0)[:3]
+
+
+def loaded(package: str) -> Release:
+    """The release of a package that has been imported."""
+    return release(sys.modules[package].__version__)
 
 
 def refusal(target: Target, found: str) -> str | None:

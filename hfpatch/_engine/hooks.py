@@ -12,21 +12,7 @@ from typing import Any
 
 from hfpatch._engine.patch import Assign, Call, Hook
 
-
-class _Seam:
-    """One replaced attribute. With no hooks left, references that others took behave as stock."""
-
-    def __init__(self, original: Any) -> None:
-        self.original = original
-        self.hooks: list[Hook] = []
-        self.wrappers: list[Any] = []
-        self.positional: list[str] = []
-
-    def use(self, hooks: list[Hook]) -> None:
-        self.hooks, self.wrappers[:] = hooks, [hook.wrapper for hook in hooks]
-
-
-_seams: dict[tuple[int, str], _Seam] = {}  # by the id of the attribute's owner, and its name
+_installed: dict[tuple[int, str], Hook] = {}  # by the id of the attribute's owner, and its name
 _originals: dict[int, tuple[Any, Any]] = {}  # id of a replacement -> (it, what it replaced)
 
 
@@ -65,19 +51,11 @@ def install(hook: Hook, undo: ExitStack) -> None:
         if isinstance(real := getattr(parent, step), ModuleType):
             _replace(parent, step, real, _View(real), undo)
         parent = getattr(parent, step)
-    seam = _seams.get((id(parent), name)) or _open_seam(parent, name, hook, undo)
-    if hook in seam.hooks:
-        return
-    layers = [other.layer for other in (*seam.hooks, hook)]
-    if seam.hooks and (None in layers or len(set(layers)) < len(layers) or hook.raw or seam.hooks[0].raw):
-        raise TypeError(f"{hook.module}.{hook.path} has another hook, and they do not each declare a layer")
-    if hook.needs:
-        parameters = inspect.signature(seam.original).parameters
-        for missing in set(hook.needs) - set(parameters):
-            raise TypeError(f"{hook.module}.{hook.path} has no parameter {missing!r}")
-        seam.positional[:] = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    undo.callback(seam.use, seam.hooks)
-    seam.use(sorted([*seam.hooks, hook], key=lambda hook: hook.layer or 0))
+    other = _installed.get((id(parent), name))
+    if other is None:
+        _hook(parent, name, hook, undo)
+    elif other != hook:
+        raise TypeError(f"{hook.module}.{hook.path} has another hook")
 
 
 def assign(change: Assign, undo: ExitStack) -> None:
@@ -86,15 +64,15 @@ def assign(change: Assign, undo: ExitStack) -> None:
     _replace(parent, name, vars(parent).get(name, change.value), change.value, undo, remember=False)
 
 
-def _open_seam(parent: Any, name: str, hook: Hook, undo: ExitStack) -> _Seam:
+def _hook(parent: Any, name: str, hook: Hook, undo: ExitStack) -> None:
     import wrapt
 
     original: Any = wrapt.resolve_path(parent, name)[2]
     decorated = isinstance(original, (staticmethod, classmethod))
-    seam = _Seam(original.__func__ if decorated else original)
-    if not callable(seam.original):
+    function = original.__func__ if decorated else original
+    if not callable(function):
         raise TypeError(f"{hook.module}.{hook.path} is not callable")
-    patched = hook.wrapper(original) if hook.raw else _wrap(seam.original, seam.wrappers, seam.positional)
+    patched = hook.wrapper(original) if hook.raw else _wrap(function, hook, undo)
     places = [(parent, name)]
     if isinstance(parent, ModuleType) and getattr(original, "__module__", None) == hook.module:
         places = _aliases(hook.module, original)
@@ -102,17 +80,22 @@ def _open_seam(parent: Any, name: str, hook: Hook, undo: ExitStack) -> _Seam:
         patched.__module__, patched.__name__, patched.__qualname__ = hook.module, name, name
     for owner, alias in places:
         _replace(owner, alias, original, type(original)(patched) if decorated else patched, undo)
-        _seams[id(owner), alias] = seam
-        undo.callback(_seams.pop, (id(owner), alias))
-    return seam
+        _installed[id(owner), alias] = hook
+        undo.callback(_installed.pop, (id(owner), alias))
 
 
-def _wrap(original: Any, wrappers: list[Any], positional: list[str]) -> Any:
-    make_call = Call
+def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
+    parameters = dict(inspect.signature(original).parameters) if hook.needs else {}
+    for missing in set(hook.needs) - set(parameters):
+        raise TypeError(f"{hook.module}.{hook.path} has no parameter {missing!r}")
+    positional = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    # Once the hook is undone the list is empty, so a reference that someone has kept behaves as stock.
+    wrappers, make_call = [hook.wrapper], Call
+    undo.callback(wrappers.clear)
 
     def patched(*args: Any, **kwargs: Any) -> Any:
-        for first in wrappers:
-            return first(make_call(original, args, kwargs, positional, wrappers[1:]))
+        for wrapper in wrappers:
+            return wrapper(make_call(original, args, kwargs, positional))
         return original(*args, **kwargs)
 
     # A plain function, because wrapt's own wrappers cannot be pickled for workers or fingerprints.

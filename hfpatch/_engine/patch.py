@@ -1,4 +1,4 @@
-"""The changes that a patch can make to a library: a `Hook`, an `Assign`, a `Supply` or a `Plug`."""
+"""The changes that a patch can make to a library: a `Hook`, an `Assign`, a `Supply` or a `Shared`."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ Release = Tuple[int, ...]
 
 @dataclass
 class Call:
-    """One call of a patched function. Calling this runs the next layer, and in the end the original."""
+    """One call of a patched function. Calling this runs the original."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     positional: Sequence[str] = ()  # the names of the parameters that `args` fills
-    layers: Sequence[Callable[[Call], Any]] = ()
 
     def __call__(self) -> Any:
-        if self.layers:
-            return self.layers[0](
-                Call(self.function, self.args, self.kwargs, self.positional, self.layers[1:])
-            )
         return self.function(*self.args, **self.kwargs)
+
+    def through(self, wrapper: Callable[[Call], Any]) -> Call:
+        """The same call, but calling it runs `wrapper`, which is given the way on."""
+
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(Call(self.function, args, kwargs, self.positional))
+
+        return Call(wrapped, self.args, self.kwargs, self.positional)
 
     def arguments(self) -> dict[str, Any]:
         """By name, whether they were passed by position or by keyword."""
@@ -47,14 +50,13 @@ class Hook:
     """Sends the calls of `path` in `module` to `wrapper`.
 
     A path through another module, such as ``os.path.exists``, changes it for `module` alone.
-    Patches that declare an equal hook share it.
+    An attribute has one hook. Patches that declare an equal hook share it.
     """
 
     module: str
     path: str
     wrapper: Callable[..., Any]  # takes a `Call`
     needs: tuple[str, ...] = ()  # the parameters that the wrapper uses; the original must have them
-    layer: int | None = None  # Different hooks on one attribute each need their own. The lowest runs first.
     raw: bool = False  # for a hot path: `wrapper` takes the original once, and returns its replacement
 
 
@@ -77,12 +79,16 @@ class Supply:
     seen_by: str
 
 
-@dataclass(frozen=True, eq=False)
-class Plug:
-    """Adds `value` to a list of a seam's owner. This is how a patch has a say in a shared seam."""
+@dataclass(frozen=True)
+class Shared:
+    """The hooks on attributes that other patches need too, which the module `owner` declares for them all.
 
-    socket: list[Any]
-    value: Any
+    Its function `hooks` takes the release and gives them. The owner calls each patch's step itself, if
+    that patch is applied. It is named and not imported, since it imports the patches.
+    """
+
+    owner: str
+    hooks: str
 
 
-Change = Union[Hook, Assign, Supply, Plug]
+Change = Union[Hook, Assign, Supply, Shared]

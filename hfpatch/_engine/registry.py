@@ -8,12 +8,12 @@ import sys
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Mapping, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from hfpatch import _journal, _trigger
 from hfpatch._engine import gates, hooks, settings, supplies
 from hfpatch._engine.gates import Patch, Target
-from hfpatch._engine.patch import Assign, Change, Hook, Plug, Supply
+from hfpatch._engine.patch import Assign, Change, Hook, Release, Shared, Supply
 from hfpatch._log import log, warn_once
 
 Catalog = Mapping[str, Patch]
@@ -36,13 +36,14 @@ _undo = ExitStack()
 _lock = threading.RLock()
 
 
-def is_applied(name: str, module: str) -> bool:
+def is_applied(name: str, module: str = "datasets") -> bool:
     return _outcomes.get((name, module), ("",))[0] == "applied"
 
 
 def on_import(catalog: Catalog, module: str, ran: bool) -> None:
     """Apply the patches for `module`. Nothing is raised, unless HFPATCH_STRICT asks for it."""
-    for patch, target in ((each, target) for each in catalog.values() for target in each.targets):
+    patches = sorted(catalog.values(), key=lambda patch: bool(patch.requires))  # What they require is first.
+    for patch, target in ((each, target) for each in patches for target in each.targets):
         key = (patch.name, module)
         if target.module != module or key in _outcomes or not (ran or target.early):
             continue
@@ -78,6 +79,9 @@ def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
         return _DISABLED
     if patch.name not in enabled(catalog) and patch.opt_in:
         return f"opt-in: set HFPATCH_ENABLE={patch.name}"
+    for name in patch.requires:
+        if not _is_on(catalog, catalog[name]):
+            return f"it needs {name}, which is not applied"
     return None
 
 
@@ -99,34 +103,37 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
     # All importing comes before the lock: a thread that waits for it may hold an import lock.
     importlib.import_module("wrapt")
     code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
-    changes: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
-    if target.companion:
-        changes = [*changes, *importlib.import_module(target.companion).hooks()]
-    replaced = [change for change in changes if not isinstance(change, Plug)]
-    for module in {change.module for change in replaced} - set(sys.modules):
+    declared: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
+    changes = list(_resolved([*declared, *target.common], gates.release(version)))
+    for module in {change.module for change in changes} - set(sys.modules):
         importlib.import_module(module)
     with _lock, ExitStack() as undo:
         if (patch.name, target.module) not in _outcomes and _trigger.installed():
             for change in changes:
                 _install(change, undo)
             _undo.push(undo.pop_all())
-            names = tuple(sorted({f"{change.module}.{change.path}" for change in replaced}))
+            names = tuple(sorted({f"{change.module}.{change.path}" for change in changes}))
             _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
             _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
             log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
 
 
-def _install(change: Change, undo: ExitStack) -> None:
+def _resolved(changes: Sequence[Change], release: Release) -> Iterator[Hook | Assign | Supply]:
+    for change in changes:
+        if isinstance(change, Shared):
+            yield from getattr(importlib.import_module(change.owner), change.hooks)(release)
+        else:
+            yield change
+
+
+def _install(change: Hook | Assign | Supply, undo: ExitStack) -> None:
     if isinstance(change, Hook):
         hooks.install(change, undo)
     elif isinstance(change, Assign):
         hooks.assign(change, undo)
-    elif isinstance(change, Supply):
-        supplies.install(change, undo)
     else:
-        change.socket.append(change.value)
-        undo.callback(change.socket.remove, change.value)
+        supplies.install(change, undo)
 
 
 def status(catalog: Catalog) -> list[Status]:

@@ -24,6 +24,7 @@ class Settings:
     max_workers: int | None = None
     stall_seconds: float = 300.0
     lease_seconds: float = 60.0
+    share: bool = True
     strict: bool = False
     log: str = "warning"
     journal: str = ""
@@ -109,6 +110,7 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_MAX_WORKERS": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),
+    "HFPATCH_SHARE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_STRICT": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_JOURNAL": (str, "a folder"),
     "HFPATCH_LOG": (_level, f"one of {', '.join(_LEVELS)}"),

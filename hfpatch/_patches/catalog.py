@@ -7,9 +7,11 @@ import sys
 from dataclasses import replace
 
 from hfpatch._engine.gates import Needs, Patch, Target, release, version
-from hfpatch._engine.patch import Release
+from hfpatch._engine.patch import Release, Shared
 
-_DATASETS = Target("datasets", "datasets", (2, 0), 5, companion="hfpatch._patches.datasets.old_dill")
+_DATASETS = Target(
+    "datasets", "datasets", (2, 0), 5, common=(Shared("hfpatch._patches.datasets.old_dill", "hooks"),)
+)
 _SHARDED = replace(_DATASETS, since=(2, 10))  # Before that a shard is no generator.
 _TORCH = Target("torch", "torch", (1, 13), 2)
 _BACKPORTS = "hfpatch._patches.datasets.backports"
@@ -170,6 +172,7 @@ _PATCHES = (
         "hfpatch._patches.datasets.caches",
         "work lost to pre-emption, and one shard that holds up the rest",
         (_SHARDED,),
+        requires=("cache-lock",),
         opt_in=True,
         by_name=True,
     ),
@@ -178,6 +181,7 @@ _PATCHES = (
         "hfpatch._patches.datasets.ranks",
         "ranks that idle in main_process_first",
         (_SHARDED,),
+        requires=("cache-lock", "main-first"),
         opt_in=True,
         by_name=True,
     ),

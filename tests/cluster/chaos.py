@@ -17,8 +17,10 @@ import time
 
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine import settings
+from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
+from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.transform import Terms, Transform
+from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 
 ROWS = 24
 
@@ -44,16 +46,18 @@ def _with_plain_files(folder, seed):
     rows = {"x": list(range(ROWS))}
     for function in (_square, _negate):
         path = folder / function.__name__
-        with Transform(settings.current()) as transform:
-            if not transform.find(str(path), Terms("key", state=lambda: "state")):
-                with transform.create(
-                    lambda prefix: open(folder / f"{prefix}.rows", "w"), str(folder)
-                ) as file:
+        room = WaitingRoom(str(path), settings.current())
+        room.enter("key")
+        with contextlib.closing(CacheFile(Lease(str(path), settings.current()), room)) as cached:
+            if not path.exists() and cached.claim(Work("key")).wait() is not Outcome.DONE:
+                with cached.create(lambda prefix: open(folder / f"{prefix}.rows", "w"), str(folder)) as file:
                     for column, values in function(rows).items():
                         for value in values:  # A file that is published too soon lacks rows.
                             print(column, value, file=file, flush=value % 8 == 0)
-                transform.publish(file.name, str(path))
+                cached.publish(file.name, str(path), "own")
+                cached.vouch(Work("key"))
             lines = [line.split() for line in path.read_text().splitlines()]
+        room.leave("key")
         rows = {lines[0][0]: [int(value) for _, value in lines]}
     return rows["z"]
 

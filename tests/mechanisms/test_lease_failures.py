@@ -15,9 +15,10 @@ from hfpatch import _log
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff
 from hfpatch._mechanisms.leases import build, files, lease
+from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.holder import _Unchanged
-from hfpatch._mechanisms.leases.transform import Terms, Transform
+from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 
 CALLS = [
     "mkdir",
@@ -78,13 +79,14 @@ def builds(target, work):
 
 
 def transforms(target, work):
-    with Transform(QUICK) as transform:
-        assert not transform.find(target, Terms("key", state=lambda: "state"))
-        work()
-        with transform.create(lambda prefix: open(f"{target}.new", "w"), "") as file:
-            file.write("rows")
-        transform.advance()
-        transform.publish(file.name, target)
+    file = CacheFile(lease.Lease(target, QUICK), WaitingRoom(target, QUICK))
+    assert file.claim(Work("key")).wait() is not Outcome.DONE
+    work()
+    with file.create(lambda prefix: open(f"{target}.new", "w"), "") as written:
+        written.write("rows")
+    file.publish(written.name, target, "own")
+    file.vouch(Work("key"))
+    file.close()
 
 
 def runs_once(target, work):
@@ -101,7 +103,7 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
     tmp_path, monkeypatch, caplog, use, number, lasting
 ):
     monkeypatch.setenv("HFPATCH_LEASE_SECONDS", "0.2")
-    monkeypatch.setattr(backoff.Backoff, "delay", lambda self: 0.001)
+    monkeypatch.setattr(backoff.Backoff, "delay", lambda self, longest: 0.001)
     faults, kinds = Faults(monkeypatch, number), set()
     for first in itertools.count(1):
         folder = tmp_path / str(first)
@@ -155,18 +157,6 @@ def test_a_record_that_cannot_be_deleted_does_not_hold_this_host_up(tmp_path, mo
     holder._next_beat = 0
     holder.tick()
     assert os.listdir(tmp_path) == []
-
-
-def test_a_waiter_that_cannot_keep_its_ticket_computes_for_itself(tmp_path, monkeypatch, caplog):
-    holder = lease.Lease(str(tmp_path / "result"), Settings())
-    holder.key = "key"
-    assert holder.attempt()
-    (tmp_path / ".result.hfpatch-waiters").touch()  # in the way of the folder
-    monkeypatch.setattr(_log, "_said", set())
-    with Transform(Settings()) as transform:
-        assert not transform.find(holder.target, Terms("key", state=lambda: "state"))
-    holder.release()
-    assert len(caplog.records) == 1 and "not excluded" in caplog.text
 
 
 def test_a_lost_race_that_is_reported_as_eacces_is_waited_out(tmp_path, monkeypatch):

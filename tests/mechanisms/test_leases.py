@@ -8,7 +8,6 @@ import signal
 import socket
 import struct
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,9 +20,11 @@ from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import backoff, libc, processes, textfiles
 from hfpatch._mechanisms.leases import arrow_stream, files, holder
 from hfpatch._mechanisms.leases import lease as leases
+from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.transform import Terms, Transform
+from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 from hfpatch._mechanisms.workers import task_queue
 
 QUICK = Settings(lease_seconds=0.3)
@@ -32,6 +33,15 @@ QUICK = Settings(lease_seconds=0.3)
 LEASE_FOLDER, TOKEN = ".file.hfpatch-lease", "0123456789abcdef"
 RECORD = {"version": 1, "host": "far", "pid": 7, "rank": "3", "pid_space": "x", "started": "1"}
 RECORD.update(lease_seconds=0.3, beat=0, progress=0)
+
+
+def cache_file(path, timing=QUICK):
+    return CacheFile(Lease(str(path), timing), WaitingRoom(str(path), timing))
+
+
+def claims_on(paths, timing):
+    pauses = leases.backoff(timing)
+    return Claims({path: cache_file(path, timing).claim(Work("key"), pauses) for path in paths})
 
 
 def plant(folder, content):
@@ -117,14 +127,15 @@ def test_a_garbled_lease_heals(tmp_path, garbage):
 def test_a_holder_that_lost_its_lease_touches_nothing_of_its_successors(tmp_path):
     path = str(tmp_path / "file")
     successor = Lease(path, QUICK)
-    with Transform(QUICK) as loser:
-        assert not loser.find(path, Terms())
-        os.remove(tmp_path / LEASE_FOLDER / loser.about(path).token)
-        assert successor.attempt()
-        (tmp_path / "file").write_text("the successor's")
-        (tmp_path / "mine").write_text("late")
-        loser.about(path).beat()
-        loser.publish(str(tmp_path / "mine"), path)
+    loser = cache_file(path)
+    assert loser.claim(Work("key")).wait() is Outcome.HELD
+    os.remove(tmp_path / LEASE_FOLDER / loser.lease.token)
+    assert successor.attempt()
+    (tmp_path / "file").write_text("the successor's")
+    (tmp_path / "mine").write_text("late")
+    loser.lease.beat()
+    loser.publish(str(tmp_path / "mine"), path, "own")
+    loser.close()
     assert (tmp_path / "file").read_text() == "the successor's"
     assert os.listdir(tmp_path / LEASE_FOLDER) == [successor.token]
     successor.release()
@@ -153,12 +164,11 @@ def test_a_dead_hosts_64_leases_are_taken_within_two_lease_times(tmp_path, monke
     paths = [str(tmp_path / str(number) / "file") for number in range(64)]
     for number in range(64):
         (tmp_path / str(number)).mkdir()
-        plant(tmp_path / str(number), {**RECORD, "pid": number % 8})
-    transform = Transform(timing)
-    claims = transform.claims(dict.fromkeys(paths, Terms()))
+        plant(tmp_path / str(number), {**RECORD, "pid": number % 8, "key": "key"})
+    claims = claims_on(paths, timing)
     answers = {None: task_queue.Admission.LATER, Outcome.HELD: task_queue.Admission.RUN}
     queue = task_queue.TaskQueue(
-        range(64), lambda index: answers[claims.poll(paths[index])], transform.backoff.longest
+        range(64), lambda index: answers[claims.poll(paths[index])], claims.longest_pause
     )
     while queue:
         if queue.take() is None:
@@ -168,28 +178,39 @@ def test_a_dead_hosts_64_leases_are_taken_within_two_lease_times(tmp_path, monke
         claim.lease.release()
 
 
-@pytest.mark.parametrize(("state", "loads"), [("same", True), ("other", False)])
-def test_a_holder_that_finishes_while_a_waiter_hashes_still_judges_it(tmp_path, state, loads):
-    path, hashing = str(tmp_path / "file"), threading.Event()
-
-    def hash_slowly():
-        hashing.set()
-        harness.wait_until(lambda: os.path.exists(path), 0.5)
-        return state
-
-    def wait():
-        with Transform(Settings()) as waiter:
-            return waiter.find(path, Terms(state=hash_slowly))
-
-    with ThreadPoolExecutor(1) as thread:
-        with Transform(Settings()) as first:
-            assert not first.find(path, Terms(state=lambda: "same"))
-            found = thread.submit(wait)
-            assert hashing.wait(60)
-            (tmp_path / "mine").write_text("rows")
-            first.publish(str(tmp_path / "mine"), path)
-        assert found.result(60) == loads
+@pytest.mark.parametrize(
+    ("receipt", "outcome"), [("key", Outcome.DONE), ("another", Outcome.HELD), (None, Outcome.HELD)]
+)
+def test_a_waiter_loads_a_file_only_with_a_receipt_for_its_own_work(tmp_path, receipt, outcome):
+    path, room = str(tmp_path / "file"), WaitingRoom(str(tmp_path / "file"), QUICK)
+    holder, waiter = cache_file(path), cache_file(path)
+    assert holder.claim(Work("key")).wait() is Outcome.HELD
+    claim = waiter.claim(Work("key"))
+    assert claim.poll() is None
+    room.enter("key")
+    (tmp_path / "mine").write_text("rows")
+    holder.publish(str(tmp_path / "mine"), path, "own")
+    if receipt is not None:
+        holder.vouch(Work(receipt))
+    holder.close()
+    assert claim.wait() is outcome
+    waiter.close()
+    room.leave("key")
     assert os.listdir(tmp_path) == ["file"]
+
+
+def test_processes_leave_a_room_together_but_wait_for_no_stranger_and_no_dead_peer(tmp_path):
+    first, sleeper, stranger = (WaitingRoom(str(tmp_path / "file"), Settings()) for _ in range(3))
+    first.enter("key"), sleeper.enter("key"), stranger.enter("other")
+    dead = {"version": 1, **processes.identity(), "started": "1"}
+    pathlib.Path(first.folder, f"{TOKEN}.key").write_text(json.dumps(dead))
+    with ThreadPoolExecutor(1) as thread:
+        leaving = thread.submit(first.wait_for_peers, "key", extra_seconds=50)
+        assert not harness.wait_until(leaving.done, 1.5)
+        sleeper.leave("key")
+        leaving.result(30)
+    stranger.leave("other")
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_long_wait_settles_below_half_a_file_operation_a_second_and_few_log_lines(jobs, monkeypatch):
@@ -371,8 +392,8 @@ def test_leaving_the_watched_lease_of_a_host_does_not_hide_its_others(tmp_path):
     paths = [str(tmp_path / name / "file") for name in "ab"]
     for name in "ab":
         (tmp_path / name).mkdir()
-        plant(tmp_path / name, RECORD)
-    claims = Transform(Settings()).claims(dict.fromkeys(paths, Terms()))
+        plant(tmp_path / name, {**RECORD, "key": "key"})
+    claims = claims_on(paths, Settings())
     assert [claims.poll(path) for path in paths * 2] == [None] * 4
     claims.leave(paths[0])
     files.remove(str(tmp_path / "b" / LEASE_FOLDER))

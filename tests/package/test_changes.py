@@ -56,20 +56,31 @@ def run(jobs, patches, then, before="", core=""):
     return jobs.start(script + textwrap.dedent(then)).wait(check=False).output
 
 
-def append(letter, layer):
-    return TARGET.format(""), f"[Hook('lib.core', 'work', lambda call: call() + {letter!r}, layer={layer})]"
+def append(letter):
+    return TARGET.format(""), f"[Hook('lib.core', 'work', lambda call: call() + {letter!r})]"
 
 
-@pytest.mark.parametrize("order", ["ab", "ba"])
-def test_declared_layers_run_in_their_own_order_and_are_undone(jobs, order):
-    patches = {name: append(name, "ab".index(name)) for name in order}
-    then = "held = lib.core.work; print(held('')); hfpatch.deactivate(); print(repr(held('')))"
-    assert run(jobs, patches, then) == "ba\n''\n"
+OWNER = """
+from hfpatch._engine.patch import Hook
+from hfpatch._engine.registry import is_applied
+def work(call):
+    return call() + "".join(name for name in "ba" if is_applied(name, "lib"))
+def hooks(release):
+    return [Hook("lib.core", "work", work)]
+"""
 
 
-@pytest.mark.parametrize("layers", [(None, None), (0, None), (None, 0), (1, 1)])
-def test_undeclared_stacking_fails_the_second_patch(jobs, layers):
-    output = run(jobs, dict(zip("ab", map(append, "ab", layers))), "show(); print(lib.core.work(''))")
+@pytest.mark.parametrize(("names", "effect"), [("ab", "ba"), ("ba", "ba"), ("a", "a")])
+def test_an_owner_runs_the_applied_patches_in_its_own_order_and_is_undone(jobs, names, effect):
+    (jobs.folder / "owner.py").write_text(OWNER)
+    patches = dict.fromkeys(names, (TARGET.format(""), "[Shared('owner', 'hooks')]"))
+    then = "show(); held = lib.core.work; print(held('')); hfpatch.deactivate(); print(repr(held('')))"
+    shown = "".join(f"{name} applied a fault ('lib.core.work',)\n" for name in names)
+    assert run(jobs, patches, then) == f"{shown}{effect}\n''\n"
+
+
+def test_a_second_hook_on_one_attribute_fails_the_second_patch(jobs):
+    output = run(jobs, {name: append(name) for name in "ab"}, "show(); print(lib.core.work(''))")
     assert (
         "a applied a fault ('lib.core.work',)\nb failed TypeError: lib.core.work has another hook" in output
     )

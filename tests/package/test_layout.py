@@ -10,7 +10,7 @@ FILES = {
     for path in (ROOT / "hfpatch").rglob("*.py")
     if path.name != "sitecustomize.py"
 }
-LEAVES = ("_log", "_filenames", "_launcher", "_journal")
+LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_faults")
 MAY_IMPORT = {
     "_trigger": (),
     **dict.fromkeys(LEAVES, LEAVES),
@@ -18,15 +18,9 @@ MAY_IMPORT = {
     "_mechanisms.host": LEAVES,
     **{
         f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
-        for name in ("workers", "leases", "ranks", "references", "digests")
+        for name in ("workers", "leases", "ranks", "snapshots")
     },
-    "_patches.datasets.ranks": (
-        "_patches.accelerate",
-        "_patches.datasets",
-        "_engine",
-        "_mechanisms",
-        *LEAVES,
-    ),
+    "_patches.accelerate.main_first": ("_patches.datasets.ranks", "_engine", "_mechanisms", *LEAVES),
     "_patches.datasets.drift": ("_engine", *LEAVES),
     "_patches.datasets.backports": ("_engine", *LEAVES),
     "_patches.catalog": ("_engine.gates", "_engine.patch"),
@@ -38,7 +32,7 @@ MAY_IMPORT = {
 
 
 def imports(module):
-    """What it imports at run time, inside functions too."""
+    """What it imports, inside functions and for type checkers too."""
     found, pending = set(), [ast.parse(FILES[module].read_text())]
     while pending:
         node = pending.pop()
@@ -47,7 +41,7 @@ def imports(module):
         elif isinstance(node, ast.ImportFrom):
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             found.update(name if name in FILES else node.module for name in names)
-        elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
+        else:
             pending.extend(ast.iter_child_nodes(node))
     return found
 
@@ -92,8 +86,9 @@ def test_a_patch_of_datasets_draws_on_no_other_concern():
     concerns = [concern for concern in concerns if not concern.endswith(".py")]
     assert len(concerns) >= 4
     for concern in concerns:
-        drawn = {other for module in FILES if inside(module, concern) for other in reach(module)}
-        assert not [other for other in drawn if inside(other, *set(concerns) - {concern})], concern
+        others = set(concerns) - {concern, "_patches.datasets.ranks"}  # Shards are offered to the ranks.
+        drawn = {other for module in FILES if inside(module, concern) for other in imports(module)}
+        assert not [other for other in drawn if inside(other, *others)], concern
     pool_exit = reach("hfpatch._patches.datasets.pools.pool_exit")
     assert not [module for module in pool_exit if inside(module, "_mechanisms.leases")]
 

@@ -141,11 +141,9 @@ def test_the_order_of_the_catalog_makes_no_difference(jobs):
 
             options = {"batched": True, "num_proc": 3, "fn_kwargs": {"tally": folder / str(seed)}}
             rows = harness.ranks(2, lambda _, options=options: len(data.map(count, **options)))
-            layers = {(s.hooks[0].path, *(hook.layer for hook in s.hooks)) for s in hooks._seams.values()}
+            hooked = {hook.path for hook in hooks._installed.values()}
             states = {record.state for record in hfpatch.status() if record.target == "datasets"}
-            seen.append(
-                [rows, harness.tally(folder / str(seed), 0), sorted(states), sorted(map(str, layers))]
-            )
+            seen.append([rows, harness.tally(folder / str(seed), 0), sorted(states), sorted(hooked)])
         return seen
 
     seen = jobs.run(job).value

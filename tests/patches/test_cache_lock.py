@@ -1,5 +1,6 @@
 """cache-lock: the same work is done once, and everything else behaves as on stock."""
 
+import json
 import os
 import re
 import signal
@@ -60,13 +61,12 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
         def work(batch):
             harness.gather(folder / "together", 4, 60)  # Passes only if four ranks each have a shard.
             harness.tally(folder / "rows", len(batch["x"]))
-            return {"by": [os.environ["WHO"]] * len(batch["x"])}
+            return {"by": [os.getppid()] * len(batch["x"])}
 
         def rank(number):
-            os.environ["WHO"] = str(number)  # A function that names a launcher's variable is not shared.
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: number + 1])
             result = data.map(work, batched=True, num_proc=8)
-            return sorted(set(result["by"])), list(result["x"]), result.cache_files, bars[-1]
+            return len(set(result["by"])), list(result["x"]), result.cache_files, bars[-1]
 
         results = harness.ranks(4, rank)
         once = harness.tally(folder / "rows", 0)
@@ -74,7 +74,7 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
         return results, once, harness.ranks(1, rank)[0][3]
 
     results, rows, late_bar = jobs.run(job, env={"HFPATCH_MAX_WORKERS": "1"}).value
-    assert results == [[list("0123"), list(range(240)), results[0][2], [240, 240]]] * 4
+    assert results == [[4, list(range(240)), results[0][2], [240, 240]]] * 4
     assert rows == 240 and late_bar == [240, 240]
 
 
@@ -136,18 +136,19 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
         data = harness.numbers(folder)
 
         def work(row, how):
-            if row["x"] == 5 and os.environ["WHO"] == "0":
+            if row["x"] == 5 and not (folder / how).exists():  # Only rank 0 has started by then.
                 (folder / how).touch()
                 time.sleep(0.5)
                 if how == "kill":
-                    os.kill(int(os.environ["RANK_PID"]), signal.SIGKILL)
+                    os.kill(int((folder / "holder").read_text()), signal.SIGKILL)
                     time.sleep(60)
                 raise ValueError
             harness.tally(folder / f"rows-{how}", row["x"] == 6)
             return {"y": 1}
 
         def rank(number, how):
-            os.environ.update(WHO=str(number), RANK_PID=str(os.getpid()))
+            if number == 0:
+                (folder / "holder").write_text(str(os.getpid()))
             harness.wait_until(lambda: number == 0 or (folder / how).exists())
             return sum(data.map(work, fn_kwargs={"how": how}, num_proc=num_proc)["y"])
 
@@ -378,14 +379,21 @@ def test_a_dead_hosts_64_shards_are_all_timed_before_the_first_is_taken_over(job
     def job(folder):
         from hfpatch import _filenames
         from hfpatch._mechanisms.leases.holder import Holder
+        from hfpatch._mechanisms.leases.lease import Lease
 
         data, evicted, evict = harness.numbers(folder), [], Holder._evict
+        encode, records = Lease._encode, []
+        Lease._encode = lambda lease: records.append(encode(lease)) or records[-1]
         paths = [part["filename"] for part in data.map(dict, num_proc=64).cache_files]
+        Lease._encode, key = encode, json.loads(records[0])["key"]
         for number, path in enumerate(paths):
             os.remove(path)
             os.mkdir(_filenames.lease(path))
             with open(f"{_filenames.lease(path)}/{number:016x}", "w") as record:
-                record.write(f'{{"version": 1, "host": "dead", "pid": {number % 8 + 2}, "lease_seconds": 5}}')
+                json.dump(
+                    {"version": 1, "host": "dead", "pid": number % 8 + 2, "lease_seconds": 5, "key": key},
+                    record,
+                )
         look, looks = Holder.look, []
 
         def counted(holder, **options):

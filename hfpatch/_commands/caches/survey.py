@@ -112,7 +112,7 @@ def _kind(entry: os.DirEntry[str], status: os.stat_result) -> Kind:
         ours = {
             _filenames.LEASE: Kind.LEASE,
             _filenames.PIECES: Kind.PIECES,
-            _filenames.TICKETS: Kind.TICKETS,
+            _filenames.WAITING_ROOM: Kind.TICKETS,
         }
         if name.startswith(".") and (ending := os.path.splitext(name)[1]) in ours:
             return ours[ending]

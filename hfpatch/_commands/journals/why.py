@@ -58,17 +58,26 @@ def _findings(processes: list[reader.Process]) -> Iterator[dict[str, Any]]:
 def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any) -> Iterator[str]:
     old, new = before["parts"], after["parts"]
     same_python = then.start["python"] == now.start["python"]
-    yield from ["the input dataset"] * (old["dataset"] != new["dataset"])
-    yield from ["the version of Python"] * (not same_python)
-    versions = [
-        {cure.get("release") for cure in each.of("cure") if cure.get("library") == "datasets"}
-        for each in (then, now)
-    ]
-    yield from ["the version of datasets"] * (versions[0] != versions[1])
+    if old["dataset"] != new["dataset"]:
+        yield "the input dataset"
+    if not same_python:
+        yield "the version of Python"
+    if _releases(then) != _releases(now):
+        yield "the version of datasets"
+    # Code differs between Pythons, and hfpatch 0.2.0 digested variables in another way.
+    comparable = {
+        "arguments": True,
+        "code": same_python,
+        "variables": same_python and old.get("digests") == new.get("digests"),
+    }
     for part, label in _LABELS.items():
-        for name in sorted({*old[part], *new[part]}) if same_python or part == "arguments" else ():
+        for name in sorted({*old[part], *new[part]}) if comparable[part] else ():
             if old[part].get(name) != new[part].get(name):
                 yield label.format(name)
+
+
+def _releases(process: reader.Process) -> set[object]:
+    return {cure.get("release") for cure in process.of("cure") if cure.get("library") == "datasets"}
 
 
 def _reason(before: Any, after: Any, changed: list[str]) -> str:

@@ -21,11 +21,11 @@ class Backoff:
             self._began = time.monotonic()
         return time.monotonic() - self._began
 
-    def delay(self) -> float:
-        return min(max(0.01, self.waited() / 10), self.longest) * _jitter.uniform(0.75, 1.25)
+    def delay(self, longest: float | None = None) -> float:
+        return min(max(0.01, self.waited() / 10), longest or self.longest) * _jitter.uniform(0.75, 1.25)
 
-    def sleep(self) -> float:
-        time.sleep(seconds := self.delay())
+    def sleep(self, longest: float | None = None) -> float:
+        time.sleep(seconds := self.delay(longest))
         return seconds
 
     def report_due(self) -> bool:

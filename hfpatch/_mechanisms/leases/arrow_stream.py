@@ -35,13 +35,6 @@ def is_cut(path: str) -> bool:
         os.close(descriptor)
 
 
-def schema_mentions(path: str, text: str) -> bool:
-    """Whether the stream's first message, which has the schema and its metadata, contains `text`."""
-    with open(path, "rb") as file:
-        start = file.read(8)
-        return start[:4] == _CONTINUE and text.encode() in file.read(int.from_bytes(start[4:], "little"))
-
-
 def join(schema_of: str, paths: Sequence[str], file: IO[bytes]) -> None:
     """Write one stream: the schema of the stream `schema_of`, and the batches of all the `paths`."""
     with open(schema_of, "rb") as source:

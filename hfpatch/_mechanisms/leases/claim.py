@@ -8,6 +8,7 @@ import os
 from typing import Callable
 
 from hfpatch import _journal
+from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
@@ -15,6 +16,7 @@ from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.lease import backoff as lease_backoff
 
 _FULL_LOOKS = 10  # Every so many looks ask for the result too, which a process with no lease may have made.
+_NEAR_PAUSE = 0.25  # seconds
 _REFUSALS = 50  # in a row, each of which looked like a race that another process had just won
 
 
@@ -34,12 +36,14 @@ class Claim:
         insists: bool = False,
         result: str | None = None,
     ) -> None:
-        """Without `done` this is only a turn. An `impatient` waiter leaves a holder that has stalled,
+        """Without `done` this is a plain lock. An `impatient` waiter leaves a holder that has stalled,
         or whose key is not its own. One that `insists` takes a lease even where it excludes only this host.
         """
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
-        self.found = False  # the result is there
+        self.outcome: Outcome | None = None  # of the last look
+        self.reason = ""  # why the outcome is UNLEASED
+        self._waited = 0.0
         self._looks = self._refusals = 0
         self._insists = insists
         self._done = done
@@ -48,28 +52,34 @@ class Claim:
         # Claims that share one report their waits as one.
         self._backoff = backoff or lease_backoff(lease.timing)
 
-    def wait(
-        self, meanwhile: Callable[[], bool] | None = None, worth_it: Callable[[], bool] = lambda: True
-    ) -> Outcome:
-        """`meanwhile` returns whether it found something to do, in place of a pause."""
-        waited = 0.0
-        while (outcome := self.poll()) is None and worth_it():
-            if meanwhile is None or not meanwhile():
-                waited += self._backoff.sleep()
-        if waited:
-            _journal.record("wait", seconds=waited, file=self.lease.target)
-        return outcome or Outcome.UNLEASED
+    def wait(self) -> Outcome:
+        while (outcome := self.poll()) is None:
+            self.pause()
+        return outcome
+
+    def pause(self) -> None:
+        self._waited += self._backoff.sleep(self.longest_pause())
+
+    def longest_pause(self) -> float:
+        """The holder of a transform waits for its waiters to wake, so the few on its host look often."""
+        is_near = self.lease.key is not None and self.lease.holder.is_on_this_host()
+        return min(_NEAR_PAUSE, self._backoff.longest) if is_near else self._backoff.longest
 
     def poll(self) -> Outcome | None:
         """Look once, without blocking. None means that someone else is at work."""
         try:
-            return self._poll(self.lease)
+            self.outcome = self._poll(self.lease)
         except OSError as error:
+            raise_if_from_signal_handler(error)  # A `TimeoutError` is an `OSError`.
             self.error = error
-            if self.lease.held():
-                return Outcome.HELD
-            self.lease.warn("keep", error)
-            return Outcome.UNLEASED
+            self.outcome = Outcome.HELD if self.lease.held() else Outcome.UNLEASED
+            if self.outcome is Outcome.UNLEASED:
+                self.lease.warn("keep", error)
+                self.reason = f"no lease can be kept beside {self.lease.target} ({error.strerror})"
+        if self.outcome is not None and self._waited:
+            _journal.record("wait", seconds=self._waited, file=self.lease.target)
+            self._waited = 0.0
+        return self.outcome
 
     def _poll(self, lease: Lease) -> Outcome | None:
         self._looks += 1
@@ -96,21 +106,24 @@ class Claim:
         self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
-        if self._impatient and lease.holder.record.get("key", lease.key) != lease.key:
-            return Outcome.UNLEASED
-        if self._impatient and lease.holder.stalled:
-            log.warning(
-                "%s has made no progress on %s for HFPATCH_STALL_SECONDS, so this process goes on by itself.",
-                processes.describe(lease.holder.record),
-                lease.target,
-            )
-            return Outcome.UNLEASED
-        # Two holders have left nothing behind. A function that returns nothing never will, and
-        # queueing for it would run the ranks one after another.
-        if self._impatient and self._done is not None and len(lease.holder.tokens) > 2:
+        if self._impatient and (reason := self._reason_to_leave(lease)):
+            self.reason = reason
             return Outcome.UNLEASED
         if self._backoff.report_due():
             report_wait(lease, self._backoff)
+        return None
+
+    def _reason_to_leave(self, lease: Lease) -> str | None:
+        holder = processes.describe(lease.holder.record)
+        if lease.holder.present and lease.holder.has_other_key(lease.key):
+            return f"{holder} is computing something else under this name"
+        if lease.holder.stalled:
+            reason = f"{holder} has made no progress on {lease.target} for HFPATCH_STALL_SECONDS"
+            log.warning("%s, so this process goes on by itself.", reason)
+            return reason
+        # Queueing for a function that every holder gives up on would run the ranks one after another.
+        if self._done is not None and len(lease.holder.tokens) > 2:
+            return "two other processes have computed it and left no result that this one can load"
         return None
 
     def _is_done(self) -> bool:
@@ -118,8 +131,7 @@ class Claim:
             return False
         mounts.revalidate(os.path.dirname(self._result))
         mounts.look_up_again(self._result)
-        self.found = self._done()
-        return self.found
+        return self._done()
 
 
 def report_wait(lease: Lease, backoff: Backoff) -> None:

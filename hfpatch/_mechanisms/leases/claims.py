@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import socket
 from typing import Dict, Mapping
 
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
+
+_FIRST_PAUSE = 0.25  # seconds; no holder is being watched yet
 
 
 class Claims(Dict[str, Claim]):
@@ -26,6 +27,9 @@ class Claims(Dict[str, Claim]):
             del self._watched[host]
         return outcome
 
+    def longest_pause(self) -> float:
+        return max((claim.longest_pause() for claim in self._watched.values()), default=_FIRST_PAUSE)
+
     def leave(self, path: str) -> None:
         """It will not be polled again, so another of its host's leases must be watched."""
         self._watched = {host: claim for host, claim in self._watched.items() if claim is not self[path]}
@@ -33,6 +37,6 @@ class Claims(Dict[str, Claim]):
 
 def _host(claim: Claim) -> tuple[str, ...]:
     """On our own host each process counts as one, since its death can be seen at once."""
-    holder = claim.lease.holder.record
-    keys = ("host", "pid_space", *["pid"] * (holder.get("host") == socket.gethostname()))
-    return tuple(str(holder.get(key)) for key in keys)
+    holder = claim.lease.holder
+    keys = ("host", "pid_space", "pid") if holder.is_on_this_host() else ("host", "pid_space")
+    return tuple(str(holder.record.get(key)) for key in keys)

@@ -8,6 +8,7 @@ import itertools
 import os
 import shutil
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Callable, Iterator
 
 from hfpatch import _filenames
@@ -52,6 +53,17 @@ def read(path: str) -> bytes | None:
         if error.errno in MISSING:
             return None
         raise
+
+
+def make_folder(path: str) -> list[str]:
+    """Return the folders above it that had to be made too, the innermost first."""
+    try:
+        os.mkdir(path)
+        return []
+    except FileNotFoundError:
+        missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
+        os.makedirs(path)
+        return missing
 
 
 def open_to_neighbours(folder: str) -> None:

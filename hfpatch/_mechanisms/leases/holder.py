@@ -6,6 +6,7 @@ import errno
 import json
 import os
 import re
+import socket
 import time
 from typing import Any, Protocol
 
@@ -83,6 +84,13 @@ class Holder:
                 else:
                     self.present = True
         return self.present
+
+    def is_on_this_host(self) -> bool:
+        return self.record.get("host") == socket.gethostname()
+
+    def has_other_key(self, key: str | None) -> bool:
+        """A garbled record names no work, so it is waited out like a dead holder's."""
+        return "pid" in self.record and self.record.get("key") != key
 
     def _entries(self) -> list[str]:
         if self.tokens or self.outdated:  # Or a client may go on listing a record that has gone.

@@ -14,7 +14,6 @@ import json
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Callable
 
 from hfpatch import _filenames
@@ -52,7 +51,8 @@ class Lease:
         self._moved = time.monotonic()
         self._activity: Activity | None = None
         self.key: str | None = None  # what the holder is making, where one path can stand for several things
-        self.watch: Callable[[], None] | None = None  # called in another thread, often, while it is held
+        self.outline = ""  # short digests of the parts of that work
+        self.watch: Callable[[], object] | None = None  # called in another thread, often, while it is held
         self._seconds = max(timing.lease_seconds, patience)
         self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
@@ -76,17 +76,21 @@ class Lease:
                 "pulse",
             )
 
+    def is_taken(self) -> bool:
+        """Whether this process has taken it and not released it. `held` also asks if it is still ours."""
+        return self._owner == os.getpid()
+
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
         try:
             # Twice, since a stale handle of an NFS client also reads as "gone".
-            return self._owner == os.getpid() and any(files.read(self.record) is not None for _ in range(2))
+            return self.is_taken() and any(files.read(self.record) is not None for _ in range(2))
         except OSError as error:
             self.warn("read", error)
             return True
 
     def release(self) -> None:
-        if self._owner == os.getpid():  # A forked child has a copy of this object, not of the lease.
+        if self.is_taken():  # A forked child has a copy of this object, not of the lease.
             self._owner = self.watch = None
             if self._pulse is not None:
                 self._pulse.stop()
@@ -154,11 +158,7 @@ class Lease:
     def _create(self) -> bool:
         self._identity = {**processes.identity(), **processes.owner(), "since": int(time.time())}
         draft = _filenames.draft_lease(self.scratch)
-        try:
-            os.mkdir(draft)
-        except FileNotFoundError:
-            _made.update(str(folder) for folder in Path(draft).parents if not folder.exists())
-            os.makedirs(draft)
+        _made.update(files.make_folder(draft))
         try:
             with open(os.path.join(draft, self.token), "wb", buffering=0) as file:
                 file.write(self._encode())
@@ -188,5 +188,5 @@ class Lease:
             "beat": self._beats,
             "progress": self.progress + self._effort,
         }
-        key = {} if self.key is None else {"key": self.key}
+        key = {} if self.key is None else {"key": self.key, "outline": self.outline}
         return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)

@@ -15,10 +15,10 @@ from typing import IO, Tuple
 from hfpatch import _filenames
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases.cache_file import is_whole
 from hfpatch._mechanisms.leases.claim import Claim
 from hfpatch._mechanisms.leases.holder import Timing
 from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.transform import is_whole
 
 Span = Tuple[int, int]  # of rows
 
@@ -90,7 +90,7 @@ class Pieces:
         """Write the schema of the piece `first`, and every piece's batches."""
         arrow_stream.join(self.path(first), [self.path(span) for span in self.spans], file)
 
-    def turn_to_join(self) -> Claim:
+    def lock_to_join(self) -> Claim:
         """One file of a folder is joined at a time, so only its rows are on disk twice."""
         return Claim(Lease(_filenames.joining(self.target), self._timing), None, impatient=True)
 

@@ -1,4 +1,4 @@
-"""Starts workers: from the job's own process, or from a template that has unpickled the function."""
+"""Starts workers: from the job's own process, or from a fork server that has unpickled the function."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
-from typing import Any, Callable, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Callable, Iterator, Sequence
 
 from hfpatch._mechanisms.host import libc, processes
 from hfpatch._mechanisms.workers import child, signals, task_pickle
@@ -20,7 +20,7 @@ _ANSWER_SECONDS = 60.0
 _forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
 
-def seat(context: Any) -> Any:
+def worker_slot(context: Any) -> Any:
     """An unstarted process with the name and number of a stock pool's next worker.
 
     Jobs pick devices by these.
@@ -30,19 +30,21 @@ def seat(context: Any) -> Any:
     return process
 
 
-def start(context: Any, seat: Any, target: Callable[..., None], *args: Any) -> tuple[Any, Any]:
-    """Run ``target(connection, *args)`` in a new process. Return it and the connection's other end."""
+@contextmanager
+def pipe(context: Any) -> Iterator[tuple[Any, Any]]:
+    """Our end, and the end for a new process. Only ours stays open, and only if the block succeeds."""
     ours, theirs = context.Pipe()
     with theirs:
         try:
-            return _start(context, seat, target, theirs, *args), ours
+            yield ours, theirs
         except BaseException:
             ours.close()
             raise
 
 
-def _start(context: Any, seat: Any, target: Callable[..., None], *args: Any) -> Any:
-    process = copy.copy(seat)  # A new one would use up a number.
+def start(context: Any, slot: Any, target: Callable[..., None], *args: Any) -> Any:
+    """Run ``target(*args)`` in a new process."""
+    process = copy.copy(slot)  # A new one would use up a number.
     process._target, process._args, process._parent_pid = target, args, os.getpid()
     if context.get_start_method() != "fork":
         process.start()
@@ -72,17 +74,18 @@ def has_ended(process: Any) -> bool:
     return process.exitcode is not None or not processes.exists(process.pid)
 
 
-class Template:
+class ForkServer:
     """A process that unpickles what the tasks have in common, then forks a worker for each.
 
     Every task still gets an untouched copy of the function, for the price of a fork.
     """
 
     def __init__(
-        self, context: Any, seats: Sequence[Any], config: child.WorkerConfig, parent: int | None
+        self, context: Any, slots: Sequence[Any], config: child.WorkerConfig, parent: int | None
     ) -> None:
         self._context = context
-        self.process, self.connection = start(context, seats[0], _serve, context, seats, config, parent)
+        with pipe(context) as (self.connection, theirs):
+            self.process = start(context, slots[0], _serve, theirs, context, slots, config, parent)
         self.usable: bool | None = None  # None until it has unpickled
 
     def check(self) -> None:
@@ -94,13 +97,12 @@ class Template:
             if not self.usable:
                 self.close()
 
-    def fork(self, seat: int) -> tuple[_Fork, Any] | None:
-        """Return a new worker and its connection, or None if the template can no longer fork."""
+    def fork(self, slot: int) -> tuple[_Fork, Any] | None:
+        """Return a new worker and its connection, or None if the fork server can no longer fork."""
         from multiprocessing.reduction import send_handle
 
-        ours, theirs = self._context.Pipe()
-        with theirs:
-            pid = self.ask(("fork", seat), lambda: send_handle(self.connection, theirs.fileno(), 0))
+        with pipe(self._context) as (ours, theirs):
+            pid = self.ask(("fork", slot), lambda: send_handle(self.connection, theirs.fileno(), 0))
         if pid is None:
             ours.close()
             return None
@@ -129,19 +131,19 @@ class Template:
 
 
 class _Fork:
-    """A worker of the template, with as much of `Process` as the supervisor uses."""
+    """A worker of the fork server, with as much of `Process` as the supervisor uses."""
 
-    def __init__(self, pid: int, template: Template) -> None:
+    def __init__(self, pid: int, fork_server: ForkServer) -> None:
         self.pid = pid
-        self._template = template
+        self._fork_server = fork_server
         self._exit_code: int | None = None
 
     @property
     def exitcode(self) -> int | None:
         if self._exit_code is None:
-            self._exit_code = self._template.ask(("exitcode", self.pid))
-        if self._exit_code is None and not self._template.usable:
-            self._template.close()  # Its workers die with it.
+            self._exit_code = self._fork_server.ask(("exitcode", self.pid))
+        if self._exit_code is None and not self._fork_server.usable:
+            self._fork_server.close()  # Its workers die with it.
             self._exit_code = -signal.SIGKILL
         return self._exit_code
 
@@ -158,7 +160,7 @@ class _Fork:
 
 
 def _serve(
-    connection: Any, context: Any, seats: Sequence[Any], config: child.WorkerConfig, parent: int | None
+    connection: Any, context: Any, slots: Sequence[Any], config: child.WorkerConfig, parent: int | None
 ) -> None:
     from multiprocessing.reduction import recv_handle
 
@@ -188,8 +190,8 @@ def _serve(
             with type(connection)(recv_handle(connection)) as theirs, suppress(OSError):
                 # After a signal, only a fork of the job has what its handler did.
                 if not signal.sigpending() - {signal.SIGCHLD}:
-                    process = _start(
-                        context, seats[number], child.serve, theirs, config, os.getpid(), unpickled
+                    process = start(
+                        context, slots[number], child.serve, theirs, config, os.getpid(), unpickled
                     )
                     pid = process.pid
                     workers[pid] = process

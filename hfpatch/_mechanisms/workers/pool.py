@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, Callable, Generator, Iterable, Iterator, Sequence
 
@@ -36,7 +36,7 @@ class Pool:
             raise ValueError("Number of processes must be at least 1")
         self.context = context
         # Stock's workers start now, with the next process numbers and this `os.environ`.
-        self._seats = [launch.seat(context) for _ in range(size)]
+        self._slots = [launch.worker_slot(context) for _ in range(size)]
         self._environ = os.environ
         self._plan = plan
         self._initializer = initializer
@@ -60,7 +60,7 @@ class Pool:
 
     def stock(self) -> Any:
         if self._stock is None:
-            self._stock = self.context.Pool(len(self._seats), self._initializer, self._initargs)
+            self._stock = self.context.Pool(len(self._slots), self._initializer, self._initargs)
             self._cleanup.callback(self._stock.terminate)
             self._joins.append(self._stock.join)
         return self._stock
@@ -77,11 +77,9 @@ class Pool:
         while self._joins:
             self._joins.pop()()
 
-    def stream(self, tasks: Sequence[Task], **admission: Any) -> Iterator[Any]:
+    def stream(self, tasks: Sequence[Task], **admission: Any) -> Generator[Any, None, None]:
         """Yield the items of tasks that are generators as they come. `Batch` has the options."""
-        with closing(self._run(tasks, True, **admission)) as results:
-            for _, item in results:
-                yield item
+        return self._run(tasks, True, **admission)
 
     def imap(self, func: Callable[[Any], Any], iterable: Iterable[Any], chunksize: int = 1) -> Any:
         if chunksize != 1:
@@ -108,14 +106,15 @@ class Pool:
     def _run(
         self, tasks: Sequence[Task], streams: bool = False, **options: Any
     ) -> Generator[Any, None, None]:
-        policy = self._plan(len(self._seats), tasks)
+        policy = self._plan(len(self._slots), tasks)
         setup = (self._initializer, self._initargs, self._environ)
         cleanup = self._cleanup.enter_context(ExitStack())
         supervisor = Supervisor(
-            Batch(tasks, self.context, self._seats, policy, streams, *setup, **options), cleanup
+            Batch(tasks, self.context, self._slots, policy, streams, *setup, **options), cleanup
         )
         try:
-            yield from supervisor.results()
+            for index, value in supervisor.results():
+                yield value if streams else (index, value)
         except BaseException:
             cleanup.close()
             raise

@@ -25,27 +25,28 @@ class Policy:
     tied: bool = True  # workers end when this process does
     explains: bool = True  # errors, stalls and the causes of deaths are reported
     trusted: frozenset[str] = frozenset()  # packages whose objects unpickle alike in every process
-    template: bool = True  # workers may be forked from a process other than this one
+    fork_server: bool = True  # workers may be forked from a process other than this one
 
 
 @dataclass(frozen=True)
 class Batch:
     tasks: Sequence[task_pickle.Task]
     context: Any  # of `multiprocessing` or `multiprocess`
-    seats: Sequence[Any]  # an unstarted process for each worker of a stock pool, with its name and number
+    slots: Sequence[Any]  # an unstarted process for each worker of a stock pool, with its name and number
     policy: Policy
     streams: bool  # tasks are generators
     initializer: Callable[..., Any] | None
     initargs: Sequence[Any]
     environ: Any
     admit: Callable[[int], Admission] = lambda index: Admission.RUN
-    longest_pause: float = 2.0  # before a task that `admit` has put off is asked about again
+    # How long it may be before a task that `admit` has put off is asked about again.
+    longest_pause: Callable[[], float] = lambda: 2.0
     patience: float = math.inf  # after an error, how long later tasks may be silent and still be waited for
 
     @property
     def fresh(self) -> bool:
         """A stock pool would have a process for each task, so process state starts anew too."""
-        return len(self.tasks) <= len(self.seats)
+        return len(self.tasks) <= len(self.slots)
 
     def name(self, index: int) -> str:
         return self.tasks[index].name or f"shard {index}"
@@ -96,11 +97,15 @@ class Supervisor:
 
     def _dispatch(self) -> None:
         while self._has_place() and (index := self._queue.take()) is not None:
-            workers = self.workers or self._prepare()
-            free = set(range(len(self._batch.seats))) - {worker.seat for worker in self._busy().values()}
-            seat = index if self._batch.fresh else min(free)
+            if self.workers is None:
+                self.workers = self._prepare()
+                if self._wants_fork_server():
+                    self.workers.start_fork_server()
+            workers = self.workers
+            free = set(range(len(self._batch.slots))) - {worker.slot for worker in self._busy().values()}
+            slot = index if self._batch.fresh else min(free)
             try:
-                workers.start(seat).task = index
+                workers.start(slot).task = index
             except OSError as error:  # Out of processes, descriptors or memory.
                 if not workers.active():
                     raise
@@ -112,7 +117,7 @@ class Supervisor:
     def _has_place(self) -> bool:
         if self.workers is None or not self.workers.active():
             return True
-        warming = self.workers.template is not None and self.workers.template.usable is None
+        warming = self.workers.fork_server is not None and self.workers.fork_server.usable is None
         return len(self.workers.active()) + warming < self._limit()
 
     def _prepare(self) -> WorkerSet:
@@ -134,12 +139,15 @@ class Supervisor:
             batch.environ if self._forks else None,
             signals.blocked(),
         )
-        self.workers = WorkerSet(batch.context, batch.seats, config, policy.tied)
-        self._cleanup.callback(self.workers.shutdown)
-        queued = len(batch.tasks) > self._limit()
-        if self._forks and batch.fresh and queued and policy.template and self._packed[0][0].repeatable:
-            self.workers.start_template()
-        return self.workers
+        workers = WorkerSet(batch.context, batch.slots, config, policy.tied)
+        self._cleanup.callback(workers.shutdown)
+        return workers
+
+    def _wants_fork_server(self) -> bool:
+        batch = self._batch
+        if not (self._forks and batch.fresh and batch.policy.fork_server):
+            return False
+        return len(batch.tasks) > self._limit() and self._packed[0][0].repeatable
 
     def _listen(self) -> list[tuple[int, Any]]:
         began, workers = time.monotonic(), self.workers

@@ -21,14 +21,16 @@ class Admission(enum.Enum):
 class TaskQueue:
     """Tasks start in order. Those that the caller puts off are asked about again when the rest are out."""
 
-    def __init__(self, order: Sequence[int], admit: Callable[[int], Admission], longest_pause: float) -> None:
+    def __init__(
+        self, order: Sequence[int], admit: Callable[[int], Admission], longest_pause: Callable[[], float]
+    ) -> None:
         self.next_ask = 0.0
         self._admit = admit
         self._new = collections.deque(order)
         self._deferred: collections.deque[int] = collections.deque()
         self._withheld: list[int] = []
         self._longest_pause = longest_pause
-        self._backoff = Backoff(longest_pause)
+        self._backoff = Backoff()
         self._unasked = 0  # of the deferred tasks, in this pass over them
 
     def __bool__(self) -> bool:
@@ -38,15 +40,16 @@ class TaskQueue:
         if not self._new and not self._unasked and time.monotonic() >= self.next_ask:
             self._unasked = len(self._deferred)
         while self._new or (self._unasked and self._deferred):
-            self._unasked -= not self._new
+            if not self._new:
+                self._unasked -= 1
             index = (self._new or self._deferred).popleft()
             answer = self._admit(index)
             if answer is Admission.RUN:
-                self._backoff, self.next_ask = Backoff(self._longest_pause), 0.0
+                self._backoff, self.next_ask = Backoff(), 0.0
                 return index
             if answer is Admission.LATER:
                 self._deferred.append(index)
-                self.next_ask = time.monotonic() + self._backoff.delay()
+                self.next_ask = time.monotonic() + self._backoff.delay(self._longest_pause())
         self._unasked = 0
         return None
 

@@ -24,7 +24,7 @@ _CHECK_SECONDS = 0.5
 class Worker:
     process: Any
     connection: Any
-    seat: int
+    slot: int
     task: int | None = None
     since: float = field(default_factory=time.monotonic)  # when it was started, then when sent a task
     startup: float | None = None  # how long it took to be ready
@@ -39,29 +39,32 @@ class Worker:
 
 
 class WorkerSet:
-    def __init__(self, context: Any, seats: Sequence[Any], config: child.WorkerConfig, tied: bool) -> None:
+    def __init__(self, context: Any, slots: Sequence[Any], config: child.WorkerConfig, tied: bool) -> None:
         """With `tied`, the workers end when this process does, however it ends."""
         self.all: list[Worker] = []
-        self.template: launch.Template | None = None
+        self.fork_server: launch.ForkServer | None = None
         self.config = config
         self._context = context
-        self._seats = seats
+        self._slots = slots
         self._parent = os.getpid() if tied else None
         self._checked = time.monotonic()
 
     def active(self) -> list[Worker]:
         return [worker for worker in self.all if not worker.lingering]
 
-    def start_template(self) -> None:
+    def start_fork_server(self) -> None:
         with suppress(OSError):
-            self.template = launch.Template(self._context, self._seats, self.config, self._parent)
+            self.fork_server = launch.ForkServer(self._context, self._slots, self.config, self._parent)
 
-    def start(self, seat: int) -> Worker:
-        started = self.template.fork(seat) if self.template is not None and self.template.usable else None
-        started = started or launch.start(
-            self._context, self._seats[seat], child.serve, self.config, self._parent
+    def start(self, slot: int) -> Worker:
+        started = (
+            self.fork_server.fork(slot) if self.fork_server is not None and self.fork_server.usable else None
         )
-        self.all.append(Worker(*started, seat))
+        if started is None:
+            with launch.pipe(self._context) as (ours, theirs):
+                arguments = (theirs, self.config, self._parent)
+                started = launch.start(self._context, self._slots[slot], child.serve, *arguments), ours
+        self.all.append(Worker(*started, slot))
         return self.all[-1]
 
     def stop(self, worker: Worker) -> None:
@@ -77,10 +80,12 @@ class WorkerSet:
         if any(worker.hung_up for worker in self.all):
             timeout = min(timeout, 0.001)  # Its exit code is about to appear.
         talking = {worker.connection: worker for worker in self.all if not worker.hung_up}
-        warming = [self.template.connection] if self.template and self.template.usable is None else []
+        warming = (
+            [self.fork_server.connection] if self.fork_server and self.fork_server.usable is None else []
+        )
         ready = wait([*talking, *warming], timeout)
-        if self.template is not None:
-            self.template.check()
+        if self.fork_server is not None:
+            self.fork_server.check()
         return [talking[connection] for connection in ready if connection in talking]
 
     def receive(self, worker: Worker) -> tuple[int, Any] | None:
@@ -159,8 +164,8 @@ class WorkerSet:
         finally:
             for worker in self.all:  # a second Ctrl-C
                 worker.process.kill()
-            if self.template is not None:
-                self.template.close()
+            if self.fork_server is not None:
+                self.fork_server.close()
 
     def _drain(self) -> None:
         for worker in self.listen(0.05):

@@ -13,6 +13,7 @@ from typing import Any, Callable, ContextManager, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.registry import is_applied
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import cpus
 from hfpatch._mechanisms.ranks import process_group
@@ -20,9 +21,6 @@ from hfpatch._mechanisms.ranks.store_barrier import StoreBarrier
 
 # Under these the ranks meet in XLA's own rendezvous, or not at all.
 _NO_BARRIER = ("NO", "TPU", "XLA", "MEGATRON_LM")
-
-# ranks-help plugs in what runs around the body of a block. For a parked rank, it decides when to enter.
-ESCORTS: list[Callable[[StoreBarrier, Callable[[], None] | None], ContextManager[None]]] = []
 
 
 def _accelerate(release: Release) -> list[Hook]:
@@ -96,7 +94,9 @@ def _main_process_first(call: Call) -> Any:
 @contextmanager
 def _ordered(stock: ContextManager[Any], state: Any, is_main: bool, barrier_on_error: bool) -> Iterator[None]:
     """`stock` has its barrier on exit for a main process, and on entry for the others."""
-    config, barrier, escort = settings.current(), _barrier(state), (ESCORTS or [_park])[0]
+    config, barrier, escort = settings.current(), _barrier(state), _park
+    if is_applied("ranks-help"):  # It decides when a parked rank enters.
+        from hfpatch._patches.datasets.ranks.ranks_help import escort
     if barrier is None:
         with stock:
             yield
@@ -125,6 +125,10 @@ def _ordered(stock: ContextManager[Any], state: Any, is_main: bool, barrier_on_e
 
 @contextmanager
 def _park(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[None]:
-    with ExitStack() as alone:
-        enter() if enter else alone.enter_context(cpus.neighbours_parked())
+    """Runs around the body of a block. Only a rank that is not the main process has to `enter`."""
+    if enter is None:
+        with cpus.neighbours_parked():
+            yield
+    else:
+        enter()
         yield

@@ -1,11 +1,57 @@
-"""The patches for `datasets`, in a folder for each concern. `shards.py` serves both pools and caches."""
+"""The patches for `datasets`, in a folder for each concern.
+
+An attribute that several patches need has one owner: `map_owner.py` for `Dataset.map`, and `owners.py`
+for the rest.
+"""
+
+from __future__ import annotations
 
 import sys
+from typing import Any, Iterator, Optional, Protocol, Tuple
+
+from hfpatch._engine.patch import Shared
 
 ARROW = "datasets.arrow_dataset"
 BUILDER = "datasets.builder"
 PY_UTILS = "datasets.utils.py_utils"
 
+MAP = Shared(f"{__name__}.map_owner", "hooks")
+POOLS = Shared(f"{__name__}.owners", "pool_hooks")
+SHARDS = Shared(f"{__name__}.owners", "shard_hooks")
+SAVES = Shared(f"{__name__}.owners", "save_hooks")
 
-def is_dataset(value: object) -> bool:
-    return isinstance(value, sys.modules[ARROW].Dataset)
+# From 2.10 a shard yields its number, whether it is done, and then the dataset or else a count of rows.
+Step = Tuple[Optional[int], bool, Any]
+
+
+class Dataset(Protocol):
+    """What hfpatch uses of stock's `Dataset`. Its tables are stock's wrappers of Arrow's."""
+
+    _fingerprint: str
+    _format_type: str | None
+    _format_columns: list[str] | None
+    _format_kwargs: dict[str, object]
+    _output_all_columns: bool
+    _indices: Any
+    data: Any
+    info: Any
+    features: object
+    split: object
+    cache_files: list[dict[str, str]]
+
+    def __len__(self) -> int: ...
+
+
+def load_shard(arguments: dict[str, Any]) -> Iterator[Step]:
+    """Load a shard that another process has computed, as stock loads a cached one."""
+    shard, number = arguments["shard"], arguments.get("rank")
+    info = shard.info.copy()
+    info.features = arguments.get("features")
+    if hasattr(info, "task_templates"):
+        info.task_templates = None
+    size = (
+        arguments.get("batch_size") if arguments.get("batched") and arguments.get("drop_last_batch") else None
+    )
+    yield number, False, len(shard) - (len(shard) % size if size and size > 0 else 0)
+    stock = sys.modules[ARROW].Dataset
+    yield number, True, stock.from_file(arguments["cache_file_name"], info=info, split=shard.split)

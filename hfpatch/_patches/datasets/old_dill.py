@@ -17,12 +17,8 @@ from hfpatch._patches.datasets import PY_UTILS
 _inspecting = threading.local()
 
 
-def release() -> Release:
-    return gates.release(sys.modules["dill"].__version__)
-
-
-def hooks() -> list[Hook]:
-    if release() >= (0, 3, 6):
+def hooks(_: Release) -> list[Hook]:
+    if gates.loaded("dill") >= (0, 3, 6):
         return []
     return [
         Hook(PY_UTILS, "Pickler.save", _save_stock, needs=("obj",)),

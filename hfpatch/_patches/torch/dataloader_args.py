@@ -8,18 +8,18 @@ from __future__ import annotations
 import inspect
 
 from hfpatch._engine import registry
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Call, Shared
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import cpus
 
-_NEED_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
+NEED_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
 
 
-def _init(call: Call) -> None:
+def adjust(call: Call) -> None:
     workers = call.get("num_workers", 0)
     if workers == 0:
         parameters = inspect.signature(call.function).parameters
-        for name in _NEED_WORKERS:
+        for name in NEED_WORKERS:
             value = call.get(name)
             # A negative number is still an error.
             if name in call.arguments() and not (isinstance(value, (int, float)) and value < 0):
@@ -31,10 +31,6 @@ def _init(call: Call) -> None:
                 f"a DataLoader has num_workers={workers}, but this rank has {share} usable CPUs. Set "
                 f"num_workers={share}, or HFPATCH_ENABLE=dataloader-cap; either can change the sample order."
             )
-    call()
 
 
-_NEEDS = ("num_workers", *_NEED_WORKERS)
-_HOOK = Hook("torch.utils.data.dataloader", "DataLoader.__init__", _init, _NEEDS, layer=1)
-
-CHANGES = {"torch": lambda release: [_HOOK]}
+CHANGES = {"torch": lambda release: [Shared("hfpatch._patches.torch.owner", "hooks")]}

@@ -7,12 +7,12 @@ iterable dataset, and so can change the samples.
 from __future__ import annotations
 
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Call, Shared
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import cpus
 
 
-def _init(call: Call) -> None:
+def adjust(call: Call) -> None:
     workers = call.get("num_workers", 0)
     # Its checkpoints hold one state per worker, so they would not resume with another number.
     stateful = any(kind.__name__ == "StatefulDataLoader" for kind in type(call.args[0]).__mro__)
@@ -24,9 +24,6 @@ def _init(call: Call) -> None:
                 "Set HFPATCH_MAX_WORKERS to choose the number."
             )
             call.set("num_workers", cap)
-    call()
 
 
-_HOOK = Hook("torch.utils.data.dataloader", "DataLoader.__init__", _init, ("num_workers",), layer=0)
-
-CHANGES = {"torch": lambda release: [_HOOK]}
+CHANGES = {"torch": lambda release: [Shared("hfpatch._patches.torch.owner", "hooks")]}

@@ -10,64 +10,63 @@ from __future__ import annotations
 import glob
 import os
 import re
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, Mapping
 
 from datasets import is_caching_enabled
 
-from hfpatch._engine.patch import Call, Hook
-
-_asked: ContextVar[Call | None] = ContextVar("asked", default=None)  # a map whose cache has no name yet
-
-
-class _Found(Exception):
-    """Its argument is the `num_proc` to load."""
+from hfpatch._engine.patch import Call, Shared
+from hfpatch._faults import or_stock
 
 
-def _look(call: Call, path: str) -> None:
+class OtherCache(Exception):
+    """Leaves stock's `map`, which is then called again with this `num_proc`."""
+
+    def __init__(self, num_proc: int) -> None:
+        self.num_proc = num_proc
+
+
+def choose(call: Call) -> bool:
+    """Return whether the choice has to wait until stock has named the cache file."""
+    reuse, named = call.get("load_from_cache_file"), call.get("cache_file_name")
+    if not (is_caching_enabled() if reuse is None else reuse):
+        return False
+    if named and (num_proc := _other_cache(call.arguments(), named)):
+        call.set("num_proc", num_proc)
+    return not named
+
+
+def raise_for_other_cache(arguments: Mapping[str, Any], path: str) -> None:
+    num_proc = None
+    with or_stock("look for a cache of another num_proc"):
+        num_proc = _other_cache(arguments, path)
+    if num_proc is not None:
+        raise OtherCache(num_proc)
+
+
+def _other_cache(arguments: Mapping[str, Any], path: str) -> int | None:
     stem, ending = os.path.splitext(path)
-    template, wanted = call.get("suffix_template", "_{rank:05d}_of_{num_proc:05d}"), call.get("num_proc") or 1
+    template = arguments.get("suffix_template", "_{rank:05d}_of_{num_proc:05d}")
+    wanted = arguments.get("num_proc") or 1
     names = {
         name[len(stem) : len(name) - len(ending)] for name in glob.glob(glob.escape(stem) + "*" + ending)
     }
     counts = {int(number) for name in names for number in re.findall(r"\d+", name)}
-    whole = [1] * ("" in names) + [
+    whole = [
         count
         for count in counts
         if 1 < count <= len(names)
         and all(template.format(rank=r, num_proc=count) in names for r in range(count))
     ]
-    if whole and wanted not in whole:
-        raise _Found(min(whole, key=lambda count: (abs(count - wanted), count)))
-
-
-def _map(call: Call) -> Any:
-    reuse = call.get("load_from_cache_file")
-    if not (is_caching_enabled() if reuse is None else reuse):
-        return call()
-    reset = _asked.set(None if call.get("cache_file_name") else call)
-    try:
-        if call.get("cache_file_name"):
-            _look(call, call.get("cache_file_name"))
-        return call()
-    except _Found as found:
-        call.set("num_proc", found.args[0])
-    finally:
-        _asked.reset(reset)
-    return call()
-
-
-def _cache_path(call: Call) -> Any:
-    path, asked = call(), _asked.get()
-    if asked is not None:
-        _asked.set(None)
-        _look(asked, path)
-    return path
+    if "" in names:
+        whole.append(1)
+    if not whole or wanted in whole:
+        return None
+    return min(whole, key=lambda count: (abs(count - wanted), count))
 
 
 CHANGES = {
     "datasets": lambda release: [
-        Hook("datasets.arrow_dataset", "Dataset.map", _map, ("num_proc", "suffix_template"), layer=-2),
-        Hook("datasets.arrow_dataset", "Dataset._get_cache_file_path", _cache_path, layer=0),
+        Shared("hfpatch._patches.datasets.map_owner", "hooks"),
+        Shared("hfpatch._patches.datasets.owners", "cache_path_hooks"),
     ]
 }

@@ -7,40 +7,52 @@ See https://github.com/huggingface/datasets/issues/6089
 
 from __future__ import annotations
 
-import functools
 import sys
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 
-def _as_parent(call: Call, package: str) -> Any:
-    config = sys.modules[package].current_process()._config
-    if not config.get("daemon") or not call.get("num_proc", getattr(call.args[0], "num_proc", None)):
-        return call()
-    config["daemon"] = False
+@contextmanager
+def allowed_children() -> Iterator[None]:
+    """`datasets` opens pools of both packages, and each keeps its own note of what the process is."""
+    packages = (sys.modules[name] for name in ("multiprocess", "multiprocessing") if name in sys.modules)
+    configs = [package.current_process()._config for package in packages]
+    daemonic = [config for config in configs if config.get("daemon")]
+    for config in daemonic:
+        config["daemon"] = False
     try:
-        return call()
+        yield
     finally:
-        config["daemon"] = True
+        for config in daemonic:
+            config["daemon"] = True
 
 
-def _changes(release: Release) -> list[Hook]:
-    pools = functools.partial(_as_parent, package="multiprocess")
-    exports = functools.partial(_as_parent, package="multiprocessing")
-    table = [
-        ((2, 0), "arrow_dataset", "Dataset.map", pools, ("num_proc",)),
-        ((2, 8), "arrow_dataset", "Dataset.save_to_disk", pools, ("num_proc",)),
-        ((2, 7), "builder", "DatasetBuilder.download_and_prepare", pools, ("num_proc",)),
-        ((2, 0), "io.json", "JsonDatasetWriter.write", exports, ()),
-        ((2, 0), "io.csv", "CsvDatasetWriter.write", exports, ()),
-        ((2, 6), "io.sql", "SqlDatasetWriter.write", exports, ()),
+def with_workers(call: Call) -> Any:
+    if not call.get("num_proc", getattr(call.args[0], "num_proc", None)):
+        return call()
+    return _as_parent(call)
+
+
+def _as_parent(call: Call) -> Any:
+    with allowed_children():
+        return call()
+
+
+def _changes(release: Release) -> list[Change]:
+    table: list[tuple[Release, Change]] = [
+        ((2, 0), Shared("hfpatch._patches.datasets.map_owner", "hooks")),
+        ((2, 8), Shared("hfpatch._patches.datasets.owners", "save_hooks")),
+        ((2, 7), Hook("datasets", "GeneratorBasedBuilder._prepare_split", with_workers, ("num_proc",))),
+        ((2, 7), Hook("datasets", "ArrowBasedBuilder._prepare_split", with_workers, ("num_proc",))),
+        ((2, 0), Hook("datasets", "DownloadManager.download", _as_parent)),
+        ((2, 0), Hook("datasets", "DownloadManager.extract", _as_parent)),
+        ((2, 0), Hook("datasets.io.json", "JsonDatasetWriter.write", with_workers)),
+        ((2, 0), Hook("datasets.io.csv", "CsvDatasetWriter.write", with_workers)),
+        ((2, 6), Hook("datasets.io.sql", "SqlDatasetWriter.write", with_workers)),
     ]
-    return [
-        Hook(f"datasets.{module}", path, wrapper, needs, layer=-1)
-        for since, module, path, wrapper, needs in table
-        if release >= since
-    ]
+    return [change for since, change in table if release >= since]
 
 
 CHANGES = {"datasets": _changes}

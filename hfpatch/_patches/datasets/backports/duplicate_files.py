@@ -13,7 +13,8 @@ from typing import Any
 
 from datasets import data_files
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 
 _dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
@@ -37,8 +38,10 @@ def _resolve(call: Call) -> Any:
     return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
 
 
-def _find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> Any:
     """From 2.16 the cache of a Hub dataset is named by its commit alone, and may hold the duplicates."""
+    if gates.loaded("datasets") < (2, 16):
+        return call()
     dropped = [None]
     reset = _dropped.set(dropped)
     try:
@@ -51,12 +54,12 @@ def _find_dataset(call: Call) -> Any:
     return module
 
 
-def _changes(release: Release) -> list[Hook]:
+def _changes(release: Release) -> list[Change]:
     methods = ["from_patterns"] if release >= (2, 14) else ["from_local_or_remote", "from_hf_repo"]
-    return [
-        *(Hook(data_files.__name__, f"DataFilesList.{name}", _resolve, ("patterns",)) for name in methods),
-        *[Hook("datasets.load", "dataset_module_factory", _find_dataset, layer=2)] * (release >= (2, 16)),
-    ]
+    hooks = [Hook(data_files.__name__, f"DataFilesList.{name}", _resolve, ("patterns",)) for name in methods]
+    if release < (2, 16):
+        return [*hooks]
+    return [*hooks, Shared("hfpatch._patches.datasets.owners", "loading_hooks")]
 
 
 CHANGES = {"datasets": _changes}

@@ -34,7 +34,8 @@ def _pauses(modules: int) -> list[Any]:
     return found
 
 
-def _fork(call: Call) -> Any:
+def _before_fork(call: Call) -> Any:
+    """A process flushes its streams just before it forks."""
     callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
     if any(str(package).partition(".")[0] == "datasets" for package in callers):
         with suppress(OSError):  # There is no /proc.
@@ -45,7 +46,7 @@ def _fork(call: Call) -> Any:
 
 CHANGES = {
     "datasets": lambda release: [
-        Hook(f"{package}.popen_fork", "Popen._launch", _fork)
+        Hook(f"{package}.popen_fork", "util._flush_std_streams", _before_fork)
         for package in ("multiprocess", "multiprocessing")
     ]
 }

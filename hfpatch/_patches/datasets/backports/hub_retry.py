@@ -20,7 +20,8 @@ from typing import Any
 
 from datasets import config, naming
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 
 # The seconds for which each status is waited out. The Hub counts requests in windows of five minutes.
@@ -72,8 +73,10 @@ def _send(call: Call) -> Any:
         time.sleep(pause)
 
 
-def _find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> Any:
     """From 2.16 stock falls back at once on a copy in the cache."""
+    if gates.loaded("datasets") < (2, 16):
+        return call()
     *namespace, name = str(call.get("path")).split("/")
     folder = "___".join([*namespace, naming.camelcase_to_snakecase(name)])
     root = os.path.expanduser(call.get("cache_dir") or config.HF_DATASETS_CACHE)
@@ -87,16 +90,13 @@ def _find_dataset(call: Call) -> Any:
         _cached.reset(reset)
 
 
-def _changes(release: Release) -> list[Hook]:
-    finding = Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path",), layer=0)
-    return [
-        *(
-            Hook(*place, _send, ("request",))
-            for client, place in _TRANSPORTS.items()
-            if client in sys.modules
-        ),
-        *[finding] * (release >= (2, 16)),
+def _changes(release: Release) -> list[Change]:
+    hooks = [
+        Hook(*place, _send, ("request",)) for client, place in _TRANSPORTS.items() if client in sys.modules
     ]
+    if release < (2, 16):
+        return [*hooks]
+    return [*hooks, Shared("hfpatch._patches.datasets.owners", "loading_hooks")]
 
 
 CHANGES = {"datasets": _changes}

@@ -12,9 +12,8 @@ from dataclasses import replace
 from typing import Any, Callable, Mapping
 
 import pyarrow
-from datasets import arrow_writer
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 _OVERFLOW = re.compile("offset overflow|overflow with type|overflow in the|cannot contain more than")
 
@@ -54,23 +53,19 @@ def _overflows(write: Call, rows: Callable[[], int]) -> bool:
     return False
 
 
-def _changes(release: Release) -> list[Hook]:
-    def hook(method: str, wrapper: Callable[..., Any], name: str) -> Hook:
-        method = f"_{method}" if hasattr(arrow_writer.ArrowWriter, f"_{method}") else method
-        needs = (name,) if wrapper is _in_halves else ()
-        return Hook(
-            arrow_writer.__name__,
-            f"ArrowWriter.{method}",
-            functools.partial(wrapper, name=name),
-            needs,
-            layer=0,
-        )
+# By the writer's method. null-columns needs these too, so `owners.py` hooks them.
+WRITES = {
+    "write_batch": functools.partial(_in_halves, name="batch_examples"),
+    "write_table": functools.partial(_in_halves, name="pa_table"),
+    "write_rows_on_file": functools.partial(_held_in_halves, name="current_rows"),
+}
 
+
+def _changes(release: Release) -> list[Change]:
+    examples = functools.partial(_held_in_halves, name="current_examples")
     return [
-        hook("write_batch", _in_halves, "batch_examples"),
-        hook("write_table", _in_halves, "pa_table"),
-        hook("write_examples_on_file", _held_in_halves, "current_examples"),
-        hook("write_rows_on_file", _held_in_halves, "current_rows"),
+        Shared("hfpatch._patches.datasets.owners", "writer_hooks"),
+        Hook("datasets.arrow_writer", "ArrowWriter.write_examples_on_file", examples),
     ]
 
 

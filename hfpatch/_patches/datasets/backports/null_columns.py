@@ -21,7 +21,7 @@ from typing import Any, Callable
 import pyarrow
 from datasets import Dataset, Features, Value, arrow_writer
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 _MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive from these.
 
@@ -222,22 +222,25 @@ def _cast_json(call: Call) -> Any:
     return call()
 
 
-def _changes(release: Release) -> list[Hook]:
-    def write(name: str, infer: Callable[[Any, Any], Any], data: str) -> Hook:
-        name = f"_{name}" if hasattr(arrow_writer.ArrowWriter, f"_{name}") else name
-        wrapper = functools.partial(_write, infer=infer)
-        return Hook(arrow_writer.__name__, f"ArrowWriter.{name}", wrapper, (data,), layer=1)
+# By the writer's method. large-batches needs these too, so `owners.py` hooks them.
+WRITES: dict[str, Callable[[Call], Any]] = {
+    "write_batch": functools.partial(_write, infer=_of_batch),
+    "write_table": functools.partial(_write, infer=_of_table),
+    "write_rows_on_file": _write_rows,
+}
 
+
+def _changes(release: Release) -> list[Change]:
     join = "_concatenate_map_style_datasets" if release >= (2, 4) else "concatenate_datasets"
-    return [
-        write("write_batch", _of_batch, "batch_examples"),
-        write("write_table", _of_table, "pa_table"),
-        Hook(arrow_writer.__name__, "ArrowWriter.write_rows_on_file", _write_rows, layer=1),
+    changes: list[Change] = [
+        Shared("hfpatch._patches.datasets.owners", "writer_hooks"),
         Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
         Hook(Dataset.__module__, join, functools.partial(_concatenate, release=release), ("dsets", "axis")),
         Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
-        *[Hook("datasets.packaged_modules.json.json", "Json._cast_table", _cast_json)] * (release >= (4,)),
     ]
+    if release >= (4,):
+        changes.append(Hook("datasets.packaged_modules.json.json", "Json._cast_table", _cast_json))
+    return changes
 
 
 CHANGES = {"datasets": _changes}

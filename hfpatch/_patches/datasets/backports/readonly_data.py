@@ -19,7 +19,8 @@ from typing import Any
 from datasets import config
 
 from hfpatch import _filenames
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Call, Release, Shared
 
 
 def _is_cached(path: str, options: dict[str, Any], release: Release) -> bool:
@@ -49,14 +50,14 @@ def _is_read_only(folder: str) -> bool:
     return False
 
 
-def _cache_path(call: Call, release: Release) -> Any:
+def cache_path(call: Call) -> Any:
     path = call()
     folder, name = os.path.split(path)
     if not _is_read_only(folder or "."):
         return path
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     transform = next((frame for frame in frames if "load_from_cache_file" in frame.f_code.co_varnames), None)
-    if transform is None or _is_cached(path, transform.f_locals, release):
+    if transform is None or _is_cached(path, transform.f_locals, gates.loaded("datasets")):
         return path
     for cache in (config.HF_DATASETS_CACHE, config.DEFAULT_HF_DATASETS_CACHE):  # The first may hold the data.
         own = _filenames.own_cache(os.path.expanduser(cache), os.path.realpath(folder))
@@ -67,13 +68,4 @@ def _cache_path(call: Call, release: Release) -> Any:
     return path
 
 
-CHANGES = {
-    "datasets": lambda release: [
-        Hook(
-            "datasets.arrow_dataset",
-            "Dataset._get_cache_file_path",
-            lambda call: _cache_path(call, release),
-            layer=1,
-        )
-    ]
-}
+CHANGES = {"datasets": lambda release: [Shared("hfpatch._patches.datasets.owners", "cache_path_hooks")]}

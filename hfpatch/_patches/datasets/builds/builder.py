@@ -23,7 +23,7 @@ def hooks() -> list[Hook]:
     if not any(getattr(const, "co_name", None) == "incomplete_dir" for const in prepare.__code__.co_consts):
         raise TypeError("DatasetBuilder.download_and_prepare has no incomplete_dir")
     return [
-        Hook(BUILDER, "DatasetBuilder.download_and_prepare", _prepare, ("download_mode",), layer=0),
+        Hook(BUILDER, "DatasetBuilder.download_and_prepare", _prepare, ("download_mode",)),
         Hook(BUILDER, "FileLock", _lock),
         Hook(BUILDER, "contextlib.contextmanager", _swap_incomplete_dir),
     ]

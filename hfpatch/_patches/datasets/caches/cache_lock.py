@@ -2,16 +2,18 @@
 
 Stock checks whether the cache file exists, writes a temporary file and moves it into place, with
 no lock. Every rank does the work and replaces the others' file, and a file that was cut short is
-taken for whole. Those three steps go through a `Transform` here, which leases the file.
+taken for whole. Those three steps go through a `CacheFile` here, which leases the file.
 """
 
-from hfpatch._patches.datasets import shards
+from __future__ import annotations
+
+from hfpatch._engine.patch import Change, Release
+from hfpatch._patches.datasets import MAP, POOLS, SAVES, SHARDS
 from hfpatch._patches.datasets.caches import save_to_disk, transforms
 
-CHANGES = {
-    "datasets": lambda release: [
-        *transforms.hooks(release),
-        *shards.hooks(release),
-        *save_to_disk.hooks(release),
-    ]
-}
+
+def _changes(release: Release) -> list[Change]:
+    return [MAP, POOLS, SHARDS, SAVES, *transforms.hooks(release), save_to_disk.SPLITS_HOOK]
+
+
+CHANGES = {"datasets": _changes}

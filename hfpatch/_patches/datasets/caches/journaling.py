@@ -1,122 +1,104 @@
-"""Writes each `map` into the journal: where it was called, whether it was cached, and what it depends on."""
+"""Writes each `map` into the journal: where it was called, whether it was shared, and what it depends on."""
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import sys
 import time
 import traceback
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from pathlib import Path
-from types import FunctionType
-from typing import Any
+from typing import Any, Mapping
 
 from hfpatch import _filenames, _journal
-from hfpatch._engine.patch import Call
-from hfpatch._log import log, warn_once
-from hfpatch._mechanisms import digests, references
+from hfpatch._engine import gates
+from hfpatch._log import log
+from hfpatch._mechanisms.snapshots import walk
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import ARROW, is_dataset
+from hfpatch._patches.datasets import Dataset
+from hfpatch._patches.datasets.caches import work
+from hfpatch._patches.datasets.call import TransformCall
 
 _NOT_ARGUMENTS = ("self", "function", "fn_kwargs", "desc")
 
 
-@dataclass
-class _Entry:
-    site: dict[str, Any]
-    looks: dict[Any, bool] = field(default_factory=dict)  # whether each file was there when first asked for
-    spans: list[tuple[float, float]] = field(default_factory=list)  # of the shards that this rank ran
-
-
-_entry: ContextVar[_Entry | None] = ContextVar("entry", default=None)
-
-
-def note_look(path: Any, found: bool) -> None:
-    if (entry := _entry.get()) is not None:
-        entry.looks.setdefault(path, found)
-
-
-def note_shard(number: int | None, began: float) -> None:
-    if (entry := _entry.get()) is not None:
-        entry.spans.append((began, time.monotonic()))
-        _journal.record("shard", site=entry.site, shard=number or 0, seconds=time.monotonic() - began)
-
-
-def record_map(call: Call) -> Any:
+def parts(call: TransformCall) -> dict[str, Any] | None:
+    """What the call depends on, before the function can change it. None if no journal is kept."""
     if _journal.folder() is None or child.in_worker():
-        return call()
-    try:
-        entry, parts = _Entry(_site(call.get("function"))), _parts(call)
-    except Exception as error:  # an object that cannot be looked into
-        warn_once(f"the journal leaves out a map ({error!r}).")
-        return call()
-    reset, began, result = _entry.set(entry), time.monotonic(), None
-    try:
-        result = call()
-        return result
-    finally:
-        _entry.reset(reset)
-        fingerprint, outcome = getattr(result, "_fingerprint", None), _outcome(entry, result)
-        stale = _stale(str(fingerprint), parts["code"], outcome, entry.site) if result is not None else []
-        about = {"site": entry.site, "outcome": outcome, "fingerprint": fingerprint, "stale": stale}
-        seconds = time.monotonic() - began
-        sharded = hasattr(sys.modules[ARROW], "format_transform_for_fingerprint")  # from 2.10
-        computing = 0.0 if outcome == "hit" else _covered(entry.spans) if sharded else seconds
-        _journal.record("map", **about, seconds=seconds, computing=computing, parts=parts)
+        return None
+    digest, arguments = sys.modules["datasets.fingerprint"].Hasher.hash, call.arguments
+    snapshot = walk.take(work.given(arguments), describe=functools.partial(work.describe, ""))
+    return {
+        "dataset": arguments["self"]._fingerprint,
+        "arguments": {
+            name: digest(value)
+            for name, value in arguments.items()
+            if name not in _NOT_ARGUMENTS and value is not None
+        },
+        "code": {name: " ".join(sorted(found)) for name, found in snapshot.code.items()},
+        "variables": {
+            name: value for name, value in snapshot.parts.items() if not name.startswith(walk.NO_VARIABLES)
+        },
+        "digests": 2,
+    }
 
 
-def _covered(spans: list[tuple[float, float]]) -> float:
+def record(call: TransformCall, depends_on: dict[str, Any], result: Dataset | None, began: float) -> None:
+    site, outcome, seconds = _site(call.arguments), _outcome(call, result), time.monotonic() - began
+    for number, start, end in call.spans:
+        _journal.record("shard", site=site, shard=number, seconds=end - start)
+    # In the journal, a digest of null says that stock could not hash that variable.
+    unreadable = [name for name, digest in depends_on["variables"].items() if digest is None]
+    if call.sharing is None or not call.sharing.hashes.failed:
+        for name in unreadable:
+            del depends_on["variables"][name]
+    elif not unreadable:
+        depends_on["variables"]["what the function holds"] = None
+    computing = _covered(call.spans) if gates.loaded("datasets") >= (2, 10) else seconds
+    reason = call.sharing.reason if call.sharing is not None and outcome != "hit" else None
+    _journal.record(
+        "map",
+        site=site,
+        outcome=outcome,
+        fingerprint=None if result is None else result._fingerprint,
+        stale=[] if result is None else _stale(result._fingerprint, depends_on["code"], outcome, site),
+        seconds=seconds,
+        computing=0.0 if outcome == "hit" else computing,
+        parts=depends_on,
+        not_shared=reason,
+    )
+
+
+def _covered(spans: list[tuple[int, float, float]]) -> float:
     """For how long at least one of the `spans` lasted."""
     total = reached = 0.0
-    for start, end in sorted(spans):
+    for _, start, end in sorted(spans, key=lambda span: span[1]):
         total, reached = total + max(0.0, end - max(start, reached)), max(end, reached)
     return total
 
 
-def _outcome(entry: _Entry, result: Any) -> str:
+def _outcome(call: TransformCall, result: Dataset | None) -> str:
     if result is None:
         return "error"
     files = [each["filename"] for each in result.cache_files]
-    if files and all(entry.looks.get(path) for path in files):
+    found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
+    if files and found.issuperset(files) and not (call.sharing and call.sharing.missed):
         return "hit"
     return "miss" if files else "uncached"
 
 
-def _site(function: Any) -> dict[str, Any]:
+def _site(arguments: Mapping[str, Any]) -> dict[str, Any]:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     caller = next(
         f for f in frames if str(f.f_globals.get("__name__")).split(".")[0] not in ("datasets", "hfpatch")
     )
-    name = getattr(
-        function := getattr(function, "func", function), "__qualname__", type(function).__qualname__
-    )
-    code = caller.f_code
     return {
-        "file": os.path.abspath(code.co_filename),
+        "file": os.path.abspath(caller.f_code.co_filename),
         "line": caller.f_lineno,
-        "scope": code.co_name,
-        "function": name,
-    }
-
-
-def _parts(call: Call) -> dict[str, Any]:
-    digest, function = sys.modules["datasets.fingerprint"].Hasher.hash, call.get("function")
-    given = call.get("fn_kwargs") or {}
-    arguments = {name: value for name, value in call.arguments().items() if name not in _NOT_ARGUMENTS}
-    code: dict[str, list[str]] = {}
-    for each in references.reachable(function, given, opaque=is_dataset).objects.values():
-        if type(each) is FunctionType and references.is_the_jobs(each):
-            code.setdefault(f"{each.__module__}.{each.__qualname__}", []).append(
-                digests.of_code(each.__code__)
-            )
-    return {
-        "dataset": call.args[0]._fingerprint,
-        "arguments": {name: digest(value) for name, value in arguments.items() if value is not None},
-        "code": {name: " ".join(sorted(found)) for name, found in code.items()},
-        "variables": digests.of_captured(function, digest, given),
+        "scope": caller.f_code.co_name,
+        "function": work.function_name(arguments.get("function")),
     }
 
 

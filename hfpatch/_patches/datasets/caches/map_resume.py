@@ -15,35 +15,40 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Callable, Generator, Iterator
 
-from hfpatch._engine import settings
-from hfpatch._engine.patch import Plug
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, pieces
+from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
 from hfpatch._mechanisms.leases.claim import Outcome
-from hfpatch._mechanisms.leases.transform import Terms, Transform, is_whole
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import shards
+from hfpatch._patches.datasets import POOLS, SHARDS, Step, load_shard
+from hfpatch._patches.datasets.caches.sharing import Sharing
+from hfpatch._patches.datasets.call import inside
 
 
-class Shard:
+class InPieces:
+    """One shard. `run` is stock's shard function, and `options` are its arguments."""
+
     def __init__(
-        self, run: Callable[..., Any], options: dict[str, Any], terms: Terms, spans: list[Any]
+        self, run: Callable[..., Any], options: dict[str, Any], sharing: Sharing, spans: list[pieces.Span]
     ) -> None:
-        self._run, self._options, self._terms = run, options, terms
-        self._pieces = pieces.Pieces(options["cache_file_name"], str(terms.key), spans, settings.current())
+        self._run, self._options, self._sharing = run, options, sharing
+        self._pieces = pieces.Pieces(options["cache_file_name"], sharing.key, spans, sharing.settings)
+        self._file: CacheFile | None = None  # set if this process holds the shard's lease
+        self._has_checked = False
         self._features = options.get("features")
         self._first = spans[0]  # the piece whose schema the file gets
         self._in_pieces = True
         self._untyped = False  # a column has no type yet, which null-columns can mend only in a whole shard
 
-    def compute(self, transform: Transform) -> Iterator[Any]:
+    def compute(self, file: CacheFile) -> Iterator[Step]:
         """Yield what stock's shard function does, as the holder of the shard's lease."""
+        self._file = file
         rank, counted, joined = self._options.get("rank"), 0, False
         try:
             while not joined:
                 self._pieces.open()
                 try:
-                    for _, done, rows in self._finish(transform):
+                    for _, done, rows in self._finish(file):
                         counted += 0 if done else rows
                         yield rank, done, rows
                         if done:
@@ -55,15 +60,15 @@ class Shard:
                         raise
         finally:
             self._pieces.leave()
-        (_, _, total), loaded = shards.load(self._options)
+        (_, _, total), loaded = load_shard(self._options)
         yield from ((rank, False, total - counted), loaded)
 
-    def _finish(self, transform: Transform) -> Iterator[Any]:
+    def _finish(self, file: CacheFile) -> Iterator[Step]:
         backoff = Backoff()
         while (spans := self._ready()) and not self._untyped:
             span = self._claim(spans)
             if span is None:
-                transform.advance(writes=True)  # The piece's own lease shows whether its holder moves.
+                file.lease.progress += 1  # The piece's own lease shows whether its holder moves.
                 backoff.sleep()
             elif not (yield from self._take(span)):  # The function returns nothing, so there is no file.
                 self._give_up_pieces()
@@ -72,16 +77,16 @@ class Shard:
         if self._untyped:
             self._give_up_pieces()
             yield from self._run(**self._options)
-        turn = self._pieces.turn_to_join()
+        lock = self._pieces.lock_to_join()
         try:
-            turn.wait()
+            lock.wait()
             folder = os.path.dirname(self._pieces.target)
-            with transform.create(lambda prefix: _new_file(prefix, folder), folder) as file:
-                self._pieces.join(file, self._first)
-            transform.publish(file.name, self._options["cache_file_name"])
+            with file.create(lambda prefix: _new_file(prefix, folder), folder) as joined:
+                self._pieces.join(joined, self._first)
+            self._sharing.publish(file, joined.name, os.fspath(self._options["cache_file_name"]))
             self._pieces.remove()
         finally:
-            turn.lease.release()
+            lock.lease.release()
 
     def _give_up_pieces(self) -> None:
         self._in_pieces = False
@@ -90,11 +95,11 @@ class Shard:
     def help(self) -> bool:
         """Compute one piece for the shard's holder. Return whether there was one."""
         with suppress(FileNotFoundError):  # It has been joined.
-            # The holder's first piece shows whether the function draws random numbers.
-            proven = self._pieces.has(self._pieces.spans[0]) and not self._terms.disturbed()
+            # The holder's first piece shows whether the function changes its process.
+            proven = self._pieces.has(self._pieces.spans[0]) and self._sharing.shared is not None
             span = self._claim(self._ready()) if proven else None
             if span is not None:
-                for _ in self._take(span, helps=True):
+                for _ in self._take(span):
                     child.report_progress()
                 return self._pieces.has(span)
         return False
@@ -131,7 +136,7 @@ class Shard:
             (s for s in spans if self._pieces.claim(s).poll() in (Outcome.HELD, Outcome.UNLEASED)), None
         )
 
-    def _take(self, span: pieces.Span, helps: bool = False) -> Generator[Any, None, bool]:
+    def _take(self, span: pieces.Span) -> Generator[Any, None, bool]:
         """Return whether the function gave anything to write."""
         lease = self._pieces.claim(span).lease
         try:
@@ -140,9 +145,12 @@ class Shard:
                 yield step
             if not os.path.exists(lease.scratch):
                 return False
-            if not self._terms.disturbed():
+            thoroughly, self._has_checked = not self._has_checked, True
+            if self._sharing.check(self._file, thoroughly):
                 files.publish_file(lease.scratch, self._pieces.path(span))
-            elif not helps:  # It has moved a global generator, so no other process's piece equals ours.
+            elif (
+                self._file is not None
+            ):  # It has changed this process, so no other process's piece equals ours.
                 self._pieces.go_alone(span, lease.scratch)
             return True
         except Exception as error:
@@ -159,25 +167,24 @@ class Shard:
             "cache_file_name": path,
             "features": self._features,
         }
-        reset = shards.current.set(None)  # The piece's own lease covers stock's file operations.
-        try:
+        with inside(None):  # The piece's own lease covers stock's file operations.
             steps = self._run(**{**options, **piece, "shard": options["shard"].select(range(*span))})
             yield from (step for step in steps if not step[1])
-        finally:
-            shards.current.reset(reset)
 
 
 def _new_file(prefix: str, folder: str) -> Any:
     return tempfile.NamedTemporaryFile("wb", prefix=prefix, dir=folder, delete=False)
 
 
-def _in_pieces(run: Callable[..., Any], options: dict[str, Any], terms: Terms) -> Shard | None:
+def in_pieces(run: Callable[..., Any], options: dict[str, Any], sharing: Sharing) -> InPieces | None:
+    """None if the shard cannot be cut."""
     batched, rows = options.get("batched"), len(options["shard"])
     batch = options.get("batch_size" if batched else "writer_batch_size") or 0
-    rows -= rows % batch if batch > 0 and batched and options.get("drop_last_batch") else 0
-    if not 0 < batch < rows or options["shard"].list_indexes():
+    if batch > 0 and batched and options.get("drop_last_batch"):
+        rows -= rows % batch
+    if sharing.shared is None or not 0 < batch < rows or options["shard"].list_indexes():
         return None
-    return Shard(run, options, terms, pieces.cut(rows, batch))
+    return InPieces(run, options, sharing, pieces.cut(rows, batch))
 
 
-CHANGES = {"datasets": lambda release: [Plug(shards.CUTTERS, _in_pieces)]}
+CHANGES = {"datasets": lambda release: [SHARDS, POOLS]}

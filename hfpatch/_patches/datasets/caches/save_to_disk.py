@@ -8,7 +8,6 @@ A small save to a new folder costs less than a turn, so it is written beside it 
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import shutil
@@ -19,11 +18,10 @@ from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any, Iterator
 
-from hfpatch._engine import settings
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine import gates, settings
+from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
-from hfpatch._patches.datasets import ARROW
 
 _STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
 _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
@@ -33,7 +31,7 @@ _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 _staging: ContextVar[str] = ContextVar("staging", default="")
 
 
-def _save(call: Call, release: Release) -> Any:
+def save(call: Call) -> Any:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
@@ -41,7 +39,8 @@ def _save(call: Call, release: Release) -> Any:
         return call()
     if folder is None or not _is_ordinary(folder, parts):
         return call()
-    if release < (2, 15) and folder != os.path.realpath(given):  # It uses both, as with "~" or "file:".
+    # Before 2.15 stock uses the path both as it was given and as fsspec reads it, as with "~" or "file:".
+    if gates.loaded("datasets") < (2, 15) and folder != os.path.realpath(given):
         return call()
 
     last = os.path.join(folder, _SPLITS if isinstance(saved, dict) else _STATE)
@@ -62,7 +61,7 @@ def _save(call: Call, release: Release) -> Any:
             call.set(parameter, given)
             _staging.reset(reset)
 
-    def save() -> None:
+    def save_under_lease() -> None:
         attempt: Any = _attempt.get()
         with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
             if work.staged and _can_replace(folder, parts, work):
@@ -79,16 +78,11 @@ def _save(call: Call, release: Release) -> Any:
     if small and build.make_new(folder, save_to):
         return None
     with suppress(build.Produced):
-        build.until_kept(save, _attempt)
+        build.until_kept(save_under_lease, _attempt)
     return None
 
 
-def hooks(release: Release) -> list[Hook]:
-    save = functools.partial(_save, release=release)
-    return [
-        Hook(ARROW, "Dataset.save_to_disk", save, ("dataset_path",), layer=0),
-        Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",)),
-    ]
+SPLITS_HOOK = Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",))
 
 
 def _local_folder(path: Any, filesystem: Any) -> str | None:

@@ -1,161 +1,310 @@
-"""Decides whether loading another process's result leaves this one as computing it would.
+"""Decides whether a call may load a result that another process is computing, or hand its own on.
 
-It does not if the function depends on its rank or talks to other processes, which its code shows
-beforehand. Nor if it moves a global random generator, begins a collective or changes an object
-that it holds, which shows while it runs. Then every rank computes, as on stock. The ranks'
-results may then differ under one fingerprint, so nothing that is made from them is shared either.
+Two processes share only if `work.py` gives them the same complete name for the work. A function that
+runs in the rank's own process must also leave that name, the global random generators and the count of
+collectives as they were. Otherwise each computes, as on stock, and `reason` says why.
 """
 
 from __future__ import annotations
 
-import collections
 import functools
-import json
 import os
 import pickle
 import random
-import re
 import sys
-from contextlib import suppress
-from typing import Any
+import time
+from typing import Any, Callable, ContextManager
 
-from hfpatch._engine.patch import Release
-from hfpatch._mechanisms import references
-from hfpatch._mechanisms.leases import arrow_stream
-from hfpatch._mechanisms.leases.transform import Terms
+from hfpatch import _faults
+from hfpatch._engine import gates
+from hfpatch._engine.settings import Settings
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.leases.cache_file import CacheFile, Work, is_reusable
+from hfpatch._mechanisms.leases.claim import Claim, Outcome
+from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 from hfpatch._mechanisms.ranks import process_group
-from hfpatch._patches.datasets import ARROW, is_dataset
+from hfpatch._mechanisms.snapshots.libraries import Unknown
+from hfpatch._mechanisms.workers import child
+from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets.caches import work
+from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
 
-# The latest fingerprints that stock has made.
-_derived: collections.deque[str] = collections.deque(maxlen=4096)
-_personal: set[str] = set()  # fingerprints that may stand for other rows on another rank
-
-_RANK_VARIABLES = re.compile(r"(\w+_)?(RANK|PROCID|LOCALID|NODEID)|CUDA_VISIBLE_DEVICES")
-_RANK_NAMES = re.compile(
-    r"(\w+_)?RANK|[Gg]et_(\w+_)?rank|((local|global|node)_)?rank|(local_)?process_index"
-    r"|is_(local_)?main_process|(torch\.)?distributed|accelerate|mpi4py"
-)
-_RANK_MODULES = re.compile(
-    r"(torch\.distributed|torch\.nn\.parallel|accelerate|deepspeed|horovod|mpi4py|multiprocess(ing)?\.\w+)(\.|$)"
-)
 _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
-_FEW_ROWS = 1000
+_RETURNS_NOTHING = "the function returns nothing"
+_LOOK_SECONDS = 0.5  # between a holder's looks for a first waiter
 
 
-def note_fingerprint(source: str, result: str) -> None:
-    """Stock has made `result` from `source`, which is one fingerprint or several joined."""
-    _derived.append(result)
-    if source in _personal or (len(source) != len(result) and any(part in source for part in _personal)):
-        _personal.add(result)
+class Sharing:
+    """Of one call. A worker gets a copy, with its rank's decision in it."""
 
+    def __init__(self, arguments: dict[str, Any], settings: Settings, hashes: StockHashes) -> None:
+        self.settings, self.hashes = settings, hashes
+        # Why it is not shared.
+        self.reason = _refusal_to_write(arguments) or _refusal_by_arguments(arguments, settings)
+        self.work: Work | None = None  # set once it has been found fit to share
+        self.missed: list[str] = []  # the files that were not in the cache
+        self.is_trivial = False  # computing it costs less than a lease would
+        self._arguments = arguments
+        self._room: WaitingRoom | None = None
+        self._has_peers = False  # it has a ticket, or has handed its result to processes that have
+        self._has_workers = False
+        self._is_room_open = False  # when stock first looked in the cache
+        self._own_key = os.urandom(16).hex()  # of rows that no other process may take for its own
+        self._folder = ""  # of the cache files
+        self._input: work.Parts = {}
+        self._parts: work.Parts = {}
+        self._generators: dict[str, object] | None = None  # set while the function runs in this process
+        self._began = time.monotonic()
+        self._next_look = self._began + _LOOK_SECONDS
+        self._held_up = 0.0  # the seconds for which peers have waited in vain
 
-class Work:
-    """What a cached method of `Dataset` is called for."""
+    def __getstate__(self) -> dict[str, object]:
+        return {
+            **vars(self),
+            "_arguments": {},
+            "hashes": StockHashes(),
+            "_input": {},
+            "_parts": {},
+            "missed": [],
+        }
 
-    def __init__(self, arguments: dict[str, Any], release: Release) -> None:
-        self.arguments = arguments
-        self.fingerprint: str | None = arguments.get("new_fingerprint")  # of the result, once it is known
-        self._release = release
-        self._before = _global_state() if "function" in arguments else None
+    @property
+    def key(self) -> str:
+        return self.work.key if self.work is not None else self._own_key
 
-    @functools.cached_property
-    def _reusable(self) -> bool:
-        arguments = self.arguments
-        reuse = arguments.get("load_from_cache_file")
-        folder = os.path.dirname(arguments.get("cache_file_name") or "")
-        return (
-            bool(sys.modules[ARROW].is_caching_enabled() if reuse is None else reuse)
-            # A `generator` would be left in another state, and a chosen name says nothing of what is in the
-            # file.
-            and not any(arguments.get(name) for name in ("keep_in_memory", "generator", *_INDEX_FILES))
-            and arguments["self"]._fingerprint not in _personal
-            # Stock fails, but a lease would make it.
-            and (self._release >= (3,) or os.path.isdir(folder or "."))
-        )
+    @property
+    def shared(self) -> Work | None:
+        return self.work if self.reason is None else None
 
-    def finished(self, result: Any, parted: bool) -> None:
-        disturbed = self._before is not None and _global_state() != self._before
-        changed = is_dataset(result) and result._fingerprint != self.arguments["self"]._fingerprint
-        if changed and (parted or disturbed or self._chosen or self._depends_on_rank):
-            # `filter` gives its result the fingerprint that it asked for, whatever its `map` has returned.
-            _personal.update(filter(None, (result._fingerprint, self.arguments.get("new_fingerprint"))))
+    @property
+    def reads_cache(self) -> bool:
+        reuse = self._arguments.get("load_from_cache_file")
+        return bool(sys.modules[ARROW].is_caching_enabled() if reuse is None else reuse)
 
-    def terms(self, fingerprint: str | None, in_process: bool) -> Terms | None:
-        """For the file with this `fingerprint`. A function that runs in a worker cannot change its rank."""
-        if not self._reusable or self._depends_on_rank or (self._chosen and not in_process):
-            return None
-        key = _hash([fingerprint, self.arguments["self"]._fingerprint if self._chosen else None])
-        named = self.arguments.get("cache_file_name") is not None
-        accepts = functools.partial(_has_fingerprint, fingerprint if named else None)
-        if not in_process or "function" not in self.arguments:
-            return Terms(key, accepts)
-        return Terms(key, accepts, self._state, lambda: _global_state() != self._before)
+    def or_stock(self, step: str, *passes: type[Exception]) -> ContextManager[None]:
+        return _faults.or_stock(step, self.refuse, passes)
 
-    @functools.cached_property
-    def is_trivial(self) -> bool:
-        """Whether it only reorders a few rows, which costs less than a lease and is the same on any rank."""
-        few = "function" not in self.arguments and len(self.arguments["self"]) <= _FEW_ROWS
-        return few and self._reusable and not self._chosen
+    def refuse(self, reason: str) -> None:
+        self.reason = self.reason or reason
 
-    @functools.cached_property
-    def _chosen(self) -> bool:
-        """Whether the caller made a fingerprint up, so that it may stand for other work on another rank."""
-        given = [
-            value for name, value in self.arguments.items() if name.endswith("new_fingerprint") and value
-        ]
-        # Before 2.10 a shard has its number appended.
-        return any(
-            (name if self.arguments.get("rank") is None else name[:16]) not in _derived for name in given
-        )
+    def room(self, path: str) -> WaitingRoom:
+        """It is named after the first file that stock looks for, which is the same in every process."""
+        if self._room is None:
+            self._room = WaitingRoom(path, self.settings)
+            self._is_room_open = bool(self._arguments.get("num_proc")) and self._room.is_open()
+        return self._room
 
-    @functools.cached_property
-    def _references(self) -> references.References:
-        given = (self.arguments.get("function"), self.arguments.get("fn_kwargs"))
-        return references.reachable(*given, self.arguments["self"]._format_kwargs, opaque=is_dataset)
+    def file(self, path: str, token: str | None = None) -> CacheFile:
+        """`token` names a lease that this worker's rank holds for it."""
+        return CacheFile(Lease(path, self.settings, token), self.room(path), child.report_scratch)
 
-    @functools.cached_property
-    def _depends_on_rank(self) -> bool:
-        if "function" not in self.arguments and not self.arguments["self"]._format_kwargs:
+    # Before computing
+
+    def is_cached(self, path: str) -> bool:
+        """Our workers finish a map's shards one after another, where stock's finish them at about one time.
+
+        So a shard of a map that is still running, with other work than ours, is no cache yet.
+        """
+        room = self.room(path)
+        if not is_reusable(path):
             return False
-        found = self._references
-        return (
-            any(map(_RANK_VARIABLES.fullmatch, found.strings))
-            or any(map(_RANK_NAMES.fullmatch, found.names))
-            or any(map(_RANK_MODULES.match, set(found.modules())))
-        )
+        if self._is_room_open and (receipt := room.receipt(path)) is not None:
+            self.decide(path)
+            return receipt == self.key
+        return True
 
-    def _state(self) -> str | None:
-        """A digest of all that the function holds. Stock's hash leaves out the globals of an imported one."""
-        parts = []
-        for module, name in sorted(self._references.variables):
-            with suppress(Exception):  # a lock or a connection
-                parts.append(_hash(vars(sys.modules[module])[name]))
+    def decide(self, path: str) -> None:
+        """Take the snapshot, unless that is done or there is no need. `path` is one of the files."""
+        if self.reason is None and self.work is None:
+            with self.or_stock("take the snapshot of the function"):
+                try:
+                    self._folder = os.path.dirname(os.path.abspath(path))
+                    self._input = work.of_input(self._arguments, self._folder)
+                    self._parts = self._snapshot()
+                    self.work = work.named(self._parts)
+                except Unknown as reason:
+                    self.refuse(str(reason))
+        self.hashes.memos.clear()
+
+    def _snapshot(self) -> work.Parts:
+        return {**self._input, **work.of_function(self._arguments, self.hashes, self._folder)}
+
+    def enter_room_for_workers(self, path: str) -> None:
+        """With workers, a rank is there from the start, so that all its shards get a receipt."""
+        if not self._has_workers and _refusal_to_write(self._arguments) is None:
+            self._has_workers = True
+            self._enter_room(path)
+
+    def _enter_room(self, path: str) -> None:
         try:
-            return _hash(
-                [*parts, _hash(self.arguments.get("function")), _hash(self.arguments.get("fn_kwargs"))]
-            )
-        except Exception:
-            return None
+            self.room(path).enter(self.key)
+            self._has_peers = True
+        except OSError as error:
+            self.refuse(f"it cannot wait beside {path} ({error.strerror})")
+
+    def find(self, file: CacheFile, in_worker: bool, meanwhile: Callable[[], bool] | None = None) -> bool:
+        """True once another process has computed `file` for us, and False if it is ours to compute.
+
+        A wait is spent in `meanwhile`, for as long as that finds something to do.
+        """
+        claim, path = None, file.lease.target
+        if self.shared is not None:
+            with self.or_stock("claim the cache file"):
+                if not in_worker and "function" in self._arguments:
+                    self._generators = _global_state()
+                claim = file.claim(self.shared)
+        while claim is not None and not file.lease.is_taken() and self.reason is None:
+            with self.or_stock("wait for another process"):
+                self.note_look(claim, outcome := claim.poll())
+                # Even a process that goes on alone leaves a ticket, so that the holder locks to publish.
+                if claim.lease.holder.present and not self._has_peers:
+                    self._enter_room(path)
+                if outcome is Outcome.DONE:
+                    return True
+            if claim.outcome is None and self.reason is None and not (meanwhile and meanwhile()):
+                claim.pause()
+        if self._generators is not None and file.lease.is_taken():
+            # A collective in the function would wait for our waiters, so the heartbeat's thread checks too.
+            file.lease.watch = functools.partial(self.check, file, thoroughly=False)
+        return False
+
+    def note_look(self, claim: Claim, outcome: Outcome | None) -> None:
+        holder = claim.lease.holder
+        self.show_life()
+        if outcome is Outcome.UNLEASED and holder.has_other_key(self.key):
+            other = processes.describe(holder.record)
+            if isinstance(outline := holder.record.get("outline"), str):
+                self.refuse(f"{other} differs from this process in {work.difference(self._parts, outline)}")
+            self.refuse(f"{other} runs an older hfpatch, which takes no snapshot")
+        elif outcome is Outcome.UNLEASED:
+            self.refuse(claim.reason)
+
+    def show_life(self) -> None:
+        if self._room is not None:
+            self._room.show_life()
+
+    # While computing
+
+    def note_progress(self, file: CacheFile, has_written: bool) -> None:
+        file.lease.progress += 1
+        if not has_written:
+            self._stop_sharing(file, _RETURNS_NOTHING)
+        elif self._generators is not None and time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            with self.or_stock("look for waiters"):
+                if self._has_waiters(file):  # They should not wait to the end, only to be refused then.
+                    self._next_look = float("inf")
+                    self.check(file)
+
+    def check(self, file: CacheFile | None, thoroughly: bool = True) -> bool:
+        """Whether the function has left this process as it was, so that its rows can still be shared."""
+        with self.or_stock("check what the function has changed"):
+            self._watch_generators(file)
+            if thoroughly and self._generators is not None and self.reason is None:
+                self._compare_snapshots(file)
+        return self.reason is None
+
+    def _watch_generators(self, file: CacheFile | None) -> None:
+        if self._generators is not None and self.reason is None:
+            for what, state in _global_state().items():
+                if state != self._generators[what]:
+                    self._stop_sharing(file, f"the function has {what}")
+
+    def _compare_snapshots(self, file: CacheFile | None) -> None:
+        try:
+            self.hashes.repeat()
+        except Exception as error:  # Hashing runs the job's own pickling.
+            _faults.raise_if_from_signal_handler(error)
+            return self._stop_sharing(file, f"the function can no longer be hashed ({error!r})")
+        try:
+            after = self._snapshot()
+        except Unknown as reason:
+            return self._stop_sharing(file, f"once the function has run, {reason}")
+        if changed := [name for name in {**self._parts, **after} if after.get(name) != self._parts.get(name)]:
+            self._stop_sharing(file, f"the function has changed {work.listed(changed)}")
+
+    def _stop_sharing(self, file: CacheFile | None, reason: str) -> None:
+        if self.reason is None:
+            self._held_up = time.monotonic() - self._began
+            self.refuse(reason)
+        if file is not None:
+            file.lease.release()
+
+    def _has_waiters(self, file: CacheFile) -> bool:
+        return self.shared is not None and self.room(file.lease.target).has_waiters(self.key)
+
+    def publish(self, file: CacheFile, source: str, path: str) -> None:
+        self.check(file, thoroughly=False)
+        if path not in self.missed:
+            self.missed.append(path)
+        file.publish(source, path, self._own_key, locks=not (self.is_trivial and self.reason is None))
+        if file.replaced_other_rows:
+            self.refuse(f"another process has written other rows to {path}")
+
+    def hand_over(self, file: CacheFile) -> None:
+        """Once `file` is published, and before its lease is released."""
+        with self.or_stock("hand the result to the waiters"):
+            if self.work is not None and file.temporary and self._has_waiters(file) and self.check(file):
+                self._has_peers = True
+                file.vouch(self.work)
+
+    # Afterwards
+
+    def end(self, succeeded: bool) -> None:
+        room = self._room
+        if room is None or not (self._has_peers or self._held_up):
+            return
+        try:
+            for path in self.missed if self._has_workers and succeeded else ():
+                if self.reason is None and room.receipt(path) != self.key:
+                    written = f"a worker or another process has computed {path} for itself"
+                    self.refuse(written if os.path.exists(path) else _RETURNS_NOTHING)
+            if succeeded and (self._held_up or self.reason is None):
+                room.wait_for_peers(self.key, extra_seconds=1.5 * self._held_up)
+        finally:
+            room.leave(self.key, self._own_key)
 
 
-def _hash(value: Any) -> str:
-    return str(sys.modules["datasets.fingerprint"].Hasher.hash(value))
+def _refusal_to_write(arguments: dict[str, Any]) -> str | None:
+    named = arguments.get("cache_file_name")
+    if arguments.get("keep_in_memory") or not (named or arguments["self"].cache_files):
+        return "its result is kept in memory"
+    # Before 3.0 stock raises if the folder is missing. A lease would create it and hide that.
+    if named and not os.path.isdir(os.path.dirname(named) or ".") and gates.loaded("datasets") < (3,):
+        return f"the folder of {named} is missing"
+    return None
 
 
-def _has_fingerprint(fingerprint: str | None, path: str) -> bool:
-    return fingerprint is None or arrow_stream.schema_mentions(
-        path, f'"fingerprint": {json.dumps(fingerprint)}'
-    )
+def _refusal_by_arguments(arguments: dict[str, Any], settings: Settings) -> str | None:
+    reuse = arguments.get("load_from_cache_file")
+    if not settings.share:
+        return "HFPATCH_SHARE is off"
+    if reuse is None and not sys.modules[ARROW].is_caching_enabled():
+        return "caching is disabled"
+    if reuse is not None and not reuse:
+        return "load_from_cache_file is False"
+    if arguments.get("generator") is not None:
+        return "it draws from the caller's generator"
+    for name in filter(arguments.get, _INDEX_FILES):
+        return f"{name} says nothing of what is in that file"
+    return None
 
 
-def _global_state() -> Any:
-    """The global random generators, and the count of collectives."""
-    try:
-        numpy = pickle.dumps(sys.modules["numpy"].random.get_state(legacy=False))
-        state = [random.getstate(), numpy, process_group.collectives()]
-        if (torch := sys.modules.get("torch")) is not None:
-            generators = (torch.default_generator, *torch.cuda.default_generators)
-            state += [bytes(generator.get_state().tolist()) for generator in generators]
-        return state
-    except Exception:  # It cannot be read, so it counts as changed.
-        return object()
+def _global_state() -> dict[str, object]:
+    """By what a function has done if the value changes."""
+    numpy, torch = sys.modules["numpy"], sys.modules.get("torch")
+    generators = []
+    if torch is not None and hasattr(torch, "default_generator"):  # Another thread may be importing it.
+        generators = [
+            torch.default_generator,
+            *getattr(sys.modules.get("torch.cuda"), "default_generators", ()),
+        ]
+    return {
+        "drawn from the global generator of random": random.getstate(),
+        "drawn from the global generator of numpy": pickle.dumps(numpy.random.get_state(legacy=False)),
+        "imported torch or drawn from its global generator": [
+            bytes(g.get_state().numpy()) for g in generators
+        ],
+        "begun a collective": process_group.collectives(),
+    }

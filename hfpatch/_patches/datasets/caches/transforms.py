@@ -1,174 +1,241 @@
-"""Sends the file operations of stock's transforms through a `Transform`.
+"""Sends the file operations of stock's cached transforms through a `CacheFile`.
 
-Each method that caches its result runs inside a `CachedCall`. Stock's own look for the file,
-temporary file and move, which lie in between, then find, create and publish it.
+Each such method runs inside a `TransformCall`. Stock's own look for the file, its temporary file and its
+move, which lie in between, then find, create and publish the file.
 """
 
 from __future__ import annotations
 
 import functools
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, Callable, ContextManager, Iterator
+import os
+import sys
+from contextlib import contextmanager
+from typing import IO, Any, Iterable, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._mechanisms.leases.claim import Claim
-from hfpatch._mechanisms.leases.transform import Terms, Transform, is_reusable, publish_unleased
+from hfpatch._faults import or_stock
+from hfpatch._log import log
+from hfpatch._mechanisms.leases.cache_file import is_reusable
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import ARROW
-from hfpatch._patches.datasets.caches import journaling, sharing
-from hfpatch._patches.datasets.shards import current
+from hfpatch._patches.datasets import ARROW, PY_UTILS
+from hfpatch._patches.datasets.caches import tables, work
+from hfpatch._patches.datasets.caches.sharing import Sharing
+from hfpatch._patches.datasets.caches.stock_hashes import StockHashes, keep_memo
+from hfpatch._patches.datasets.call import TransformCall, current, inside
 
-
-@dataclass
-class CachedCall:
-    transform: Transform
-    work: sharing.Work | None = None
-    sharded: bool = False  # a `map` from 2.10, whose files `shards.py` leases
-    selects: bool = False  # it has `select` write its files
-    numbered: bool = False  # one of several shards, before 2.10
-    probing: bool = False  # before 2.10, the rank only asks whether that shard is cached
-    agreed: Terms | None = None  # in a worker, the terms that its rank has set
-    bars: list[Any] = field(default_factory=list)
-
-    @property
-    def is_trivial(self) -> bool:
-        return self.selects and self.work is not None and self.work.is_trivial
-
-    def terms(self, shard: dict[str, Any], in_process: bool) -> Terms | None:
-        if self.work is None or shard["cache_file_name"] is None:
-            return self.agreed
-        return self.work.terms(shard["new_fingerprint"], in_process)
-
-    def for_worker(self, terms: Terms | None, claim: Claim | None) -> Callable[[], ContextManager[Any]]:
-        """Continues this call in a worker. With `claim`, this process holds the shard's lease for it."""
-        return functools.partial(_scope, claim.lease.token if claim else None, sharded=True, agreed=terms)
-
-    def note_shard(self, number: int | None, began: float) -> None:
-        journaling.note_shard(number, began)
-
-    def fill_bars(self) -> None:
-        """Stock does not count the shards that were cached when the call began."""
-        for bar in self.bars:
-            if getattr(bar, "total", None) and not bar.disable:
-                bar.update(max(0, bar.total - bar.n))
+_REORDERINGS = ("sort", "shuffle", "train_test_split")
+_FEW_ROWS = 1000  # To reorder so few costs less than a lease.
 
 
 def hooks(release: Release) -> list[Hook]:
-    def around(method: str, *needs: str, **kind: Any) -> Hook:
-        needs = ("load_from_cache_file", "keep_in_memory", *needs)
-        return Hook(
-            ARROW, f"Dataset.{method}", functools.partial(_run, release=release, **kind), needs, layer=1
-        )
-
-    bar = Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)
-    return [
-        Hook(ARROW, "Dataset.map", journaling.record_map, ("function", "fn_kwargs"), layer=2),
-        around("map", sharded=release >= (2, 10)),
-        # Before 2.10 `_map_single` looks in the cache itself, as `sort` does.
-        bar if release >= (2, 10) else around("_map_single", "cache_only"),
-        *(around(method, selects=True) for method in ("sort", "shuffle", "train_test_split")),
+    needs = ("load_from_cache_file", "keep_in_memory")
+    found = [
+        *(
+            Hook(ARROW, f"Dataset.{name}", functools.partial(_transform, name), needs)
+            for name in _REORDERINGS
+        ),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
-        Hook("datasets.fingerprint", "update_fingerprint", _note_fingerprint, ("fingerprint",), layer=0),
+        Hook(ARROW, "Dataset.filter", _filter, ("function", "fn_kwargs", *needs)),
+        Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
+        Hook("datasets.utils._dill" if release >= (2, 16) else PY_UTILS, "Pickler.dump", keep_memo),
         Hook(ARROW, "os.path.exists", _exists),
-        Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=0),
         Hook(ARROW, "shutil.move", _move),
         Hook(ARROW, "os.chmod", _chmod),
     ]
+    if release < (2, 10):
+        return [*found, Hook(ARROW, "Dataset._map_single", _old_shard, ("cache_only", "rank", *needs))]
+    return [*found, Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)]
+
+
+# The call
+
+
+def begin(call: TransformCall, outer: TransformCall | None = None) -> None:
+    with or_stock("read the arguments of the call"):
+        if outer is not None and outer.method == "filter" and outer.sharing is not None:
+            hashes = (
+                outer.sharing.hashes
+            )  # `filter` has hashed the function, and gives `map` the fingerprint.
+        else:
+            hashes = StockHashes(call.arguments.get("function"), call.arguments.get("fn_kwargs"))
+        call.sharing = Sharing(call.arguments, settings.current(), hashes)
+
+
+def end(call: TransformCall, result: object) -> None:
+    if (sharing := call.sharing) is not None:
+        with sharing.or_stock("leave the other processes"):
+            sharing.end(succeeded=result is not None)
+        if sharing.reason is not None and (
+            sharing.missed or call.spans or (call.method == "map" and not call.looks)
+        ):
+            for path in sharing.missed:
+                tables.note_unshared(path)
+            name = work.function_name(call.arguments.get("function"))
+            what = f"the map of {name}" if call.method == "map" else call.method
+            log.info("%s is not shared between ranks: %s.", what, sharing.reason)
 
 
 @contextmanager
-def _scope(token: str | None = None, **kind: Any) -> Iterator[Transform]:
-    outer = current.get()
-    transform = Transform(settings.current(), outer.transform if outer else None, token, child.report_scratch)
-    reset = current.set(CachedCall(transform, **kind))
+def computing(call: TransformCall) -> Iterator[None]:
+    """Around stock's work on one file."""
+    failure = None
     try:
-        with transform:
-            yield transform
+        yield
+    except BaseException as error:
+        failure = error
+        raise
     finally:
-        current.reset(reset)
+        file, call.file, call.target = call.file, None, None
+        if file is not None:
+            with or_stock("release the cache file", passes=(OSError,)):
+                file.close(failure)
 
 
-def _run(call: Call, release: Release, **kind: Any) -> Any:
-    numbered, probing = call.get("rank") is not None, bool(call.get("cache_only"))
-    # A spawned worker knows nothing of what its rank has seen.
-    work = None if numbered and current.get() is None else sharing.Work(call.arguments(), release)
-    with _scope(work=work, numbered=numbered, probing=probing, **kind) as transform:
-        result = call()
-    if work is not None and not numbered:
-        work.finished(result, transform.parted)
-    return result
+def _run_stock(stock: Call, call: TransformCall) -> Any:
+    with inside(call), computing(call):
+        result = stock()
+        if call.sharing is not None and call.file is not None:
+            call.sharing.hand_over(call.file)
+        return result
 
 
-def _select(call: Call) -> Any:
-    """It never reads its file, so it only takes its turn to publish."""
-    cached = current.get()
-    if call.get("indices_cache_file_name") is None or (cached is not None and cached.selects):
-        return call()
-    with _scope():
-        return call()
+def _transform(method: str, stock: Call) -> Any:
+    call, result = TransformCall(method, stock.arguments()), None
+    begin(call)
+    try:
+        return (result := _run_stock(stock, call))
+    finally:
+        end(call, result)
 
 
-def _exists(call: Call) -> Any:
-    found = _look(call)
-    journaling.note_look(call.args[0], found)
+def _select(stock: Call) -> Any:
+    """The reorderings have it write their files. By itself it never reads its file, so it shares none."""
+    call = current.get()
+    if stock.get("indices_cache_file_name") is None or (call is not None and call.method in _REORDERINGS):
+        return stock()
+    return _transform("select", stock)
+
+
+def _filter(stock: Call) -> Any:
+    call = TransformCall("filter", stock.arguments())
+    begin(call)
+    with inside(call):
+        return stock()
+
+
+def _old_shard(stock: Call) -> Any:
+    """Before 2.10 a shard looks in the cache itself: first in the rank, and again in its worker."""
+    call = current.get()
+    if call is None or call.method != "map" or call.shard is not None:
+        call = TransformCall("map", stock.arguments())
+        begin(call)
+        if call.sharing is not None:
+            call.sharing.refuse("a spawned worker knows nothing of its rank's snapshot")
+    call.shard = stock.arguments()
+    try:
+        return _run_stock(stock, call)
+    except sys.modules[ARROW].NonExistentDatasetError:  # The rank has asked, and a worker is to compute it.
+        if call.sharing is not None:
+            with call.sharing.or_stock("prepare the shards"):
+                call.sharing.missed.append(path := next(reversed(call.looks)))
+                call.sharing.decide(path)
+                call.sharing.enter_room_for_workers(path)
+        raise
+    finally:
+        call.shard = None
+
+
+def counted(rows: Iterable[object]) -> Iterator[object]:
+    """Before 2.10, the rows or batches of a shard."""
+    for row in rows:
+        yield row
+        if (call := current.get()) is not None and call.sharing is not None and call.file is not None:
+            call.sharing.note_progress(call.file, bool(call.file.temporary))
+
+
+# What stock does inside it
+
+
+def _hash(stock: Call) -> Any:
+    call = current.get()
+    if call is None or call.sharing is None:
+        return stock()
+    return call.sharing.hashes.note(stock.get("value"), stock)
+
+
+def _exists(stock: Call) -> Any:
+    call, path = current.get(), stock.args[0]
+    if call is None or call.sharing is None or (call.file is not None and path in call.file.temporary):
+        return stock()
+    found = None
+    with call.sharing.or_stock("look in the cache"):
+        found = _look(call, call.sharing, os.fspath(path))
+    if found is None:
+        found = stock()
+    call.looks.setdefault(path, found)
     return found
 
 
-def _look(call: Call) -> Any:
-    cached, path = current.get(), call.args[0]
-    if cached is None or path in cached.transform.temporary:
-        return call()
-    work = cached.work
-    if cached.sharded or cached.probing or cached.is_trivial:
+def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
+    if call.target is not None:  # Only the first file of a transform is waited for.
         return is_reusable(path)
-    # Before 2.10 a worker looks again at a file that its rank has found missing. On stock it does so at
-    # once, but ours may start after another rank has published there.
-    if not cached.numbered and is_reusable(path):
-        if work is not None:
-            cached.transform.about(path)
+    if call.method not in _REORDERINGS and call.shard is None:  # From 2.10, `shards.py` deals with a miss.
+        return sharing.is_cached(path)
+    call.target, shard = path, call.shard or {}
+    if shard.get("cache_only"):
+        return sharing.is_cached(path)
+    # On stock a worker looks at once. Ours may start after a process with other work has published there.
+    in_worker = shard.get("rank") is not None
+    if not in_worker and sharing.is_cached(path):
         return True
-    terms = work.terms(work.fingerprint, in_process=not cached.numbered) if work else None
-    return terms is not None and cached.transform.find(path, terms)
+    if call.method in _REORDERINGS and len(call.arguments["self"]) <= _FEW_ROWS:
+        sharing.is_trivial = True
+        return False
+    sharing.missed.append(path)
+    sharing.decide(path)
+    call.file = sharing.file(path)
+    return sharing.find(call.file, in_worker)
 
 
-def _note_fingerprint(call: Call) -> Any:
-    fingerprint, cached = call(), current.get()
-    sharing.note_fingerprint(str(call.get("fingerprint")), fingerprint)
-    if cached is not None and cached.work is not None:
-        cached.work.fingerprint = cached.work.fingerprint or fingerprint
-    return fingerprint
+def temporary_file(stock: Call) -> Any:
+    call = current.get()
+    if call is None or call.sharing is None:
+        return stock()
+
+    def make(prefix: str) -> IO[bytes]:
+        stock.kwargs.setdefault("prefix", prefix)
+        file: IO[bytes] = stock()
+        return file
+
+    with call.sharing.or_stock("make the temporary file", OSError):
+        if (target := call.target or call.arguments.get("indices_cache_file_name")) is not None:
+            call.file = call.file or call.sharing.file(os.fspath(target))
+            return call.file.create(make, stock.get("dir"))
+    return stock()
 
 
-def _temporary_file(call: Call) -> Any:
-    cached = current.get()
-    if cached is None:
-        return call()
-
-    def make(prefix: str) -> Any:
-        call.kwargs.setdefault("prefix", prefix)
-        return call()
-
-    return cached.transform.create(make, call.get("dir"))
-
-
-def _move(call: Call) -> Any:
-    cached = current.get()
-    if cached is None or call.args[0] not in cached.transform.temporary:
-        return call()
+def _move(stock: Call) -> Any:
+    call, (source, path) = current.get(), stock.args[:2]
+    if call is None or call.sharing is None or call.file is None or source not in call.file.temporary:
+        return stock()
     child.report_finishing()
-    return (publish_unleased if cached.is_trivial else cached.transform.publish)(*call.args)
+    with call.sharing.or_stock("publish the cache file", OSError):
+        call.sharing.publish(call.file, source, os.fspath(path))
+    return stock() if os.path.exists(source) else None
 
 
-def _chmod(call: Call) -> None:
-    # The file that was kept may be another user's, and ours had its mode before it was published.
-    with suppress(*([PermissionError] if current.get() else [])):
-        call()
+def _chmod(stock: Call) -> None:
+    try:
+        stock()
+    except PermissionError:
+        # The file that was kept may be another user's, and ours had its mode before it was published.
+        if current.get() is None:
+            raise
 
 
-def _note_bar(call: Call) -> Any:
-    bar, cached = call(), current.get()
-    if cached is not None and cached.sharded:
-        cached.bars.append(call.args[0] if bar is None else bar)  # From 2.16 this is its `__init__`.
+def _note_bar(stock: Call) -> Any:
+    bar, call = stock(), current.get()
+    if call is not None:
+        call.bars.append(stock.args[0] if bar is None else bar)  # From 2.16 this is its `__init__`.
     return bar

@@ -15,14 +15,14 @@ from typing import Any
 
 import huggingface_hub
 
-from hfpatch._engine.patch import Call, Hook, Release, Supply
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared, Supply
 
 
 class _FullId(str):
     """An id that the user gave without its namespace."""
 
 
-def _find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> Any:
     from datasets import config, packaged_modules
 
     path = str(call.get("path"))
@@ -48,9 +48,9 @@ def _cache_folder(call: Call) -> Any:
     )
 
 
-def _changes(release: Release) -> list[Hook]:
+def _changes(release: Release) -> list[Change]:
     return [
-        Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path", "download_config"), layer=1),
+        Shared("hfpatch._patches.datasets.owners", "loading_hooks"),
         Hook("datasets.builder", "DatasetBuilder._relative_data_dir", _cache_folder),
     ]
 

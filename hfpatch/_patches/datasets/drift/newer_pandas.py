@@ -16,7 +16,7 @@ import pyarrow
 from datasets.packaged_modules.csv import csv
 
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Call, Change, Hook, Plug, Release
+from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
 
 _FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 
@@ -47,7 +47,8 @@ def _changes(release: Release) -> list[Change]:
     dropped = sorted(passed.keys() - inspect.signature(pandas.read_csv).parameters.keys())
     found = gates.release(pandas.__version__)
     # Stock leaves out each option in this list that has its default value.
-    changes: list[Change] = [Plug(csv._PANDAS_READ_CSV_DEPRECATED_PARAMETERS, name) for name in dropped]
+    left_out = [*csv._PANDAS_READ_CSV_DEPRECATED_PARAMETERS, *dropped]
+    changes: list[Change] = [Assign(csv.__name__, "_PANDAS_READ_CSV_DEPRECATED_PARAMETERS", left_out)]
     if (2, 11) <= release < (2, 15) and found >= (2, 1):
         changes.append(Hook("datasets.io.json", "JsonDatasetWriter._batch_json", _batch_json))
     if release >= (2, 5) and found >= (3,):

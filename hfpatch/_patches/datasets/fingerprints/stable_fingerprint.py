@@ -15,8 +15,9 @@ import os
 import threading
 from typing import Any
 
+from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._patches.datasets import PY_UTILS, old_dill
+from hfpatch._patches.datasets import PY_UTILS
 from hfpatch._patches.datasets.fingerprints import sets, tokenizers
 
 _PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
@@ -26,12 +27,12 @@ _disassembling = threading.RLock()
 
 def _hooks(release: Release) -> list[Hook]:
     module = "datasets.utils._dill" if release >= (2, 16) else PY_UTILS
-    lost_globals = release[:2] == (2, 3) and old_dill.release() == (0, 3, 5)
+    lost_globals = release[:2] == (2, 3) and gates.loaded("dill") == (0, 3, 5)
     return [
         *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
         Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
-        Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing, layer=1),
+        Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing),
         Hook(module, "dumps", tokenizers.hashing),
         Hook("dill.detect", "nestedglobals", _in_turn),
     ]

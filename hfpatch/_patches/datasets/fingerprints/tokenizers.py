@@ -8,13 +8,14 @@ call changed is left out. Nothing is stored on the tokenizer, and hashing never 
 
 from __future__ import annotations
 
+import sys
 import weakref
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Sequence
 
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._mechanisms import references
-from hfpatch._patches.datasets import is_dataset
+from hfpatch._mechanisms.snapshots import objects, walk
+from hfpatch._patches.datasets import ARROW
 
 _HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
 
@@ -41,12 +42,16 @@ def hashing(call: Call) -> Any:
 
 def _stored_settings_matter() -> bool:
     """Whether anything in this fingerprint goes around a tokenizer's call, which would set them anew."""
-    found = references.reachable(
-        _hashed.get(), opaque=lambda value: _is_wrapper(type(value)) or is_dataset(value)
-    )
-    return bool((found.names | found.strings) & _BYPASSES) or any(
-        _is_backend(type(value)) for value in found.objects.values()
-    )
+    backends = []
+
+    def describe(value: object, is_hashed: bool) -> Sequence[object] | None:
+        if _is_backend(type(value)):
+            backends.append(value)
+        is_dataset = issubclass(type(value), sys.modules[ARROW].Dataset)
+        return () if is_dataset or concerns(type(value)) else None
+
+    found = walk.take({"the arguments": _hashed.get()}, describe=describe)
+    return bool(found.exhausted or found.words & _BYPASSES or backends)
 
 
 def _settings(backend: Any) -> tuple[Any, Any]:
@@ -79,11 +84,11 @@ def concerns(kind: type) -> bool:
 
 
 def _is_wrapper(kind: type) -> bool:
-    return any(base.__name__ == "PreTrainedTokenizerBase" for base in kind.__mro__)
+    return any(objects.class_name(base)[1] == "PreTrainedTokenizerBase" for base in objects.lineage(kind))
 
 
 def _is_backend(kind: type) -> bool:
-    return kind.__name__ == "Tokenizer" and kind.__module__ == "tokenizers"
+    return objects.class_name(kind) == ("tokenizers", "Tokenizer")
 
 
 def reduce(pickler: Any, value: Any, release: Release) -> Any:

@@ -6,22 +6,23 @@ import inspect
 import os
 import sys
 import tempfile
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from hfpatch._engine import settings
 from hfpatch._engine.hooks import stock
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._engine.registry import is_applied
+from hfpatch._faults import or_stock
 from hfpatch._mechanisms.workers import child, codec
 from hfpatch._mechanisms.workers.pool import Policy, Pool, Task
-from hfpatch._patches.datasets import ARROW, BUILDER, PY_UTILS, shards
-
-# worker-cap and worker-watch each plug in a function that sets its own fields of the policy.
-POLICIES: list[Callable[[Policy, Sequence[Task]], Policy]] = []
+from hfpatch._patches.datasets import ARROW, BUILDER, POOLS, PY_UTILS
+from hfpatch._patches.datasets.pools import cap
 
 _TRUSTED = frozenset(
     [
         "datasets",
         "dill",
+        "hfpatch",
         "numpy",
         "pandas",
         "pyarrow",
@@ -34,7 +35,7 @@ _TRUSTED = frozenset(
 )
 
 
-def hooks(release: Release) -> list[Hook]:
+def hooks(release: Release) -> list[Change]:
     iterable = "datasets.iterable_dataset"
     table: list[tuple[bool, Hook]] = [
         (release < (4, 8), Hook(ARROW, "Pool", _open)),
@@ -47,10 +48,9 @@ def hooks(release: Release) -> list[Hook]:
         (True, Hook("datasets.io.csv", "multiprocessing.Pool", _open)),
         (True, Hook("datasets.io.json", "multiprocessing.Pool", _open)),
         (release >= (2, 6), Hook("datasets.io.sql", "multiprocessing.Pool", _open)),
-        (True, Hook(ARROW, "tempfile.NamedTemporaryFile", _temporary_file, layer=1)),
         (release < (2, 16), Hook("datasets.table", "Table.__getstate__", _table_state)),
     ]
-    return [*(hook for needed, hook in table if needed), *shards.hooks(release)]
+    return [*(hook for needed, hook in table if needed), POOLS]
 
 
 def _open(call: Call) -> Any:
@@ -75,7 +75,7 @@ class _Pool(Pool):
         """
         if _caller(2) != ARROW:
             return self.stock().apply_async(*args, **kwargs)
-        return self.defer(shards.task(args[0], kwargs["kwds"]))
+        return self.defer(_task(args[0], kwargs["kwds"]))
 
 
 class _Context:
@@ -94,15 +94,37 @@ def _context(call: Call) -> _Context:
 
 
 def _plan(size: int, tasks: Sequence[Task]) -> Policy:
-    policy = Policy(
-        size, None, settings.current().stall_seconds, tied=False, explains=False, trusted=_TRUSTED
-    )
-    for adjust in POLICIES:
-        policy = adjust(policy, tasks)
+    watches, stall = is_applied("worker-watch"), settings.current().stall_seconds
+    policy = Policy(size, None, stall, tied=watches, explains=watches, trusted=_TRUSTED)
+    if is_applied("worker-cap"):
+        with or_stock("choose the number of workers"):
+            policy = cap.capped(policy, tasks)
     return policy
 
 
-def _temporary_file(call: Call) -> Any:
+def _task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
+    number = kwargs.get("rank", kwargs.get("job_id"))
+    return Task(function, (), kwargs, None if number is None else f"shard {number}")
+
+
+def stream(call: Call) -> Any:
+    """In place of stock's `iflatmap_unordered`."""
+    pool, function = call.get("pool"), call.get("func")
+    if not isinstance(pool, Pool):
+        return call()
+    pool.context.Process()  # Stock starts a Manager here, which takes the next process number.
+    if "iterable" in call.positional:
+        return pool.stream([Task(function, (argument,)) for argument in call.get("iterable")])
+    return pool.stream([_task(function, kwargs) for kwargs in call.get("kwargs_iterable")])
+
+
+def reported(rows: Iterable[object]) -> Iterator[object]:
+    for row in rows:
+        yield row
+        child.report_progress()
+
+
+def temporary_file(call: Call) -> Any:
     if child.in_worker():
         call.kwargs["prefix"] = (call.get("prefix") or "tmp") + os.urandom(6).hex()
         folder = tempfile.gettempdir() if call.get("dir") is None else call.get("dir")

@@ -7,30 +7,19 @@ See https://github.com/huggingface/datasets/pull/5976
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Iterable, Iterator, TypeVar
 
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Plug
-from hfpatch._mechanisms.workers import watchdog
-from hfpatch._mechanisms.workers.pool import Policy, Task
-from hfpatch._patches.datasets import shards
-from hfpatch._patches.datasets.pools import environ, pool
+from hfpatch._mechanisms.workers import child, watchdog
+from hfpatch._patches.datasets import MAP, SHARDS, environ
+from hfpatch._patches.datasets.pools import pool
+
+T = TypeVar("T")
 
 
-def _watch(policy: Policy, tasks: Sequence[Task]) -> Policy:
-    return replace(policy, tied=True, explains=True)
+def watched(steps: Iterable[T]) -> Iterator[T]:
+    """The steps of a shard. Those in a worker are watched by its rank."""
+    return iter(steps) if child.in_worker() else watchdog.watched(steps, settings.current().stall_seconds)
 
 
-def _watch_shard(steps: Iterable[Any]) -> Iterator[Any]:
-    return watchdog.watched(steps, settings.current().stall_seconds)
-
-
-CHANGES = {
-    "datasets": lambda release: [
-        *pool.hooks(release),
-        *environ.HOOKS,
-        Plug(pool.POLICIES, _watch),
-        Plug(shards.WATCHERS, _watch_shard),
-    ]
-}
+CHANGES = {"datasets": lambda release: [*pool.hooks(release), MAP, SHARDS, environ.HOOK]}

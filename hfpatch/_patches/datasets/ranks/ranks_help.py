@@ -1,9 +1,10 @@
 """ranks-help: ranks that are parked in `main_process_first` take shards of the main process's maps.
 
 Each rank counts its maps in the block. When the main process starts one with shards to share, it gives
-out that count and a cache file's name. A parked rank that can see the file's lease is let in. It finds
-the earlier steps cached, joins that map, and is held at its end until the main process offers a later one
-or leaves. So it never runs a line before the main process has. It is opt-in because the ranks must take
+out that count, a cache file's name and the key of its work. A parked rank that can see the file's lease is
+let in. It finds the earlier steps cached, and joins that map if its own work has the same key. It is held
+at the map's end until the main process offers a later one or leaves.
+So it never runs a line before the main process has. It is opt-in because the ranks must take
 the same path through the block. It needs main-first and cache-lock.
 """
 
@@ -17,11 +18,9 @@ from typing import Any, Callable, Iterator
 
 from hfpatch import _filenames, _launcher
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Call, Hook, Plug
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.ranks.store_barrier import StoreBarrier
-from hfpatch._patches.accelerate import main_first
-from hfpatch._patches.datasets import ARROW, shards
+from hfpatch._patches.datasets import MAP, POOLS, SHARDS
 
 
 def _here() -> tuple[int, int]:
@@ -36,6 +35,7 @@ class _Visit:
     leads: list[bool] = field(default_factory=list)  # whether it is the main process of each open block
     owed: list[Callable[[], None]] = field(default_factory=list)  # the barriers that stock has on entry
     follows_own_host: bool = False
+    offered: str = ""  # the key of the work that it was last let in for
     maps: int = 0
     mapping: bool = False
     where: tuple[int, int] = field(default_factory=_here)
@@ -53,7 +53,7 @@ class _Visit:
             self.settle()
 
     def _can_join(self, offer: list[Any]) -> bool:
-        number, path, host = offer
+        number, path, host, self.offered = offer
         self.follows_own_host = host == _launcher.host()
         mounts.revalidate(os.path.dirname(path))
         return number > self.maps and any(map(os.path.exists, (_filenames.lease(path), path)))
@@ -71,7 +71,7 @@ def _current() -> _Visit | None:
 
 
 @contextmanager
-def _escort(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[None]:
+def escort(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[None]:
     """Runs around the body of a block."""
     visit = _current() or _Visit(barrier)
     _visits[:] = [visit]
@@ -87,31 +87,38 @@ def _escort(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator
         visit.settle()
     finally:
         visit.leads.pop()
-        _visits[:] = [visit] * bool(visit.leads)
+        if not visit.leads:
+            _visits.clear()
 
 
-def _map(call: Call) -> Any:
+@contextmanager
+def in_step_with_main() -> Iterator[None]:
+    """Runs around a `map`."""
     visit = _current()
     if visit is None or visit.mapping:
-        return call()
+        yield
+        return
     visit.maps, visit.mapping = visit.maps + 1, True
     try:
-        return call()
+        yield
     finally:
         visit.mapping = False
         visit.hold()
 
 
-def _offer(path: str) -> None:
+def offer(path: str, key: str) -> None:
     visit = _current()
     if visit is not None and visit.leads[-1] and not visit.owed:
-        visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host()])
+        visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host(), key])
 
 
-CHANGES = {
-    "datasets": lambda release: [
-        Hook(ARROW, "Dataset.map", _map, layer=-3),
-        Plug(shards.LISTENERS, _offer),
-        Plug(main_first.ESCORTS, _escort),
-    ]
-}
+def wait_unless_offered(key: str) -> bool:
+    """If this rank was let in early for other work than `key`, wait as on stock. Return whether it has."""
+    visit = _current()
+    if visit is None or not visit.owed or visit.offered == key:
+        return False
+    visit.settle()
+    return True
+
+
+CHANGES = {"datasets": lambda release: [MAP, SHARDS, POOLS]}

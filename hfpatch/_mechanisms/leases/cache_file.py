@@ -1,0 +1,123 @@
+"""One cache file of a transform: wait for it, or lease, write and publish it."""
+
+from __future__ import annotations
+
+import functools
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Callable
+
+from hfpatch import _filenames
+from hfpatch._log import log
+from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases.claim import Claim
+from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+
+
+@dataclass(frozen=True)
+class Work:
+    """What is to be computed. Processes share a file only if their keys are equal."""
+
+    key: str
+    outline: str = ""  # shows a process with another key which part of the work differs
+
+
+def is_whole(path: str) -> bool:
+    return os.path.exists(path) and not arrow_stream.is_cut(path)
+
+
+def is_reusable(path: str) -> bool:
+    """Like `is_whole`, and says so if the file has to be made again."""
+    if not arrow_stream.is_cut(path):
+        return os.path.exists(path)
+    with suppress(OSError):
+        _report_cut(path, os.stat(path).st_mtime_ns, os.path.getsize(path))
+    return False
+
+
+@functools.lru_cache(maxsize=None)  # Stock may ask about one file several times.
+def _report_cut(path: str, *version: int) -> None:
+    log.warning("the cache file %s was cut short. Computing it again.", path)
+
+
+class CacheFile:
+    """Its leases are kept until `close`, so that each process reads back its own result.
+
+    A transform that writes two files does both under the leases of the first, and so cannot deadlock.
+    """
+
+    def __init__(
+        self, lease: Lease, room: WaitingRoom, trace: Callable[[str], None] = lambda path: None
+    ) -> None:
+        """`trace` is told the paths that a sudden end of this process would leave behind."""
+        self.lease = lease
+        self.temporary: list[str] = []
+        self.replaced_other_rows = False
+        self._room, self._trace = room, trace
+        self._publish_lock: Lease | None = None
+        if not lease.is_taken():
+            self._report(lease)
+
+    def claim(self, work: Work, backoff: Backoff | None = None) -> Claim:
+        """The file counts as done only with a receipt for this very `work`."""
+        path = self.lease.target
+        self.lease.key, self.lease.outline = work.key, work.outline
+        return Claim(
+            self.lease, lambda: is_whole(path) and self._room.receipt(path) == work.key, True, backoff
+        )
+
+    def create(self, make: Callable[[str], IO[bytes]], folder: str) -> IO[bytes]:
+        """Call ``make(prefix)`` for a temporary file that a successor will clear away if we die."""
+        try:
+            file = make(os.path.basename(self.lease.scratch))
+        except OSError as error:
+            if error.errno in files.UNWRITABLE:
+                raise files.unwritable(error, f"a cache file in {folder}") from error
+            raise
+        # `tempfile` may give a wrong name for the file that it has made, if ".." follows a link.
+        self.temporary += [file.name, os.path.join(folder or "", os.path.basename(file.name))]
+        return file
+
+    def publish(self, source: str, path: str, own_key: str, locks: bool = True) -> None:
+        """Until `vouch` is called, the receipt has `own_key`, which no other process has."""
+        is_leased, has_company = self.lease.is_taken(), locks and self._room.is_open()
+        if self._publish_lock is None and locks and (has_company or not is_leased):
+            self._publish_lock = Lease(_filenames.publish_lock(self.lease.target), self.lease.timing)
+            self._report(self._publish_lock)
+            Claim(self._publish_lock, None, impatient=True).wait()
+
+        def replaces() -> bool:
+            if not is_whole(path):
+                return True
+            if is_leased and not self.lease.held():  # We were taken for dead by a process with our work.
+                return False
+            self.replaced_other_rows = True
+            return True
+
+        if has_company:
+            self._room.leave_receipt(path, own_key)
+        with suppress(OSError):  # Now, since others may open it the moment that it appears.
+            os.chmod(source, 0o666 & ~processes.umask())
+        files.publish_file(source, path, replaces)
+
+    def vouch(self, work: Work) -> None:
+        """Let those who wait for `work` load the file."""
+        self._room.leave_receipt(self.lease.target, work.key)
+
+    def close(self, error: BaseException | None = None) -> None:
+        for path in set(self.temporary):
+            with suppress(OSError):
+                os.unlink(path)
+        if self._publish_lock is not None:
+            self._publish_lock.release()
+        self.lease.release()
+        if self.temporary:
+            files.raise_if_full(error, self.lease.target)
+
+    def _report(self, lease: Lease) -> None:
+        self._trace(lease.record)
+        self._trace(lease.path)

@@ -1,0 +1,78 @@
+"""The one hook on `Dataset.map`. Each step belongs to a patch, and runs only if that patch is applied.
+
+    _map
+      '-> stock's map
+            |-> hashes the function            caches/transforms.py notes what that covers
+            |-> looks for each cache file      caches/transforms.py takes a cut one for missing
+            '-> runs the missing shards        caches/shards.py asks caches/sharing.py whether they
+                                               can be shared, then computes or loads each
+
+Stock names the cache files inside the call. So the decision on sharing is made there, at the first miss.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import ExitStack
+from typing import cast
+
+from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.registry import is_applied
+from hfpatch._faults import or_stock
+from hfpatch._patches.datasets import ARROW, Dataset, environ
+from hfpatch._patches.datasets.backports import any_num_proc, daemon_workers
+from hfpatch._patches.datasets.caches import journaling, transforms
+from hfpatch._patches.datasets.call import TransformCall, current, inside
+from hfpatch._patches.datasets.ranks import ranks_help
+
+
+def hooks(release: Release) -> list[Hook]:
+    needs = ("function", "fn_kwargs", "num_proc", "load_from_cache_file", "keep_in_memory", "suffix_template")
+    return [Hook(ARROW, "Dataset.map", _map, needs)]
+
+
+def _map(stock: Call) -> Dataset:
+    call, outer, began = TransformCall("map", stock.arguments()), current.get(), time.monotonic()
+    result: Dataset | None = None
+    depends_on = None
+    with ExitStack() as afterwards:
+        # A rank that was let into `main_process_first` early waits for the main process after each map.
+        if is_applied("ranks-help"):
+            with or_stock("count the maps of main_process_first"):
+                afterwards.enter_context(ranks_help.in_step_with_main())
+
+        # Choose num_proc. A cache of another size is found once stock has named the file.
+        if is_applied("any-num-proc"):
+            with or_stock("look for a cache of another num_proc"):
+                call.may_change_num_proc = any_num_proc.choose(stock)
+
+        # Set up the process.
+        if is_applied("daemon-workers") and stock.get("num_proc"):
+            with or_stock("let a daemonic process have workers"):
+                afterwards.enter_context(daemon_workers.allowed_children())
+        if is_applied("worker-watch"):
+            afterwards.callback(environ.give_back, call)
+
+        # Decide on sharing, as far as the arguments show.
+        if is_applied("cache-lock"):
+            transforms.begin(call, outer)
+            with or_stock("read the function for the journal"):
+                depends_on = journaling.parts(call)
+
+        # Run the shards.
+        try:
+            with inside(call):
+                while True:
+                    try:
+                        result = cast(Dataset, stock.function(*stock.args, **stock.kwargs))
+                        return result
+                    except any_num_proc.OtherCache as found:
+                        stock.set("num_proc", found.num_proc)
+
+        finally:
+            # Record.
+            if is_applied("cache-lock"):
+                transforms.end(call, result)
+            if depends_on is not None:
+                with or_stock("write the journal"):
+                    journaling.record(call, depends_on, result, began)

@@ -1,0 +1,53 @@
+"""The part of worker-cap that chooses how many workers run at once."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from dataclasses import replace
+from typing import Any, Sequence
+
+from hfpatch._engine import settings
+from hfpatch._log import warn_once
+from hfpatch._mechanisms.host import cpus, processes
+from hfpatch._mechanisms.snapshots import walk
+from hfpatch._mechanisms.workers.pool import Policy, Task
+from hfpatch._patches.datasets import ARROW
+
+_BUDGET = walk.BUDGET / 4
+
+
+def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
+    given = {name: tasks[0].kwargs.get(name) for name in ("function", "fn_kwargs", "gen_kwargs")}
+    # A fork server would be the workers' parent, in the rank's place.
+    policy = replace(
+        policy, fork_server=not walk.take(given, budget=_BUDGET).words & {"getppid", "parent_process"}
+    )
+    wanted, fixed = min(policy.workers, len(tasks)), settings.current().max_workers
+    if fixed is not None:
+        if wanted > fixed:
+            warn_once(
+                f"running {wanted} shards {fixed} at a time, as HFPATCH_MAX_WORKERS says. "
+                "The result is the same."
+            )
+        return replace(policy, workers=min(policy.workers, fixed))
+    machine = cpus.measure()
+    # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.
+    if wanted <= machine.share or _uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
+        return policy
+    ranks = f" for {machine.ranks} ranks" if machine.ranks > 1 else ""
+    warn_once(
+        f"running {wanted} shards {machine.share} at a time ({machine.usable} usable CPUs{ranks}), more if "
+        "CPUs sit idle. The result is the same. Set HFPATCH_MAX_WORKERS to choose the number."
+    )
+    return replace(policy, machine=machine)
+
+
+def _uses_rank(kwargs: dict[str, Any]) -> bool:
+    """Whether the user asked for `with_rank`, which usually means one device per shard."""
+    function = kwargs.get("function")
+    if isinstance(function, functools.partial) and getattr(function.func, "__module__", None) == ARROW:
+        # `filter` always passes with_rank to `map`, and keeps the user's choice in this partial.
+        return bool(dict(zip(inspect.signature(function.func).parameters, function.args)).get("with_rank"))
+    return bool(kwargs.get("with_rank"))
