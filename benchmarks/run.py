@@ -31,9 +31,9 @@ RESUME = {"HFPATCH_ENABLE": "map-resume"}
 def report(what, value, at_least=None, at_most=None):
     missed = (at_least is not None and value < at_least) or (at_most is not None and value > at_most)
     target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}" if at_most else None
-    print(
-        f"  {what}: {value:.2f}" + (f" (target: {target}{', MISSED' * missed})" if target else ""), flush=True
-    )
+    if missed:
+        target += ", MISSED"
+    print(f"  {what}: {value:.2f}" + (f" (target: {target})" if target else ""), flush=True)
 
 
 def ways(floor=False, **options):
@@ -113,7 +113,7 @@ def export(bench):
 def ordinary(bench):
     """Tokenize and group 16,000 rows in main_process_first, 4 ranks, num_proc=8"""
     results = bench.compare(ways(job="ordinary", rows=16_000, torchrun=4))
-    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=1)
+    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=2)
 
 
 def ordinary_busy(bench):
@@ -170,6 +170,14 @@ def small_calls(bench):
         if bench.newest:
             newest = bench.in_turns(job="small", rows=100, call=call, python=bench.newest)["stock"]
             report(f"{call}, over the newest release's", result["cpu"] * result["stock"] / newest)
+
+
+def holding(bench):
+    """A cold map of 100 rows, whose function reaches a trie of a million nodes or a memmap of 400 MB"""
+    for what in ("trie", "memmap"):
+        stock, ours, *_ = bench.compare(ways(job="holding", rows=100, what=what)).values()
+        report(f"{what}, ms more than stock", 1000 * (ours["seconds"] - stock["seconds"]), at_most=30)
+        report(f"{what}, MB more than stock", (ours["growth"] - stock["growth"]) / 10**6, at_most=20)
 
 
 def scaling(bench):
@@ -243,7 +251,7 @@ NEEDS = {
         [many_shards, tiny_shards, fitting, warm, scaling, journal], ("datasets", "transformers")
     ),
     **dict.fromkeys([sleeping, three_ranks, one_of_eight, sharing, export, start_up], ("datasets",)),
-    **dict.fromkeys([preemption, straggler, heavy_last, small_calls, big_cache], ("datasets",)),
+    **dict.fromkeys([preemption, straggler, heavy_last, small_calls, holding, big_cache], ("datasets",)),
     **dict.fromkeys([ordinary, ordinary_busy, helping], ("datasets", "transformers", "torch", "accelerate")),
     dataloader: ("torch",),
 }

@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import random
+import resource
 import shutil
 import signal
 import statistics
@@ -166,6 +167,19 @@ def small(data, folder, call):
         }[call]
 
     return in_turns(make, [range(start, start + 10) for start in range(0, 600, 10)])
+
+
+def holding(data, folder, what):
+    """One cold map whose function is imported and reaches something large. Memory is the peak's growth."""
+    import large
+
+    large.make(what, folder)
+    data.map(lambda row: row)  # The first map of a process imports some modules.
+    Path("/proc/self/clear_refs").write_text("5")  # It starts the count of the peak again.
+    before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    result = timed(lambda: data.map(large.look_up))
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return {**result, "growth": peak - before}
 
 
 def warm(data, folder, num_proc):

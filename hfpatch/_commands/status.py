@@ -69,7 +69,7 @@ def _import_targets(name: str) -> str | None:
 
 
 def _auto_activation() -> dict[str, Any]:
-    probe = [sys.executable, "-c", "import sys; sys.exit(3 * ('hfpatch' in sys.modules))"]
+    probe = [sys.executable, "-c", "import sys; sys.exit(3 if 'hfpatch' in sys.modules else 0)"]
     on = subprocess.run(probe, capture_output=True, cwd=os.sep).returncode == 3
     files = enable.enabled_files()
     return {"on": on, "by": (str(files[0]) if files else "a sitecustomize or .pth file") if on else None}
@@ -90,6 +90,8 @@ def _text(report: dict[str, Any]) -> str:
         for record in report["patches"]
         if record["replaces"]
     ]
+    if replaced:
+        replaced.append("")
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(
         [
@@ -101,7 +103,6 @@ def _text(report: dict[str, Any]) -> str:
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
             "",
             *replaced,
-            *[""] * bool(replaced),
             *(f"{name}={_as_typed(value)}" for name, value in report["settings"].items()),
         ]
     )

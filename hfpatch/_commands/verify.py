@@ -12,7 +12,7 @@ from importlib import metadata
 from typing import Any, Sequence
 
 import hfpatch
-from hfpatch._commands import runner
+from hfpatch._commands import runner, tables
 from hfpatch._commands.scenarios import SCENARIOS
 from hfpatch._engine import registry
 from hfpatch._patches.catalog import CATALOG
@@ -72,7 +72,7 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
             print(f"Not checked: {entry['scenario']} ({entry['patch']}), as {entry['reason']}.")
         counts = collections.Counter(row["verdict"] for row in rows)
         verdicts = ", ".join(f"{counts[name]} {name}" for name in ("cured", "not in this release", "failed"))
-        print(f"{len(rows)} fault{'s' * (len(rows) != 1)} checked: {verdicts}.")
+        print(f"{tables.counted(len(rows), 'fault')} checked: {verdicts}.")
     if not rows:
         print("hfpatch verify: there is nothing to check in this environment.", file=sys.stderr)
     return 0 if ok else 1

@@ -84,13 +84,18 @@ def _items(folder: str, problems: list[str]) -> Iterator[Item]:
                 continue
             item = Item(entry.path, kind, 0 if is_folder else status.st_size, status.st_mtime)
             item.token = found[1] if kind is Kind.SCRATCH and (found := _SCRATCH.match(entry.name)) else None
-            inside = [entry.path] * is_folder
-            while inside:
-                for inner, status in _entries(inside.pop(), problems):
-                    inside += [inner.path] * stat.S_ISDIR(status.st_mode)
-                    item.size += status.st_size * stat.S_ISREG(status.st_mode)
-                    item.changed = max(item.changed, status.st_mtime)
+            if is_folder:
+                _add_contents(item, item.path, problems)
             yield item
+
+
+def _add_contents(item: Item, folder: str, problems: list[str]) -> None:
+    for entry, status in _entries(folder, problems):
+        item.changed = max(item.changed, status.st_mtime)
+        if stat.S_ISDIR(status.st_mode):
+            _add_contents(item, entry.path, problems)
+        elif stat.S_ISREG(status.st_mode):
+            item.size += status.st_size
 
 
 def _entries(folder: str, problems: list[str]) -> Iterator[tuple[os.DirEntry[str], os.stat_result]]:

@@ -128,7 +128,7 @@ class Group:
         while ranks := absent():
             waited = time.monotonic() - began
             if waited > self._timeout + busy:
-                listed = ", ".join(map(str, ranks[:20])) + ", ..." * (len(ranks) > 20)
+                listed = ", ".join(map(str, ranks[:20])) + (", ..." if len(ranks) > 20 else "")
                 raise NotMet(
                     f"rank {listed} of {self.size} never {verb} in {waited:.0f} s, as seen from rank "
                     f"{self.rank} on {socket.gethostname()}. Check that every rank was started, and that "

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import hfpatch
+from hfpatch._commands import tables
 from hfpatch._commands.cluster.checks import CHECKS, Finding
 from hfpatch._commands.cluster.group import Group, NotMet
 from hfpatch._mechanisms.host import mounts
@@ -51,9 +52,8 @@ def main(cache_dir: str, as_json: bool, timeout: float) -> int:
 def _document(group: Group, folder: Path, findings: dict[Any, Finding], ok: bool, as_json: bool) -> str:
     hosts, mount = sorted(set(group.hosts)), mounts.of(str(folder))
     advice = list(dict.fromkeys(finding.advice for finding in findings.values() if finding.advice))
-    advice += ["All ranks ran on one host, so this says nothing of what happens between hosts."] * (
-        len(hosts) == 1
-    )
+    if len(hosts) == 1:
+        advice.append("All ranks ran on one host, so this says nothing of what happens between hosts.")
     if as_json:
         results = [
             {"check": check.__name__.replace("_", "-"), **dataclasses.asdict(found)}
@@ -64,7 +64,7 @@ def _document(group: Group, folder: Path, findings: dict[Any, Finding], ok: bool
             {"ok": ok, "hfpatch": hfpatch.__version__, **where, "results": results, "advice": advice},
             indent=2,
         )
-    place = f"{len(hosts)} host{'s' * (len(hosts) > 1)}, in {folder}{f' ({mount.kind})' if mount else ''}"
+    place = f"{tables.counted(len(hosts), 'host')}, in {folder}{f' ({mount.kind})' if mount else ''}"
     return "\n".join(
         [
             f"hfpatch {hfpatch.__version__}: {group.size} ranks on {place}",

@@ -23,6 +23,7 @@ _DISTRIBUTED = (
     *("torch.distributed.", "torch._C._distributed_c10d.", "torch.nn.parallel."),
     *("accelerate.", "deepspeed.", "horovod.", "mpi4py.", "multiprocess.", "multiprocessing."),
 )
+_ACCELERATE_LOGGING = "accelerate.logging"  # Its loggers only ask for the rank to keep the others quiet.
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _SAMPLE = 1000  # entries of a vocabulary
 _LARGEST_ARRAY = 2**23  # bytes
@@ -33,13 +34,13 @@ class Unknown(Exception):
 
 
 def is_distributed(module: str) -> bool:
-    return f"{module}.".startswith(_DISTRIBUTED)
+    return f"{module}.".startswith(_DISTRIBUTED) and module != _ACCELERATE_LOGGING
 
 
 @functools.lru_cache(maxsize=None)
 def is_trusted(module: str) -> bool:
     package = module.partition(".")[0]
-    if package in _TRUSTED or package in sys.builtin_module_names:
+    if package in _TRUSTED or package in sys.builtin_module_names or module == _ACCELERATE_LOGGING:
         return True
     file = objects.namespace(sys.modules[package]).get("__file__") if package in sys.modules else None
     return (
@@ -131,6 +132,7 @@ _KNOWN: dict[str, Callable[[Any], Sequence[object]]] = {
     "builtins.NotImplementedType": _nothing,
     "functools._lru_cache_wrapper": _cached_function,
     "logging.Logger": lambda logger: (logger.name,),
+    "logging.LoggerAdapter": lambda adapter: (adapter.logger,),
     "numpy.generic": lambda scalar: (str(scalar.dtype), scalar.tobytes()),
     "numpy.ndarray": _array,
     "sentencepiece.SentencePieceProcessor": lambda processor: (processor.serialized_model_proto(),),

@@ -148,9 +148,8 @@ class InPieces:
             thoroughly, self._has_checked = not self._has_checked, True
             if self._sharing.check(self._file, thoroughly):
                 files.publish_file(lease.scratch, self._pieces.path(span))
-            elif (
-                self._file is not None
-            ):  # It has changed this process, so no other process's piece equals ours.
+            elif self._file is not None:
+                # The function has changed this process, so no other process's piece equals ours.
                 self._pieces.go_alone(span, lease.scratch)
             return True
         except Exception as error:

@@ -148,9 +148,8 @@ class _Workers:
         with sharing.or_stock("claim the shards"):
             sharing.enter_room_for_workers(self._paths[0])
             if (work := sharing.shared) is not None and isinstance(pool, Pool):
-                backoff = lease.backoff(
-                    sharing.settings
-                )  # With one for all, their waits are reported as one.
+                # With one backoff for all the shards, their waits are reported as one.
+                backoff = lease.backoff(sharing.settings)
                 self._claims = Claims({path: sharing.file(path).claim(work, backoff) for path in self._paths})
             if sharing.shared is not None and is_applied("map-resume"):
                 others = dict(zip(self._paths, map(_pickle_own_part, self._shards)))

@@ -54,9 +54,8 @@ def hooks(release: Release) -> list[Hook]:
 def begin(call: TransformCall, outer: TransformCall | None = None) -> None:
     with or_stock("read the arguments of the call"):
         if outer is not None and outer.method == "filter" and outer.sharing is not None:
-            hashes = (
-                outer.sharing.hashes
-            )  # `filter` has hashed the function, and gives `map` the fingerprint.
+            # `filter` has hashed the function, and gives `map` the fingerprint.
+            hashes = outer.sharing.hashes
         else:
             hashes = StockHashes(call.arguments.get("function"), call.arguments.get("fn_kwargs"))
         call.sharing = Sharing(call.arguments, settings.current(), hashes)

@@ -43,10 +43,12 @@ def _changes(release: Release) -> list[Change]:
         if issubclass(kind, PyExtensionType) and kind not in _registered:
             pyarrow.register_extension_type(kind((1,) * dimensions, "int64"))
             _registered.add(kind)
-    return [
-        Hook(_FEATURES, "ArrayExtensionArray.to_pylist", lambda call: call.function(call.args[0])),
-        *[Hook("datasets.table", "pa.concat_tables", _concat_tables)] * (release < (2, 15)),
+    changes: list[Change] = [
+        Hook(_FEATURES, "ArrayExtensionArray.to_pylist", lambda call: call.function(call.args[0]))
     ]
+    if release < (2, 15):
+        changes.append(Hook("datasets.table", "pa.concat_tables", _concat_tables))
+    return changes
 
 
 _registered: set[type] = set()  # They stay, as the classes that were built on ours do.
