@@ -29,7 +29,7 @@ def folder() -> str | None:
     )
 
 
-def record(event: str, **fields: Any) -> None:
+def record(event: str, **fields: object) -> None:
     """Never raises."""
     key = (os.getpid(), "")
     try:

@@ -108,7 +108,7 @@ def _text(report: dict[str, Any]) -> str:
     )
 
 
-def _as_typed(value: Any) -> str:
+def _as_typed(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, tuple):

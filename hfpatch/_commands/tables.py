@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Sequence
+from typing import Iterable, Sequence
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     """With no character that a terminal would act on."""
     shown = "-" if value is None else str(value)
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in shown)
 
 
-def show(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def show(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [[text(value) for value in row] for row in (heads, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells)]
     for row in cells:

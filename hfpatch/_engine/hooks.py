@@ -25,18 +25,18 @@ class _View:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_module"), name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # dill can copy a module's globals along with a function that was defined in it.
         return importlib.import_module, (self._module.__name__,)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if callable(value) or isinstance(value, _View) or name in vars(self):
             vars(self)[name] = value
         else:
             setattr(self._module, name, value)
 
 
-def stock(value: Any) -> Any:
+def stock(value: object) -> Any:
     """What stood in the place of `value` before any hook, or `value` if it is not ours."""
     while id(value) in _originals:
         value = _originals[id(value)][1]
@@ -64,7 +64,7 @@ def assign(change: Assign, undo: ExitStack) -> None:
     _replace(parent, name, vars(parent).get(name, change.value), change.value, undo, remember=False)
 
 
-def _hook(parent: Any, name: str, hook: Hook, undo: ExitStack) -> None:
+def _hook(parent: object, name: str, hook: Hook, undo: ExitStack) -> None:
     import wrapt
 
     original: Any = wrapt.resolve_path(parent, name)[2]
@@ -93,7 +93,7 @@ def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
     wrappers, make_call = [hook.wrapper], Call
     undo.callback(wrappers.clear)
 
-    def patched(*args: Any, **kwargs: Any) -> Any:
+    def patched(*args: object, **kwargs: object) -> object:
         for wrapper in wrappers:
             return wrapper(make_call(original, args, kwargs, positional))
         return original(*args, **kwargs)
@@ -105,7 +105,7 @@ def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
 
 
 def _replace(
-    parent: Any, name: str, original: Any, replacement: Any, undo: ExitStack, remember: bool = True
+    parent: object, name: str, original: object, replacement: object, undo: ExitStack, remember: bool = True
 ) -> None:
     import wrapt
 
@@ -129,7 +129,7 @@ def _replace(
     undo.callback(restore)
 
 
-def _aliases(defining_module: str, function: Any) -> list[tuple[Any, str]]:
+def _aliases(defining_module: str, function: object) -> list[tuple[object, str]]:
     """The names under which the library's own modules have imported `function`."""
     package = defining_module.partition(".")[0]
     return [

@@ -23,7 +23,7 @@ class Call:
     def through(self, wrapper: Callable[[Call], Any]) -> Call:
         """The same call, but calling it runs `wrapper`, which is given the way on."""
 
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
+        def wrapped(*args: object, **kwargs: object) -> object:
             return wrapper(Call(self.function, args, kwargs, self.positional))
 
         return Call(wrapped, self.args, self.kwargs, self.positional)
@@ -32,12 +32,12 @@ class Call:
         """By name, whether they were passed by position or by keyword."""
         return {**dict(zip(self.positional, self.args)), **self.kwargs}
 
-    def get(self, name: str, default: Any = None) -> Any:
+    def get(self, name: str, default: object = None) -> Any:
         if name in self.positional[: len(self.args)]:
             return self.args[self.positional.index(name)]
         return self.kwargs.get(name, default)
 
-    def set(self, name: str, value: Any) -> None:
+    def set(self, name: str, value: object) -> None:
         if name in self.positional[: len(self.args)]:
             index = self.positional.index(name)
             self.args = (*self.args[:index], value, *self.args[index + 1 :])

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack
-from typing import Any
 
 from hfpatch._engine.patch import Supply
 
@@ -18,7 +17,7 @@ def install(supply: Supply, undo: ExitStack) -> None:
     previous = namespace.get("__getattr__")
     live = [supply]
 
-    def lookup(name: str) -> Any:
+    def lookup(name: str) -> object:
         if live and name == supply.path and _asking_package() == supply.seen_by:
             return supply.value
         if previous is None:

@@ -38,7 +38,7 @@ class Finding:
     advice: str = ""
 
 
-def _outcome(action: Callable[[], Any]) -> Any:
+def _outcome(action: Callable[[], Any]) -> object:
     """An error is a result too: the other ranks are waiting to hear it."""
     try:
         return action()
@@ -46,7 +46,7 @@ def _outcome(action: Callable[[], Any]) -> Any:
         return f"{type(error).__name__}: {error}"
 
 
-def _first_error(results: list[Any]) -> str | None:
+def _first_error(results: list[object]) -> str | None:
     return next(
         (f"rank {rank}: {result}" for rank, result in enumerate(results) if isinstance(result, str)), None
     )

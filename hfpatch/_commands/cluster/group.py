@@ -80,7 +80,7 @@ class Group:
             mounts.look_up_again(str(self.folder))
         self.hosts = self.gather(socket.gethostname())
 
-    def gather(self, value: Any = None) -> list[Any]:
+    def gather(self, value: object = None) -> list[Any]:
         """Every rank's `value`, once all have given theirs."""
         # A check itself takes a few lease times, and the first import of a library can take a minute.
         step, busy = next(self._steps), 3 * settings.current().lease_seconds + _IMPORT_SECONDS
@@ -137,7 +137,7 @@ class Group:
             time.sleep(min(0.02 + waited / 20, 1.0))
 
 
-def _put(path: Path, value: Any) -> None:
+def _put(path: Path, value: object) -> None:
     path.write_text(json.dumps(value))  # Not by rename, which is among the things being tested.
 
 

@@ -70,7 +70,7 @@ def _events(path: str) -> Iterator[dict[str, Any]]:
                 yield event
 
 
-def _fits(value: Any, shape: Any) -> bool:
+def _fits(value: object, shape: Any) -> bool:
     if isinstance(shape, dict):
         return isinstance(value, dict) and all(_fits(value.get(key), each) for key, each in shape.items())
     if shape is float:

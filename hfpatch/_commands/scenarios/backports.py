@@ -39,7 +39,7 @@ def large_batch(folder: Path) -> Result:
     return expect((len(mapped), mapped.with_format(None)[99] == {"text": ["a" * 24_000_000]}), (100, True))
 
 
-def _openmp_threads(row: Any = None) -> dict[str, int]:
+def _openmp_threads(row: object = None) -> dict[str, int]:
     import ctypes
 
     entered: list[None] = []

@@ -12,7 +12,7 @@ from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
-def build(cache: Path, midway: Callable[[], Any], **options: Any) -> list[int]:
+def build(cache: Path, midway: Callable[[], Any], **options: object) -> list[int]:
     """Build a dataset of 100 numbers, as `load_dataset` would, and return them."""
     import datasets
 
@@ -20,10 +20,10 @@ def build(cache: Path, midway: Callable[[], Any], **options: Any) -> list[int]:
         # Passes for a packaged builder. Some releases put a lock file beside any other's source.
         __module__ = "datasets.packaged_modules.text.text"
 
-        def _info(self) -> Any:
+        def _info(self) -> object:
             return datasets.DatasetInfo(features=datasets.Features({"x": datasets.Value("int64")}))
 
-        def _split_generators(self, dl_manager: Any) -> list[Any]:
+        def _split_generators(self, dl_manager: object) -> list[object]:
             return [datasets.SplitGenerator("train")]
 
         def _generate_examples(self) -> Iterator[tuple[int, dict[str, int]]]:
@@ -60,7 +60,7 @@ def blind_flock(folder: Path) -> Result:
 
 
 def failing_flock(folder: Path) -> Result:
-    def refuse(*_: Any) -> None:
+    def refuse(*_: object) -> None:
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
 
     return _race_to_build(folder, refuse)

@@ -13,7 +13,7 @@ from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
-def _agreement(first: Any, second: Any) -> Result:
+def _agreement(first: object, second: object) -> Result:
     return first == second, "one fingerprint" if first == second else "ranks disagree"
 
 
@@ -39,7 +39,7 @@ class Unhashable:
     def __init__(self, value: int) -> None:
         self.value = value
 
-    def __call__(self, row: Any) -> dict[str, int]:
+    def __call__(self, row: object) -> dict[str, int]:
         return {"y": self.value}
 
     def __reduce__(self) -> Any:

@@ -79,7 +79,7 @@ def numbers(folder: Path, rows: int = 240) -> Any:
     return datasets.load_from_disk(str(folder / "numbers"))
 
 
-def ranks(count: int, work: Callable[[int], Any]) -> list[Any]:
+def ranks(count: int, work: Callable[[int], Any]) -> list[object]:
     """Run ``work(rank)`` in `count` forked processes, released together. A failure gives its name."""
     context = multiprocessing.get_context("fork")
     barrier = context.Barrier(count)
@@ -137,5 +137,5 @@ def times_done(count: int, once: int) -> Result:
     return (True, "once") if count == once else (False, f"{count / once:.3g}x the work")
 
 
-def expect(found: Any, right: Any) -> Result:
+def expect(found: object, right: object) -> Result:
     return (True, "ok") if found == right else (False, "wrong result")

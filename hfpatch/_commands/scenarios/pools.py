@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator
 
 from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
@@ -126,7 +126,7 @@ def odd_exception(folder: Path) -> Result:
 def orphans(folder: Path) -> Result:
     data = harness.numbers(folder)
 
-    def linger(row: Any) -> None:
+    def linger(row: object) -> None:
         (folder / f"worker-{os.getpid()}").touch()
         time.sleep(harness.LIMIT_SECONDS)
 

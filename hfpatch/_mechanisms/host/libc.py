@@ -6,14 +6,14 @@ import functools
 from typing import Any
 
 
-def call(name: str, *arguments: Any) -> int | None:
+def call(name: str, *arguments: object) -> int | None:
     """The function's result, or None where there is no such function."""
     function = _find(name)
     if function is None:
         return None
     import ctypes
 
-    def convert(value: Any) -> Any:
+    def convert(value: object) -> object:
         if isinstance(value, bytearray):  # for the function to fill
             return ctypes.byref(ctypes.c_char.from_buffer(value))
         return ctypes.c_long(value) if isinstance(value, int) else value

@@ -45,14 +45,14 @@ def owner() -> dict[str, Any]:
     return {"user": user, "job": _launcher.job()}
 
 
-def describe(other: Mapping[str, Any]) -> str:
+def describe(other: Mapping[str, object]) -> str:
     if "pid" not in other:
         return "an unknown process"
     rank = f" (rank {other['rank']})" if other.get("rank") is not None else ""
     return f"pid {other['pid']} on {other.get('host')}{rank}"
 
 
-def is_alive(other: Mapping[str, Any]) -> bool | None:
+def is_alive(other: Mapping[str, object]) -> bool | None:
     """Whether the process with that `identity` lives, or None where this process cannot see it."""
     pid, space = other.get("pid"), other.get("pid_space")
     if not isinstance(pid, int) or not 0 < pid < 2**31 or not other.get("started"):

@@ -121,7 +121,7 @@ class StoreBarrier:
             self._collectives = process_group.collectives()
             self._passing += 1
 
-    def offer(self, work: Any) -> None:
+    def offer(self, work: object) -> None:
         """As a main process, tell the ranks that trail it of `work`, which is plain data."""
         with self._or_stock():
             for key in self._offers()[: 2 if self._rank == 0 else 1]:

@@ -82,7 +82,7 @@ class Layout:
                 continue
         return found
 
-    def _existing_dictionary(self, value: Any) -> Any:
+    def _existing_dictionary(self, value: object) -> Any:
         """Asking for a `__dict__` makes one, which would show in the pickle of some native types."""
         if self.base is functools.partial:
             return self.base.__reduce__(value)[2][3]

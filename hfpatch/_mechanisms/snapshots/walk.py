@@ -341,7 +341,7 @@ class _Walk:
             members = sorted(members, key=repr)
         return self._write_atoms(item.part, members)
 
-    def _write_atoms(self, part: str, atoms: Sequence[Any]) -> None:
+    def _write_atoms(self, part: str, atoms: Sequence[object]) -> None:
         self._spend(_BYTE * sum(len(each) for each in atoms if type(each) is str or type(each) is bytes))
         self._write(part, hashlib.sha1(marshal.dumps(list(atoms), 2)).digest())
 

@@ -101,7 +101,7 @@ def report_finishing() -> None:
     _send(FINISHING)
 
 
-def _send(kind: int, value: Any = None) -> None:
+def _send(kind: int, value: object = None) -> None:
     if _link is None:
         return
     data = memoryview(_link.codec.dumps((kind, value)))

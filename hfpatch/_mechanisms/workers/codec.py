@@ -30,7 +30,7 @@ class Codec:
         uses_dill = any(base.__module__.startswith("dill") for base in pickler.__mro__)
 
         class Unpickler((sys.modules["dill"] if uses_dill else pickle).Unpickler):  # type: ignore[misc]
-            def persistent_load(self, name: Any) -> Any:
+            def persistent_load(self, name: object) -> object:
                 return self.fetch(name)
 
         self.reducers = pickler(io.BytesIO()).dispatch_table  # the types that have a pickling registered
@@ -44,7 +44,7 @@ class Codec:
         self._path = ""
         self._mapped: Any = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Codec, (self._pickler, False), {"_path": self._path}
 
     def pickler(self, stream: io.BytesIO, refer: Callable[[Any], int | None] | None = None) -> Any:
@@ -52,7 +52,7 @@ class Codec:
         name = self._name
 
         class Pickler(self._pickler):  # type: ignore[name-defined,misc]
-            def persistent_id(self, value: Any) -> Any:
+            def persistent_id(self, value: object) -> object:
                 kind = type(value)
                 if kind.__name__ == "Buffer" and kind.__module__ == "pyarrow.lib":
                     return name(value)
@@ -60,12 +60,12 @@ class Codec:
 
         return Pickler(stream)
 
-    def unpickler(self, data: bytes, known: Mapping[int, Any]) -> Any:
+    def unpickler(self, data: bytes, known: Mapping[int, object]) -> Any:
         unpickler = self._unpickler(io.BytesIO(data))
         unpickler.fetch = lambda name: known[name] if isinstance(name, int) else self._fetch(name)
         return unpickler
 
-    def dumps(self, value: Any) -> bytes:
+    def dumps(self, value: object) -> bytes:
         stream = io.BytesIO()
         self.pickler(stream).dump(value)
         return stream.getvalue()
@@ -98,7 +98,7 @@ class Codec:
         self._end += buffer.size + -buffer.size % _ALIGNMENT
         return self._remember(name, buffer)
 
-    def _fetch(self, name: _Place) -> Any:
+    def _fetch(self, name: _Place) -> object:
         if name not in self._buffers:
             import pyarrow
 

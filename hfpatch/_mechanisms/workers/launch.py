@@ -20,7 +20,7 @@ _ANSWER_SECONDS = 60.0
 _forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
 
-def worker_slot(context: Any) -> Any:
+def worker_slot(context: Any) -> object:
     """An unstarted process with the name and number of a stock pool's next worker.
 
     Jobs pick devices by these.
@@ -42,7 +42,7 @@ def pipe(context: Any) -> Iterator[tuple[Any, Any]]:
             raise
 
 
-def start(context: Any, slot: Any, target: Callable[..., None], *args: Any) -> Any:
+def start(context: Any, slot: Any, target: Callable[..., None], *args: object) -> Any:
     """Run ``target(*args)`` in a new process."""
     process = copy.copy(slot)  # A new one would use up a number.
     process._target, process._args, process._parent_pid = target, args, os.getpid()
@@ -81,7 +81,7 @@ class ForkServer:
     """
 
     def __init__(
-        self, context: Any, slots: Sequence[Any], config: child.WorkerConfig, parent: int | None
+        self, context: object, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
     ) -> None:
         self._context = context
         with pipe(context) as (self.connection, theirs):
@@ -97,7 +97,7 @@ class ForkServer:
             if not self.usable:
                 self.close()
 
-    def fork(self, slot: int) -> tuple[_Fork, Any] | None:
+    def fork(self, slot: int) -> tuple[_Fork, object] | None:
         """Return a new worker and its connection, or None if the fork server can no longer fork."""
         from multiprocessing.reduction import send_handle
 
@@ -108,7 +108,7 @@ class ForkServer:
             return None
         return _Fork(pid, self), ours
 
-    def ask(self, question: Any, then: Callable[[], None] = lambda: None) -> Any:
+    def ask(self, question: object, then: Callable[[], None] = lambda: None) -> Any:
         if not self.usable:
             return None
         self.usable = False  # Stays so if this is interrupted, which would leave an answer unread.
@@ -160,7 +160,7 @@ class _Fork:
 
 
 def _serve(
-    connection: Any, context: Any, slots: Sequence[Any], config: child.WorkerConfig, parent: int | None
+    connection: Any, context: object, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
 ) -> None:
     from multiprocessing.reduction import recv_handle
 

@@ -30,7 +30,7 @@ class Pool:
         size: int,
         plan: Callable[[int, Sequence[Task]], Policy],
         initializer: Callable[..., Any] | None = None,
-        initargs: Sequence[Any] = (),
+        initargs: Sequence[object] = (),
     ) -> None:
         if size < 1:
             raise ValueError("Number of processes must be at least 1")
@@ -53,7 +53,7 @@ class Pool:
     def __exit__(self, *exception: object) -> None:
         self.terminate()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.stock(), name)
@@ -77,26 +77,28 @@ class Pool:
         while self._joins:
             self._joins.pop()()
 
-    def stream(self, tasks: Sequence[Task], **admission: Any) -> Generator[Any, None, None]:
+    def stream(self, tasks: Sequence[Task], **admission: object) -> Generator[object, None, None]:
         """Yield the items of tasks that are generators as they come. `Batch` has the options."""
         return self._run(tasks, True, **admission)
 
-    def imap(self, func: Callable[[Any], Any], iterable: Iterable[Any], chunksize: int = 1) -> Any:
+    def imap(self, func: Callable[[Any], Any], iterable: Iterable[object], chunksize: int = 1) -> object:
         if chunksize != 1:
             return self.stock().imap(func, iterable, chunksize)
         return _in_order(self._run([Task(func, (value,)) for value in iterable], patience=0.0))
 
-    def map(self, func: Callable[[Any], Any], iterable: Iterable[Any], chunksize: int | None = None) -> Any:
+    def map(
+        self, func: Callable[[Any], Any], iterable: Iterable[object], chunksize: int | None = None
+    ) -> object:
         if chunksize is not None:
             return self.stock().map(func, iterable, chunksize)
         return list(_in_order(self._run([Task(func, (value,)) for value in iterable])))
 
-    def defer(self, task: Task) -> Any:
+    def defer(self, task: Task) -> object:
         """Note a task. All the noted tasks run when the first result is asked for with ``get()``."""
         self._deferred.append(task)
         return SimpleNamespace(get=functools.partial(self._result, len(self._deferred) - 1))
 
-    def _result(self, index: int) -> Any:
+    def _result(self, index: int) -> object:
         done = len(self._results)
         if index >= done:
             results = self._run(self._deferred[done:], patience=_DEFERRED_PATIENCE)
@@ -122,7 +124,7 @@ class Pool:
             self._joins.append(functools.partial(supervisor.workers.join, policy.stall_seconds))
 
 
-def _in_order(results: Iterator[tuple[int, Any]]) -> Iterator[Any]:
+def _in_order(results: Iterator[tuple[int, object]]) -> Iterator[object]:
     early: dict[int, Any] = {}
     position = 0
     for index, result in results:

@@ -40,7 +40,7 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
     """UNWIND and Ctrl-C raise one KeyboardInterrupt, so that `finally` blocks run, and end the worker."""
     interrupted: list[bool] = []
 
-    def unwind(*_: Any) -> None:
+    def unwind(*_: object) -> None:
         if not interrupted:  # After Ctrl-C the parent asks too, which must not cut a `finally` short.
             interrupted.append(True)
             raise KeyboardInterrupt

@@ -68,7 +68,7 @@ class Supervisor:
         self._last_progress = time.monotonic()
         self._stall_reported = not batch.policy.explains
 
-    def results(self) -> Iterator[tuple[int, Any]]:
+    def results(self) -> Iterator[tuple[int, object]]:
         """Yield ``(task index, value)`` for each result, or each item of a stream, as it arrives.
 
         After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
@@ -149,7 +149,7 @@ class Supervisor:
             return False
         return len(batch.tasks) > self._limit() and self._packed[0][0].repeatable
 
-    def _listen(self) -> list[tuple[int, Any]]:
+    def _listen(self) -> list[tuple[int, object]]:
         began, workers = time.monotonic(), self.workers
         if workers is None:
             time.sleep(max(0.0, self._queue.next_ask - began))

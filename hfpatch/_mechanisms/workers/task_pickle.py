@@ -86,7 +86,7 @@ def pack(
     first = tasks[0]
     shared = [value for key, value in first.kwargs.items() if all(t.kwargs.get(key) is value for t in tasks)]
 
-    def refer(value: Any) -> int | None:
+    def refer(value: object) -> int | None:
         if id(value) in common.inherited:
             return id(value)
         if id(value) not in memo or type(value) is str:
@@ -95,7 +95,7 @@ def pack(
         common.referred.add(number)
         return number
 
-    def note(value: Any) -> int | None:
+    def note(value: object) -> int | None:
         kinds.add(type(value))
         return common.inherit(value) if fork_each else None
 
@@ -153,7 +153,7 @@ class Unpickled:
             self._known.clear()  # The task alone owns the function now, so its end runs the finalizers.
 
 
-def _is_native_data(value: Any) -> bool:
+def _is_native_data(value: object) -> bool:
     """Whether an extension module built this from its pickled state, and it has no finalizer."""
     native = isinstance(getattr(type(value), "__setstate__", None), types.MethodDescriptorType)
     return native and not hasattr(type(value), "__del__") and not getattr(value, "__dict__", None)

@@ -28,7 +28,7 @@ _watched: set[_Work] = set()
 _running = threading.Lock()
 
 
-def watched(steps: Iterable[Any], seconds: float) -> Iterator[Any]:
+def watched(steps: Iterable[object], seconds: float) -> Iterator[Any]:
     """Yield the `steps`. If one takes longer than `seconds`, log this thread's stack, once."""
     _watched.add(work := _Work(seconds))
     try:

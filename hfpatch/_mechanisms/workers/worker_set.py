@@ -39,7 +39,9 @@ class Worker:
 
 
 class WorkerSet:
-    def __init__(self, context: Any, slots: Sequence[Any], config: child.WorkerConfig, tied: bool) -> None:
+    def __init__(
+        self, context: object, slots: Sequence[object], config: child.WorkerConfig, tied: bool
+    ) -> None:
         """With `tied`, the workers end when this process does, however it ends."""
         self.all: list[Worker] = []
         self.fork_server: launch.ForkServer | None = None
@@ -88,7 +90,7 @@ class WorkerSet:
             self.fork_server.check()
         return [talking[connection] for connection in ready if connection in talking]
 
-    def receive(self, worker: Worker) -> tuple[int, Any] | None:
+    def receive(self, worker: Worker) -> tuple[int, object] | None:
         try:
             data = worker.connection.recv_bytes()
         except (EOFError, OSError):

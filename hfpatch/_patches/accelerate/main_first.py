@@ -47,7 +47,7 @@ CHANGES = {"accelerate": _accelerate, "transformers.training_args": _transformer
 _barriers: weakref.WeakKeyDictionary[Any, StoreBarrier | None] = weakref.WeakKeyDictionary()
 
 
-def _barrier(state: Any) -> StoreBarrier | None:
+def _barrier(state: object) -> StoreBarrier | None:
     """The barrier of the current process group, or None where this patch has nothing to offer."""
     dist = process_group.distributed()
     if dist is None or getattr(getattr(state, "distributed_type", None), "value", "NO") in _NO_BARRIER:
@@ -82,7 +82,7 @@ def _goes_first(call: Call) -> Iterator[None]:
         yield
 
 
-def _main_process_first(call: Call) -> Any:
+def _main_process_first(call: Call) -> object:
     state: Any = getattr(call.get("self"), "distributed_state", None)
     barrier = _barrier(state)
     if barrier is None:
@@ -92,7 +92,9 @@ def _main_process_first(call: Call) -> Any:
 
 
 @contextmanager
-def _ordered(stock: ContextManager[Any], state: Any, is_main: bool, barrier_on_error: bool) -> Iterator[None]:
+def _ordered(
+    stock: ContextManager[object], state: object, is_main: bool, barrier_on_error: bool
+) -> Iterator[None]:
     """`stock` has its barrier on exit for a main process, and on entry for the others."""
     config, barrier, escort = settings.current(), _barrier(state), _park
     if is_applied("ranks-help"):  # It decides when a parked rank enters.

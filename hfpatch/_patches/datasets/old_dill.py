@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 import threading
-from typing import Any
 
 from hfpatch._engine import gates
 from hfpatch._engine.hooks import stock
@@ -26,7 +25,7 @@ def hooks(_: Release) -> list[Hook]:
     ]
 
 
-def _save_stock(call: Call) -> Any:
+def _save_stock(call: Call) -> object:
     value = call.args[1]
     original = stock(value)
     # An original that stock saves by name is no longer found under it, but its replacement is.
@@ -39,7 +38,7 @@ def _save_stock(call: Call) -> Any:
     return call.function(call.args[0], value if by_name else original, *call.args[2:], **call.kwargs)
 
 
-def _stock_globals(call: Call) -> Any:
+def _stock_globals(call: Call) -> object:
     """dill stops at a function that calls itself only if it finds that very function under its name."""
     function, outer = stock(call.get("func")), getattr(_inspecting, "function", None)
     if function is outer and function is not call.get("func"):

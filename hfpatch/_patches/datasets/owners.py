@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
@@ -62,7 +62,7 @@ def _has_own_pool() -> bool:
     return any(map(is_applied, ("pool-exit", "worker-cap", "worker-watch")))
 
 
-def _run_in_pool(call: Call) -> Any:
+def _run_in_pool(call: Call) -> object:
     """Stock streams the shards of maps, builds and saves through this function."""
     if is_applied("cache-lock"):
         from hfpatch._patches.datasets.caches import shards
@@ -76,7 +76,7 @@ def _run_in_pool(call: Call) -> Any:
     return call()
 
 
-def _run_shard(call: Call) -> Any:
+def _run_shard(call: Call) -> object:
     """From 2.10 a shard is a generator, in the rank's own process or in a worker."""
     watch: Callable[[Iterator[Step]], Iterator[Step]] = iter
     if is_applied("worker-watch"):
@@ -90,7 +90,7 @@ def _run_shard(call: Call) -> Any:
     return watch(call())
 
 
-def _count_rows(call: Call) -> Any:
+def _count_rows(call: Call) -> object:
     """Before 2.10 a shard is a plain function, and only its progress bar shows that it moves."""
     if not call.args:
         return call()
@@ -111,7 +111,7 @@ def _count_rows(call: Call) -> Any:
     return call()
 
 
-def _temporary_file(call: Call) -> Any:
+def _temporary_file(call: Call) -> object:
     if _has_own_pool():
         from hfpatch._patches.datasets.pools import pool
 
@@ -123,7 +123,7 @@ def _temporary_file(call: Call) -> Any:
     return call()
 
 
-def _save(call: Call) -> Any:
+def _save(call: Call) -> object:
     if is_applied("cache-lock"):
         from hfpatch._patches.datasets.caches import save_to_disk
 
@@ -135,7 +135,7 @@ def _save(call: Call) -> Any:
     return call()
 
 
-def _cache_path(call: Call) -> Any:
+def _cache_path(call: Call) -> object:
     if is_applied("readonly-data"):
         from hfpatch._patches.datasets.backports import readonly_data
 
@@ -151,7 +151,7 @@ def _cache_path(call: Call) -> Any:
     return path
 
 
-def _write(method: str, call: Call) -> Any:
+def _write(method: str, call: Call) -> object:
     if is_applied("null-columns"):
         from hfpatch._patches.datasets.backports import null_columns
 
@@ -169,7 +169,7 @@ _WRITES = {
 }
 
 
-def _find_dataset(call: Call) -> Any:
+def _find_dataset(call: Call) -> object:
     if is_applied("duplicate-files"):
         from hfpatch._patches.datasets.backports import duplicate_files
 

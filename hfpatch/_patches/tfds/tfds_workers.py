@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import multiprocessing
 import sys
-from typing import Any
 
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers.pool import Policy, Pool
@@ -31,13 +30,13 @@ def _hooks(release: Release) -> list[Hook]:
 CHANGES = {_BUILD: _hooks}
 
 
-def _note_import(call: Call) -> Any:
+def _note_import(call: Call) -> object:
     builder_class = call()
     _local_modules.append((builder_class.__module__, list(sys.path)))
     return builder_class
 
 
-def _keep_file_format(call: Call) -> Any:
+def _keep_file_format(call: Call) -> object:
     builder = call()
     if call.kwargs.get("file_format"):  # Unpickling calls the constructor with this state.
         builder._original_state["file_format"] = call.kwargs["file_format"]

@@ -35,7 +35,7 @@ def choose(call: Call) -> bool:
     return not named
 
 
-def raise_for_other_cache(arguments: Mapping[str, Any], path: str) -> None:
+def raise_for_other_cache(arguments: Mapping[str, object], path: str) -> None:
     num_proc = None
     with or_stock("look for a cache of another num_proc"):
         num_proc = _other_cache(arguments, path)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import contextmanager
-from typing import Any, Iterator
+from typing import Iterator
 
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
@@ -29,13 +29,13 @@ def allowed_children() -> Iterator[None]:
             config["daemon"] = True
 
 
-def with_workers(call: Call) -> Any:
+def with_workers(call: Call) -> object:
     if not call.get("num_proc", getattr(call.args[0], "num_proc", None)):
         return call()
     return _as_parent(call)
 
 
-def _as_parent(call: Call) -> Any:
+def _as_parent(call: Call) -> object:
     with allowed_children():
         return call()
 

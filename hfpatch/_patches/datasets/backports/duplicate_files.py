@@ -20,7 +20,7 @@ from hfpatch._log import warn_once
 _dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
 
 
-def _resolve(call: Call) -> Any:
+def _resolve(call: Call) -> object:
     files, first = call(), {}  # type: Any, dict[str, int]
     defaults = [patterns for by_split in data_files.ALL_DEFAULT_PATTERNS for patterns in by_split.values()]
     if call.get("patterns") not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
@@ -38,7 +38,7 @@ def _resolve(call: Call) -> Any:
     return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
 
 
-def find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> object:
     """From 2.16 the cache of a Hub dataset is named by its commit alone, and may hold the duplicates."""
     if gates.loaded("datasets") < (2, 16):
         return call()

@@ -34,7 +34,7 @@ def _pauses(modules: int) -> list[Any]:
     return found
 
 
-def _before_fork(call: Call) -> Any:
+def _before_fork(call: Call) -> object:
     """A process flushes its streams just before it forks."""
     callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
     if any(str(package).partition(".")[0] == "datasets" for package in callers):

@@ -73,7 +73,7 @@ def _send(call: Call) -> Any:
         time.sleep(pause)
 
 
-def find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> object:
     """From 2.16 stock falls back at once on a copy in the cache."""
     if gates.loaded("datasets") < (2, 16):
         return call()

@@ -31,17 +31,17 @@ _buffers: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDicti
 _widened: weakref.WeakSet[Any] = weakref.WeakSet()  # loaders that had settled on narrower features
 
 
-def _inner(feature: Any) -> Any:
+def _inner(feature: object) -> object:
     return feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
 
 
-def _has_null(feature: Any) -> bool:
+def _has_null(feature: object) -> bool:
     if isinstance(feature, dict):
         return any(map(_has_null, feature.values()))
     return _has_null(_inner(feature)) if _inner(feature) is not None else feature == Value("null")
 
 
-def _widen(feature: Any, other: Any) -> Any:
+def _widen(feature: Any, other: object) -> object:
     """`feature`, with what `other` has in the place of each null."""
     if other is None or not _has_null(feature):
         return feature
@@ -57,7 +57,7 @@ def _widen(feature: Any, other: Any) -> Any:
     return wider
 
 
-def _retype(array: Any, kind: Any) -> Any:
+def _retype(array: Any, kind: Any) -> object:
     """Only nulls change their type. Older releases' own casts would turn a missing list into an empty one."""
     if array.type == kind:
         return array
@@ -73,12 +73,12 @@ def _retype(array: Any, kind: Any) -> Any:
     return pyarrow.ListArray.from_arrays(offsets, _retype(array.values, kind.value_type))
 
 
-def _retyped(batch: Any, schema: Any) -> Any:
+def _retyped(batch: Any, schema: Any) -> object:
     columns = [_retype(batch.column(each.name), each.type) for each in schema]
     return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _copy(source: Any, writer: Any, features: Any) -> None:
+def _copy(source: object, writer: Any, features: Any) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
     updates, writer.update_features = writer.update_features, False
     writer._features, writer._schema = features, None
@@ -88,7 +88,7 @@ def _copy(source: Any, writer: Any, features: Any) -> None:
         writer.pa_writer.write_batch(_retyped(batch, writer._schema))
 
 
-def _rewrite(writer: Any, features: Any) -> None:
+def _rewrite(writer: Any, features: object) -> None:
     writer.pa_writer.close()
     if isinstance(writer.stream, pyarrow.BufferOutputStream):
         written, writer.stream = writer.stream.getvalue(), pyarrow.BufferOutputStream()
@@ -101,7 +101,7 @@ def _rewrite(writer: Any, features: Any) -> None:
         _copy(written, writer, features)
 
 
-def _write(call: Call, infer: Callable[[Any, Any], Any]) -> Any:
+def _write(call: Call, infer: Callable[[Any, Any], Any]) -> object:
     writer, data = call.args[0], call.get("batch_examples", call.get("pa_table"))
     try:
         return call()
@@ -118,7 +118,7 @@ def _write(call: Call, infer: Callable[[Any, Any], Any]) -> Any:
     return call()
 
 
-def _write_rows(call: Call) -> Any:
+def _write_rows(call: Call) -> object:
     """The writer holds tables of one row each, and joins them only if their types are the same."""
     writer = call.args[0]
     try:
@@ -137,11 +137,11 @@ def _write_rows(call: Call) -> Any:
     return call()
 
 
-def _of_table(data: Any, features: Any = None) -> Any:
+def _of_table(data: Any, features: object = None) -> Any:
     return Features.from_arrow_schema(data.schema)
 
 
-def _of_batch(batch: Any, features: Any) -> Any:
+def _of_batch(batch: Any, features: Any) -> object:
     found = {}
     for name in (name for name in batch if _has_null(features.get(name))):
         if isinstance(batch[name], (pyarrow.Array, pyarrow.ChunkedArray)):
@@ -152,14 +152,14 @@ def _of_batch(batch: Any, features: Any) -> Any:
     return found
 
 
-def _from_buffer(call: Call) -> Any:
+def _from_buffer(call: Call) -> object:
     for first, stream in list(_buffers.values()):
         if first.address == getattr(call.get("buffer"), "address", None):
             call.set("buffer", stream.getvalue())
     return call()
 
 
-def _concatenate(call: Call, release: Release) -> Any:
+def _concatenate(call: Call, release: Release) -> object:
     try:
         return call()
     except ValueError:
@@ -208,7 +208,7 @@ def _build(call: Call) -> None:
                 _copy(written, writer, wider)
 
 
-def _cast_json(call: Call) -> Any:
+def _cast_json(call: Call) -> object:
     """A newer JSON loader settles its features on the first file, and casts the others itself."""
     loader = call.args[0]
     try:

@@ -50,7 +50,7 @@ def _is_read_only(folder: str) -> bool:
     return False
 
 
-def cache_path(call: Call) -> Any:
+def cache_path(call: Call) -> object:
     path = call()
     folder, name = os.path.split(path)
     if not _is_read_only(folder or "."):

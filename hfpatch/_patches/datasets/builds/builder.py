@@ -29,7 +29,7 @@ def hooks() -> list[Hook]:
     ]
 
 
-def _prepare(call: Call) -> Any:
+def _prepare(call: Call) -> object:
     mode = call.get("download_mode")
     reuse = getattr(mode, "value", mode) in (None, "reuse_dataset_if_exists")
     while True:
@@ -37,7 +37,7 @@ def _prepare(call: Call) -> Any:
             return build.until_kept(call, _attempt, reuse)
 
 
-def _lock(call: Call) -> Any:
+def _lock(call: Call) -> object:
     path, attempt = os.fspath(call.args[0]), _attempt.get()
     # Stock names one lock after the folder that it fills.
     if attempt is not None and attempt.build is not None:
@@ -49,7 +49,7 @@ def _lock(call: Call) -> Any:
     return stock_locks.hold(path, path[: -len("_builder.lock")] if path.endswith("_builder.lock") else path)
 
 
-def _swap_incomplete_dir(call: Call) -> Any:
+def _swap_incomplete_dir(call: Call) -> object:
     """Stock defines `incomplete_dir` afresh in each call that has something to build."""
     stock, attempt = call(), _attempt.get()
     if attempt is None or getattr(stock, "__name__", None) != "incomplete_dir":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from contextvars import ContextVar
-from typing import Any, Iterator
+from typing import Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook
@@ -17,14 +17,14 @@ _FILES = "datasets.utils.file_utils"
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 
 
-def _download(call: Call) -> Any:
+def _download(call: Call) -> object:
     try:
         return build.until_kept(call, _attempt, reuse=not call.get("force_download"))
     except build.Produced as produced:
         return produced.target
 
 
-def _lock(call: Call) -> Any:
+def _lock(call: Call) -> object:
     attempt = _attempt.get()
     return call() if attempt is None else _downloading(os.fspath(call.args[0]), attempt)
 
@@ -40,7 +40,7 @@ def _downloading(lock: str, attempt: build.Attempt) -> Iterator[None]:
         yield
 
 
-def _finish(call: Call) -> Any:
+def _finish(call: Call) -> object:
     attempt = _attempt.get()
     if attempt is not None and attempt.build is not None:
         files.sync(call.args[0])

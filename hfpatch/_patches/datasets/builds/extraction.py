@@ -28,10 +28,10 @@ def hooks(release: Release) -> list[Hook]:
     ]
 
 
-def _extract(call: Call, locks_input: bool) -> Any:
+def _extract(call: Call, locks_input: bool) -> object:
     manager, force = call.get("self"), call.get("force_extract", False)
 
-    def extract(archive: str, output: str, *args: Any, **kwargs: Any) -> None:
+    def extract(archive: str, output: str, *args: object, **kwargs: object) -> None:
         def staged() -> None:
             attempt: Any = _attempt.get()
             with attempt.exclusive(
@@ -55,6 +55,6 @@ def _extract(call: Call, locks_input: bool) -> Any:
     return call()
 
 
-def _lock(call: Call) -> Any:
+def _lock(call: Call) -> object:
     path = os.fspath(call.args[0])
     return contextlib.nullcontext() if _attempt.get() else stock_locks.hold(path, path)

@@ -89,7 +89,7 @@ def _outcome(call: TransformCall, result: Dataset | None) -> str:
     return "miss" if files else "uncached"
 
 
-def _site(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _site(arguments: Mapping[str, object]) -> dict[str, Any]:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     caller = next(
         f for f in frames if str(f.f_globals.get("__name__")).split(".")[0] not in ("datasets", "hfpatch")

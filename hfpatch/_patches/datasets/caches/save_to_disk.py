@@ -31,7 +31,7 @@ _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 _staging: ContextVar[str] = ContextVar("staging", default="")
 
 
-def save(call: Call) -> Any:
+def save(call: Call) -> object:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
@@ -85,7 +85,7 @@ def save(call: Call) -> Any:
 SPLITS_HOOK = Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",))
 
 
-def _local_folder(path: Any, filesystem: Any) -> str | None:
+def _local_folder(path: object, filesystem: object) -> str | None:
     """Where fsspec, which stock writes through, would put the files."""
     if not isinstance(path, (str, PurePath)) or "file" not in getattr(filesystem, "protocol", "file"):
         return None
@@ -183,7 +183,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _fingerprint(folder: str) -> Any:
+def _fingerprint(folder: str) -> object:
     try:
         with open(os.path.join(folder, _STATE), encoding="utf-8") as file:
             return json.load(file)["_fingerprint"]

@@ -6,7 +6,7 @@ import functools
 import sys
 from contextvars import ContextVar
 from types import FunctionType
-from typing import Any, Callable
+from typing import Callable
 
 from hfpatch._engine.patch import Call
 from hfpatch._mechanisms.snapshots.walk import Memo
@@ -24,7 +24,7 @@ class StockHashes:
         self._awaited = [value for value in given if value is not None]
         self._values: list[object] = []
 
-    def note(self, value: Any, hash_it: Callable[[], str]) -> str:
+    def note(self, value: object, hash_it: Callable[[], str]) -> str:
         """Stock is hashing `value`. Before 2.10 it hashes a wrapper of the function, for each shard."""
         inner = value.__dict__.get("__wrapped__") if type(value) is FunctionType else None
         others = [each for each in self._awaited if each is not value and each is not inner]

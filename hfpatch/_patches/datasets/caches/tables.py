@@ -28,7 +28,7 @@ def is_table(value: object) -> bool:
     return issubclass(type(value), sys.modules["datasets.table"].Table)
 
 
-def check_files(table: Any) -> None:
+def check_files(table: object) -> None:
     for block in _blocks(table):
         if getattr(block, "path", None) in _unshared_files:
             raise Unknown(f"was made by a transform that the ranks did not share ({block.path})")
@@ -53,11 +53,11 @@ def digest(table: Any, folder: str) -> str:
     return str(hasher.hexdigest())
 
 
-def _blocks(table: Any) -> list[Any]:
+def _blocks(table: object) -> list[Any]:
     return [block for row in table.blocks for block in row] if hasattr(table, "blocks") else [table]
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def _pieces(value: object) -> Iterator[Any]:
     """Bytes and buffers that stand for an Arrow table, or for the arguments of a step."""
     pyarrow = sys.modules["pyarrow"]
     if isinstance(value, (list, tuple, dict)):

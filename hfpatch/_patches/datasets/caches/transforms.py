@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 from contextlib import contextmanager
-from typing import IO, Any, Iterable, Iterator
+from typing import IO, Iterable, Iterator
 
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
@@ -91,7 +91,7 @@ def computing(call: TransformCall) -> Iterator[None]:
                 file.close(failure)
 
 
-def _run_stock(stock: Call, call: TransformCall) -> Any:
+def _run_stock(stock: Call, call: TransformCall) -> object:
     with inside(call), computing(call):
         result = stock()
         if call.sharing is not None and call.file is not None:
@@ -99,7 +99,7 @@ def _run_stock(stock: Call, call: TransformCall) -> Any:
         return result
 
 
-def _transform(method: str, stock: Call) -> Any:
+def _transform(method: str, stock: Call) -> object:
     call, result = TransformCall(method, stock.arguments()), None
     begin(call)
     try:
@@ -108,7 +108,7 @@ def _transform(method: str, stock: Call) -> Any:
         end(call, result)
 
 
-def _select(stock: Call) -> Any:
+def _select(stock: Call) -> object:
     """The reorderings have it write their files. By itself it never reads its file, so it shares none."""
     call = current.get()
     if stock.get("indices_cache_file_name") is None or (call is not None and call.method in _REORDERINGS):
@@ -116,14 +116,14 @@ def _select(stock: Call) -> Any:
     return _transform("select", stock)
 
 
-def _filter(stock: Call) -> Any:
+def _filter(stock: Call) -> object:
     call = TransformCall("filter", stock.arguments())
     begin(call)
     with inside(call):
         return stock()
 
 
-def _old_shard(stock: Call) -> Any:
+def _old_shard(stock: Call) -> object:
     """Before 2.10 a shard looks in the cache itself: first in the rank, and again in its worker."""
     call = current.get()
     if call is None or call.method != "map" or call.shard is not None:
@@ -156,14 +156,14 @@ def counted(rows: Iterable[object]) -> Iterator[object]:
 # What stock does inside it
 
 
-def _hash(stock: Call) -> Any:
+def _hash(stock: Call) -> object:
     call = current.get()
     if call is None or call.sharing is None:
         return stock()
     return call.sharing.hashes.note(stock.get("value"), stock)
 
 
-def _exists(stock: Call) -> Any:
+def _exists(stock: Call) -> object:
     call, path = current.get(), stock.args[0]
     if call is None or call.sharing is None or (call.file is not None and path in call.file.temporary):
         return stock()
@@ -197,7 +197,7 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
     return sharing.find(call.file, in_worker)
 
 
-def temporary_file(stock: Call) -> Any:
+def temporary_file(stock: Call) -> object:
     call = current.get()
     if call is None or call.sharing is None:
         return stock()
@@ -214,7 +214,7 @@ def temporary_file(stock: Call) -> Any:
     return stock()
 
 
-def _move(stock: Call) -> Any:
+def _move(stock: Call) -> object:
     call, (source, path) = current.get(), stock.args[:2]
     if call is None or call.sharing is None or call.file is None or source not in call.file.temporary:
         return stock()
@@ -233,7 +233,7 @@ def _chmod(stock: Call) -> None:
             raise
 
 
-def _note_bar(stock: Call) -> Any:
+def _note_bar(stock: Call) -> object:
     bar, call = stock(), current.get()
     if call is not None:
         call.bars.append(stock.args[0] if bar is None else bar)  # From 2.16 this is its `__init__`.

@@ -34,7 +34,7 @@ def of_input(arguments: Mapping[str, Any], folder: str) -> Parts:
     return {"the input dataset": f"{rows} {dataset._fingerprint} {form!r}"}
 
 
-def of_function(arguments: Mapping[str, Any], hashes: StockHashes, folder: str) -> Parts:
+def of_function(arguments: Mapping[str, object], hashes: StockHashes, folder: str) -> Parts:
     """Raises `Unknown` with a whole sentence."""
     roots = given(arguments)
     if any(
@@ -68,7 +68,7 @@ def function_name(function: Any) -> str:
     return str(function.__qualname__) if is_named else objects.class_name(type(function))[1]
 
 
-def describe(folder: str, value: Any, is_hashed: bool) -> Sequence[object] | None:
+def describe(folder: str, value: object, is_hashed: bool) -> Sequence[object] | None:
     """Plain data that stands for a dataset or a table that the function holds."""
     if issubclass(type(value), sys.modules[ARROW].Dataset):
         state = vars(value)

@@ -41,7 +41,7 @@ class _Newer:
 _Known: Any = stock.TranslationVariableLanguages
 
 
-def _feature(cls: type) -> Any:
+def _feature(cls: type) -> object:
     """A dataclass with its own fields alone, which stock takes for a feature."""
     fields: Any = dataclass(type(cls.__name__, (), {k: v for k, v in vars(cls).items() if k != "__dict__"}))
     return type(cls.__name__, (fields, *cls.__bases__, _Known), {"__module__": __name__})
@@ -50,7 +50,7 @@ def _feature(cls: type) -> Any:
 class _Lists(_Newer):
     feature: Any
 
-    def __call__(self) -> Any:
+    def __call__(self) -> object:
         inner = stock.get_nested_type(self.feature)
         return pyarrow.list_(inner, self.length) if hasattr(self, "length") else pyarrow.large_list(inner)
 
@@ -58,23 +58,23 @@ class _Lists(_Newer):
     def decode(self) -> bool:
         return bool(stock.require_decoding(self.feature))
 
-    def encode_example(self, items: Any) -> Any:
+    def encode_example(self, items: Any) -> object:
         return items if items is None else [stock.encode_nested_example(self.feature, v, 1) for v in items]
 
-    def decode_example(self, items: Any, token_per_repo_id: Any = None) -> Any:
+    def decode_example(self, items: Any, token_per_repo_id: object = None) -> object:
         return [stock.decode_nested_example(self.feature, item) for item in items]
 
-    def cast_storage(self, array: Any) -> Any:
+    def cast_storage(self, array: Any) -> object:
         if array.type == self():
             return array
         return self._rebuild(array, lambda values: table.cast_array_to_feature(values, self.feature))
 
-    def embed_storage(self, array: Any, **options: Any) -> Any:
+    def embed_storage(self, array: object, **options: object) -> object:
         if not stock.require_storage_embed(self.feature):
             return array
         return self._rebuild(array, lambda values: table.embed_array_storage(values, self.feature))
 
-    def _rebuild(self, array: Any, convert: Any) -> Any:
+    def _rebuild(self, array: Any, convert: Any) -> object:
         if array.null_count == len(array):
             return pyarrow.nulls(len(array), self())
         values, offsets, end = convert(array.flatten()), [], 0
@@ -112,7 +112,7 @@ class Json(_Newer):
     def __call__(self) -> Any:
         return pyarrow.json_() if hasattr(pyarrow, "json_") else pyarrow.string()
 
-    def encode_example(self, value: Any) -> Any:
+    def encode_example(self, value: object) -> object:
         if isinstance(value, bytes):  # as an old pyarrow reads it from Parquet
             return value.decode()
         try:
@@ -122,19 +122,19 @@ class Json(_Newer):
             pass
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=lambda v: v.tolist())
 
-    def decode_example(self, text: Any, token_per_repo_id: Any = None) -> Any:
+    def decode_example(self, text: Any, token_per_repo_id: object = None) -> object:
         value = json.loads(text) if self.decode else text
         return _Text(value) if self.decode and isinstance(value, str) else value
 
-    def cast_storage(self, array: Any) -> Any:
+    def cast_storage(self, array: Any) -> object:
         texts = pyarrow.array(map(self.encode_example, array.to_pylist()), pyarrow.string())
         return self().wrap_array(texts) if hasattr(pyarrow, "json_") else texts
 
-    def embed_storage(self, array: Any, **options: Any) -> Any:
+    def embed_storage(self, array: object, **options: object) -> object:
         return self.cast_storage(array)
 
 
-def _list(inner: Any, length: int) -> Any:
+def _list(inner: object, length: int) -> object:
     """`Sequence` would turn a list of dicts into a dict of lists."""
     if not isinstance(inner, dict):
         return stock.Sequence(inner, length=length)
@@ -150,7 +150,7 @@ def _is_own(description: dict[str, Any]) -> bool:
     return kind in getattr(stock, "_FEATURE_TYPES", ()) or dataclasses.is_dataclass(vars(stock).get(kind))
 
 
-def _is_newer(description: Any) -> bool:
+def _is_newer(description: object) -> bool:
     if isinstance(description, list):
         return any(map(_is_newer, description))
     if not isinstance(description, dict):
@@ -160,7 +160,7 @@ def _is_newer(description: Any) -> bool:
     return any(map(_is_newer, description.values()))
 
 
-def _build(description: Any, column: str) -> Any:
+def _build(description: Any, column: str) -> object:
     if not _is_newer(description):
         return stock.generate_from_dict(copy.deepcopy(description))
     if isinstance(description, list):
@@ -188,15 +188,15 @@ def _build(description: Any, column: str) -> Any:
     )
 
 
-def _from_dict(call: Call) -> Any:
+def _from_dict(call: Call) -> object:
     cls, description = call.args[0], call.get("dic")
     return cls(_build(description, "")) if _is_newer(description) else call()
 
 
-def _from_yaml(call: Call) -> Any:
+def _from_yaml(call: Call) -> object:
     """In a dataset card, stock would drop the length of a `list` and fail on a `large_list`."""
 
-    def translate(node: Any, name: Any) -> Any:
+    def translate(node: Any, name: object) -> object:
         if isinstance(node, list):
             return [translate(each, name) for each in node]
         if not isinstance(node, dict):
@@ -224,14 +224,14 @@ def _from_yaml(call: Call) -> Any:
     return call()
 
 
-def _decode(call: Call) -> Any:
+def _decode(call: Call) -> object:
     feature, value = call.args[:2]
     return (
         feature.decode_example(value) if isinstance(feature, (_Lists, Json)) and value is not None else call()
     )
 
 
-def _from_arrow(call: Call) -> Any:
+def _from_arrow(call: Call) -> object:
     """For a file that has no description of its features."""
     kind = call.get("pa_type")
     if getattr(kind, "extension_name", None) == "arrow.json":
@@ -243,7 +243,7 @@ def _from_arrow(call: Call) -> Any:
     return call()
 
 
-def _encode_json(feature: Any, value: Any) -> Any:
+def _encode_json(feature: object, value: object) -> object:
     if isinstance(feature, Json):
         return feature.encode_example(value)
     if isinstance(feature, dict) and isinstance(value, dict):
@@ -254,13 +254,13 @@ def _encode_json(feature: Any, value: Any) -> Any:
     return value
 
 
-def _has_json(feature: Any) -> bool:
+def _has_json(feature: object) -> bool:
     if isinstance(feature, (dict, list)):
         return any(map(_has_json, feature.values() if isinstance(feature, dict) else feature))
     return isinstance(feature, Json) or (hasattr(feature, "feature") and _has_json(feature.feature))
 
 
-def _to_arrow(call: Call) -> Any:
+def _to_arrow(call: Call) -> object:
     """Arrow would give decoded values one common shape, or fail to."""
     column = call.args[0]
     if _has_json(feature := column.type or column.try_type) and isinstance(column.data, list):
@@ -268,7 +268,7 @@ def _to_arrow(call: Call) -> Any:
     return call()
 
 
-def _split_records(call: Call) -> Any:
+def _split_records(call: Call) -> object:
     known, records = {each.name for each in dataclasses.fields(splits.SplitInfo)}, call.get("split_infos")
     records = list(records.values()) if isinstance(records, dict) else records
     kept = [

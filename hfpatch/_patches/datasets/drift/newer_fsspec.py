@@ -29,10 +29,10 @@ class _Globbing:
     def __init__(self, filesystem: Any) -> None:
         self._filesystem = filesystem
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._filesystem, name)
 
-    def glob(self, pattern: str, detail: bool = False, **options: Any) -> Any:
+    def glob(self, pattern: str, detail: bool = False, **options: object) -> object:
         if not _PARTIAL.search(pattern):
             return self._filesystem.glob(pattern, detail=detail, **options)
         pattern = self._filesystem._strip_protocol(pattern)
@@ -52,7 +52,7 @@ def _root(pattern: str) -> str:
     return "".join(re.split(r"[*?[]", pattern)[0].rpartition("/")[:2])
 
 
-def _find_filesystem(call: Call) -> Any:
+def _find_filesystem(call: Call) -> object:
     """fsspec would match the pattern here too, for a list that `datasets` does not use."""
     first, *chain = call.args[0].split("::")
     if _PARTIAL.search(first):
@@ -65,7 +65,7 @@ def _is_remote(call: Call) -> bool:
     return not isinstance(call.get("fs"), LocalFileSystem) and call()
 
 
-def _open(call: Call) -> Any:
+def _open(call: Call) -> object:
     opened = call()
     if hasattr(opened.fs, "zip"):  # Every open member holds the archive.
         opened.fs.zip.filesystem = opened.fs

@@ -11,7 +11,6 @@ from __future__ import annotations
 import os
 import re
 from types import SimpleNamespace
-from typing import Any
 
 import huggingface_hub
 
@@ -22,7 +21,7 @@ class _FullId(str):
     """An id that the user gave without its namespace."""
 
 
-def find_dataset(call: Call) -> Any:
+def find_dataset(call: Call) -> object:
     from datasets import config, packaged_modules
 
     path = str(call.get("path"))
@@ -41,7 +40,7 @@ def find_dataset(call: Call) -> Any:
     return module
 
 
-def _cache_folder(call: Call) -> Any:
+def _cache_folder(call: Call) -> object:
     repo_id = call.args[0].repo_id
     return (
         call().replace(f"{repo_id.partition('/')[0]}___", "", 1) if isinstance(repo_id, _FullId) else call()

@@ -6,8 +6,6 @@ formats and `stratify_by_column` before 2.21. numpy has also dropped aliases tha
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy
 
 from hfpatch._engine import gates
@@ -29,7 +27,7 @@ _COPYING = (
 )
 
 
-def _array(call: Call) -> Any:
+def _array(call: Call) -> object:
     if call.kwargs.get("copy") is False:
         call.kwargs["copy"] = None  # only if needed
     return call()

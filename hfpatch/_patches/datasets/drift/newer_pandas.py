@@ -21,15 +21,15 @@ from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
 _FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 
 
-def _batch_json(call: Call) -> Any:
+def _batch_json(call: Call) -> object:
     writer, options = call.args
     if len(options) == 5 and options[1] in ("records", "values"):  # offset, orient, lines, index, the rest
         call.args = (writer, (*options[:3], None, options[4]))
     return call()
 
 
-def _read_metadata(call: Call) -> Any:
-    def narrow(table: Any) -> Any:
+def _read_metadata(call: Call) -> object:
+    def narrow(table: Any) -> object:
         kinds = {field.name: field.type for field in table.schema}
         return table.cast(
             pyarrow.schema({n: "string" if k == "large_string" else k for n, k in kinds.items()})

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import json
 import sys
-from typing import Any
 
 import pyarrow
 
@@ -20,18 +19,18 @@ _FEATURES = "datasets.features.features"
 
 
 class PyExtensionType(pyarrow.ExtensionType):  # type: ignore[misc]
-    def __init__(self, storage_type: Any) -> None:
+    def __init__(self, storage_type: object) -> None:
         super().__init__(storage_type, f"{type(self).__module__}.{type(self).__name__}")
 
     def __arrow_ext_serialize__(self) -> bytes:
         return json.dumps((self.shape, self.value_type)).encode()
 
     @classmethod
-    def __arrow_ext_deserialize__(cls, storage_type: Any, serialized: bytes) -> Any:
+    def __arrow_ext_deserialize__(cls, storage_type: object, serialized: bytes) -> object:
         return cls(*json.loads(serialized))
 
 
-def _concat_tables(call: Call) -> Any:
+def _concat_tables(call: Call) -> object:
     if call.kwargs.pop("promote", False):
         call.kwargs["promote_options"] = "default"
     return call()

@@ -22,22 +22,22 @@ from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
 _HASHERS = ("datasets.utils.py_utils", "datasets.utils._dill")
 
 
-def _reduce_code(pickler: Any, value: Any) -> Any:
+def _reduce_code(pickler: object, value: object) -> object:
     return (marshal.loads, (marshal.dumps(value),)) if type(value) is CodeType else NotImplemented
 
 
-def _global_names(call: Call) -> Any:
+def _global_names(call: Call) -> object:
     names = call()
     if any(frame.f_globals.get("__name__") in _HASHERS for frame, _ in traceback.walk_stack(sys._getframe())):
         return sorted({part for name in names for part in name.split(" + ")} - {"NULL"})
     return names
 
 
-def _set_items(pickler: Any, items: Any, obj: Any = None) -> None:
+def _set_items(pickler: object, items: object, obj: object = None) -> None:
     pickle._Pickler._batch_setitems(pickler, items, obj)  # type: ignore[attr-defined]
 
 
-def _set_sorted_items(pickler: Any, items: Any, obj: Any = None) -> None:
+def _set_sorted_items(pickler: object, items: Any, obj: object = None) -> None:
     if not getattr(pickler, "_legacy_no_dict_keys_sorting", False):
         items = list(items)
         try:

@@ -14,7 +14,7 @@ from hfpatch._mechanisms.host import processes
 _NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
 
 
-def reduce(pickler: Any, value: Any, release: Release) -> Any:
+def reduce(pickler: object, value: Any, release: Release) -> object:
     kind: Any = type(value)
     if len(value) < 2:
         return None
@@ -36,7 +36,7 @@ def reduce(pickler: Any, value: Any, release: Release) -> Any:
     return (kind, (members,), *value.__reduce__()[2:])
 
 
-def _place(value: Any) -> str:
+def _place(value: object) -> str:
     """A sort key that is the same in every process. It orders members, and is no part of the hash.
 
     Pickling each member for its key would take for ever on a graph whose nodes hold sets of nodes.
@@ -55,10 +55,10 @@ def _holds_frozenset(values: Any) -> bool:
 
 
 def _same_hashes_everywhere(values: Any, seed_is_fixed: bool) -> bool:
-    def same(value: Any) -> bool:
+    def same(value: object) -> bool:
         if value is None:
             return _NONE_IS_FIXED
-        if type(value).__hash__ is object.__hash__:  # type: ignore[comparison-overlap]  # its address
+        if type(value).__hash__ is object.__hash__:
             return False
         if isinstance(value, (tuple, frozenset)):
             return all(map(same, value))

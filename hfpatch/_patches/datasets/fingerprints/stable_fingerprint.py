@@ -41,11 +41,11 @@ def _hooks(release: Release) -> list[Hook]:
 CHANGES = {"datasets": _hooks, **tokenizers.CHANGES}
 
 
-def _route(release: Release, stock: Any) -> Any:
+def _route(release: Release, stock: Any) -> object:
     """Replace the pickler's look-up of how to save a type, which it makes for every object."""
     direct = super(type(stock.__self__), stock.__self__).get  # the dict's own
 
-    def get(kind: type, default: Any = None) -> Any:
+    def get(kind: type, default: object = None) -> object:
         if kind in _PLAIN:  # A tokenizer can hold 250,000 of these.
             return direct(kind)
         save = stock(kind, default)
@@ -58,7 +58,7 @@ def _route(release: Release, stock: Any) -> Any:
     return get
 
 
-def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: Any) -> None:
+def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: object) -> None:
     reduced = reduce(pickler, value, release)
     if reduced is None and stock is not None:
         stock(pickler, value)
@@ -75,13 +75,13 @@ def _random_fingerprint(call: Call) -> str:
     return os.urandom(digits).hex()[:digits]
 
 
-def _in_turn(call: Call) -> Any:
+def _in_turn(call: Call) -> object:
     """dill finds a function's globals by printing its code to a `sys.stdout` that it swaps in."""
     with _disassembling:
         return call()
 
 
-def _reattach_globals(call: Call) -> Any:
+def _reattach_globals(call: Call) -> object:
     """2.3 pickles a sorted copy of a function's globals, then has dill fill in the original.
 
     That raises for any function that uses a global, so each process gets a random fingerprint.

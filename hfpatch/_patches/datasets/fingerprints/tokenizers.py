@@ -29,7 +29,7 @@ _hashed: ContextVar[Any] = ContextVar("hashed", default=None)  # all that goes i
 _BYPASSES = {"backend_tokenizer", "_tokenizer", "save_pretrained"}
 
 
-def hashing(call: Call) -> Any:
+def hashing(call: Call) -> object:
     """Stock hashes a function and its `fn_kwargs` one by one, but they have to be judged together."""
     if _hashed.get() is not None:
         return call()
@@ -54,11 +54,11 @@ def _stored_settings_matter() -> bool:
     return bool(found.exhausted or found.words & _BYPASSES or backends)
 
 
-def _settings(backend: Any) -> tuple[Any, Any]:
+def _settings(backend: Any) -> tuple[object, object]:
     return backend.truncation, backend.padding
 
 
-def _watch(call: Call) -> Any:
+def _watch(call: Call) -> object:
     tokenizer = call.args[0]
     key, now = id(tokenizer), _settings(tokenizer._tokenizer)
     if key not in _calls:
@@ -91,7 +91,7 @@ def _is_backend(kind: type) -> bool:
     return objects.class_name(kind) == ("tokenizers", "Tokenizer")
 
 
-def reduce(pickler: Any, value: Any, release: Release) -> Any:
+def reduce(pickler: Any, value: Any, release: Release) -> object:
     """How to pickle `value` if it is a used tokenizer or its backend, and otherwise None."""
     notes = _notes.setdefault(pickler, {})
     if _is_backend(type(value)):
@@ -106,7 +106,7 @@ def reduce(pickler: Any, value: Any, release: Release) -> Any:
     return None
 
 
-def _reduce_wrapper(tokenizer: Any, protocol: int, release: Release) -> Any:
+def _reduce_wrapper(tokenizer: Any, protocol: int, release: Release) -> object:
     if release >= (2, 16):  # Stock has a reducer of its own, whose bytes these must equal.
         make, arguments, state = type(tokenizer), (), dict(vars(tokenizer))
         if isinstance(state.get("cache"), dict):
@@ -116,7 +116,7 @@ def _reduce_wrapper(tokenizer: Any, protocol: int, release: Release) -> Any:
     return make, arguments, {**state, "deprecation_warnings": {}}
 
 
-def _reduce_backend(backend: Any, settings: tuple[Any, Any], protocol: int) -> Any:
+def _reduce_backend(backend: Any, settings: tuple[Any, Any], protocol: int) -> object:
     make, arguments, state = backend.__reduce_ex__(protocol)[:3]
     blank = type(backend)(*backend.__getnewargs__())
     truncation, padding = settings

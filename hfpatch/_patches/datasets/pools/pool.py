@@ -53,7 +53,7 @@ def hooks(release: Release) -> list[Change]:
     return [*(hook for needed, hook in table if needed), POOLS]
 
 
-def _open(call: Call) -> Any:
+def _open(call: Call) -> object:
     context: Any = getattr(stock(call.function), "__self__", None)
     # The user may have put a pool of their own here, or be calling this one for their own purposes.
     if not hasattr(context, "get_context") or not _caller(3).startswith("datasets."):
@@ -68,7 +68,7 @@ def _caller(depth: int) -> str:
 
 
 class _Pool(Pool):
-    def apply_async(self, *args: Any, **kwargs: Any) -> Any:
+    def apply_async(self, *args: Any, **kwargs: Any) -> object:
         """Before 2.10 `map` applies all its shards and then gets each result.
 
         Nobody else need be so orderly.
@@ -82,10 +82,10 @@ class _Context:
     def __init__(self, context: Any) -> None:
         self._context = context
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._context, name)
 
-    def Pool(self, *args: Any, **kwargs: Any) -> Any:
+    def Pool(self, *args: object, **kwargs: object) -> object:
         return _open(Call(self._context.Pool, args, kwargs))
 
 
@@ -107,7 +107,7 @@ def _task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
     return Task(function, (), kwargs, None if number is None else f"shard {number}")
 
 
-def stream(call: Call) -> Any:
+def stream(call: Call) -> object:
     """In place of stock's `iflatmap_unordered`."""
     pool, function = call.get("pool"), call.get("func")
     if not isinstance(pool, Pool):
@@ -124,7 +124,7 @@ def reported(rows: Iterable[object]) -> Iterator[object]:
         child.report_progress()
 
 
-def temporary_file(call: Call) -> Any:
+def temporary_file(call: Call) -> object:
     if child.in_worker():
         call.kwargs["prefix"] = (call.get("prefix") or "tmp") + os.urandom(6).hex()
         folder = tempfile.gettempdir() if call.get("dir") is None else call.get("dir")
@@ -132,6 +132,6 @@ def temporary_file(call: Call) -> Any:
     return call()
 
 
-def _table_state(call: Call) -> Any:
+def _table_state(call: Call) -> object:
     """Stock pickles a table over 4 GiB to a file that its first reader deletes. Ours has many readers."""
     return {"table": call.args[0].table} if codec.packing.get() else call()
