@@ -128,12 +128,12 @@ def test_every_map_of_trls_preparation_is_fit_to_share_with_workers_and_without(
         from hfpatch._commands.scenarios import fingerprints
 
         shape = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
-        for num_proc, packing in ((None, False), (2, True)):
+        for num_proc, packing, copy in ((None, False, "stock"), (2, True, "patch")):
             tokenizer = fingerprints.tokenizer()
             tokenizer.eos_token = "?"
             options = {"use_cpu": True, "bf16": False, "report_to": [], "packing": packing, "max_length": 4}
             config = trl.SFTConfig(str(folder / "out"), dataset_num_proc=num_proc, **options)
-            data = datasets.load_from_disk(str(folder / "patch/texts"))
+            data = datasets.load_from_disk(str(folder / copy / "texts"))
             model = transformers.GPT2LMHeadModel(shape)
             trl.SFTTrainer(model, config, train_dataset=data, processing_class=tokenizer)
 
@@ -145,6 +145,8 @@ def test_every_map_of_trls_preparation_is_fit_to_share_with_workers_and_without(
         "HFPATCH_ENABLE": "map-resume",
     }
     assert re.findall(".* is not shared .*", jobs.run(job, env=env).output) == []
-    assert (
-        sum(path.read_text().count('"outcome": "miss"') for path in jobs.folder.glob("journal/*.jsonl")) >= 8
-    )
+    events = [json.loads(line) for path in jobs.folder.glob("journal/*.jsonl") for line in path.open()]
+    maps = [event for event in events if event["event"] == "map"]
+    assert {(event["outcome"], event["not_shared"]) for event in maps} == {("miss", None)}
+    names = [event["site"]["function"].rpartition(".")[2] for event in maps]
+    assert names.count("tokenize_fn") == 2 and any("pack" in name for name in names)

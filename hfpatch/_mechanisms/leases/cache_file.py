@@ -100,8 +100,8 @@ class CacheFile:
 
         if has_company:
             self._room.leave_receipt(path, own_key)
-        with suppress(OSError):  # Now, since others may open it the moment that it appears.
-            os.chmod(source, 0o666 & ~processes.umask())
+            with suppress(OSError):  # Stock does this later, but waiters open it the moment that it appears.
+                os.chmod(source, 0o666 & ~processes.umask())
         files.publish_file(source, path, replaces)
 
     def vouch(self, work: Work) -> None:

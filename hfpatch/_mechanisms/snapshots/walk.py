@@ -30,7 +30,7 @@ NO_VARIABLES = _CODE, _ORDER, _ENVIRONMENT = "the code of ", "the order of ", "t
 
 # About what each step takes, in microseconds.
 BUDGET = 20_000
-_OBJECT, _CLASS, _INSTRUCTION, _MEMBER, _BYTE = 5, 50, 4, 0.15, 0.001
+_OBJECT, _CLASS, _INSTRUCTION, _MEMBER, _BYTE = 8, 50, 6, 0.2, 0.001
 
 _NAMED_DEPTH, _NAMED_ATTRIBUTES = 3, 400  # Beyond these, attributes are data and get no part of their own.
 _FEW_MEMBERS, _MANY_MEMBERS = 100, 50_000
