@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from contextlib import contextmanager, suppress
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Protocol
 
 from hfpatch import _journal
 from hfpatch._log import log, warn_once
@@ -28,10 +28,20 @@ _TRAIL_SECONDS = 0.25  # the longest pause of a rank that could be helping
 _STOCK = "Using the stock barrier, with its timeout."
 
 
+class Store(Protocol):
+    """The key-value store of a torch process group."""
+
+    def add(self, key: str, amount: int) -> int: ...
+
+    def set(self, key: str, value: str) -> None: ...
+
+    def get(self, key: str) -> bytes: ...
+
+
 class StoreBarrier:
     """Rounds are matched by count, as barriers are, so nesting and repeating keep their meaning."""
 
-    def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
+    def __init__(self, store: Store, rank: int, size: int, timeout: float) -> None:
         """`store` needs `add`, `set` and `get`. `timeout` is how long stock would wait for a rank."""
         self._store, self._rank, self._size, self._timeout = store, rank, size, timeout
         self._greeting = min(_GREETING_SECONDS, timeout / 4)

@@ -14,13 +14,14 @@ from typing import Any, Callable, Iterator, Sequence
 
 from hfpatch._mechanisms.host import libc, processes
 from hfpatch._mechanisms.workers import child, signals, task_pickle
+from hfpatch._mechanisms.workers.protocols import Context, Process
 
 _ANSWER_SECONDS = 60.0
 
 _forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
 
-def worker_slot(context: Any) -> object:
+def worker_slot(context: Context) -> object:
     """An unstarted process with the name and number of a stock pool's next worker.
 
     Jobs pick devices by these.
@@ -31,7 +32,7 @@ def worker_slot(context: Any) -> object:
 
 
 @contextmanager
-def pipe(context: Any) -> Iterator[tuple[Any, Any]]:
+def pipe(context: Context) -> Iterator[tuple[Any, Any]]:
     """Our end, and the end for a new process. Only ours stays open, and only if the block succeeds."""
     ours, theirs = context.Pipe()
     with theirs:
@@ -42,7 +43,7 @@ def pipe(context: Any) -> Iterator[tuple[Any, Any]]:
             raise
 
 
-def start(context: Any, slot: Any, target: Callable[..., None], *args: object) -> Any:
+def start(context: Context, slot: Any, target: Callable[..., None], *args: object) -> Any:
     """Run ``target(*args)`` in a new process."""
     process = copy.copy(slot)  # A new one would use up a number.
     process._target, process._args, process._parent_pid = target, args, os.getpid()
@@ -69,7 +70,7 @@ def _drop_sentinel(popen: Any) -> None:
     popen.sentinel = -1
 
 
-def has_ended(process: Any) -> bool:
+def has_ended(process: Process) -> bool:
     # There is no exit code to collect if the job ignores SIGCHLD, or reaps all its children itself.
     return process.exitcode is not None or not processes.exists(process.pid)
 
@@ -81,7 +82,7 @@ class ForkServer:
     """
 
     def __init__(
-        self, context: object, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
+        self, context: Context, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
     ) -> None:
         self._context = context
         with pipe(context) as (self.connection, theirs):
@@ -160,7 +161,7 @@ class _Fork:
 
 
 def _serve(
-    connection: Any, context: object, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
+    connection: Any, context: Context, slots: Sequence[object], config: child.WorkerConfig, parent: int | None
 ) -> None:
     from multiprocessing.reduction import recv_handle
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, Callable, Generator, Iterable, Iterator, Sequence
 
 from hfpatch._mechanisms.workers import launch
+from hfpatch._mechanisms.workers.protocols import Context
 from hfpatch._mechanisms.workers.supervisor import Batch, Policy, Supervisor
 from hfpatch._mechanisms.workers.task_pickle import Task
 from hfpatch._mechanisms.workers.task_queue import Admission
@@ -26,7 +27,7 @@ class Pool:
 
     def __init__(
         self,
-        context: Any,
+        context: Context,
         size: int,
         plan: Callable[[int, Sequence[Task]], Policy],
         initializer: Callable[..., Any] | None = None,

@@ -13,6 +13,7 @@ from hfpatch._log import log
 from hfpatch._mechanisms.host import cpus, memory
 from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle
 from hfpatch._mechanisms.workers.codec import Codec
+from hfpatch._mechanisms.workers.protocols import Context, Process
 from hfpatch._mechanisms.workers.task_queue import Admission, TaskQueue
 from hfpatch._mechanisms.workers.worker_set import Worker, WorkerSet
 
@@ -31,7 +32,7 @@ class Policy:
 @dataclass(frozen=True)
 class Batch:
     tasks: Sequence[task_pickle.Task]
-    context: Any  # of `multiprocessing` or `multiprocess`
+    context: Context
     slots: Sequence[Any]  # an unstarted process for each worker of a stock pool, with its name and number
     policy: Policy
     streams: bool  # tasks are generators
@@ -211,7 +212,7 @@ class Supervisor:
         with suppress(OSError):  # It has died, which `reap` will report.
             worker.connection.send(index if self._forks else self._packed[index])
 
-    def _death(self, index: int, process: Any) -> RuntimeError:
+    def _death(self, index: int, process: Process) -> RuntimeError:
         if not self._batch.policy.explains:
             return RuntimeError(failures.ABRUPT)
         out_of_memory = memory.oom_kills() > self._oom_kills

@@ -12,6 +12,7 @@ from typing import Any, Sequence
 from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.workers import child, launch, signals
+from hfpatch._mechanisms.workers.protocols import Context, Process
 
 _JOIN_SECONDS = 10.0  # for a worker to leave by itself, running its finalizers
 _UNWIND_SECONDS = 5.0  # for a busy one to run its `finally` blocks
@@ -22,7 +23,7 @@ _CHECK_SECONDS = 0.5
 
 @dataclass(eq=False)
 class Worker:
-    process: Any
+    process: Process
     connection: Any
     slot: int
     task: int | None = None
@@ -40,7 +41,7 @@ class Worker:
 
 class WorkerSet:
     def __init__(
-        self, context: object, slots: Sequence[object], config: child.WorkerConfig, tied: bool
+        self, context: Context, slots: Sequence[object], config: child.WorkerConfig, tied: bool
     ) -> None:
         """With `tied`, the workers end when this process does, however it ends."""
         self.all: list[Worker] = []
@@ -191,7 +192,7 @@ class WorkerSet:
         return True
 
 
-def _signal(process: Any, number: int) -> None:
+def _signal(process: Process, number: int) -> None:
     if process.exitcode is None:
         with suppress(OSError):
             os.kill(process.pid, number)

@@ -22,6 +22,7 @@ from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
+from hfpatch._patches.datasets import Dataset
 
 _STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
 _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
@@ -99,7 +100,7 @@ def _local_folder(path: object, filesystem: object) -> str | None:
     return os.path.realpath(core.url_to_fs(os.path.join(str(path), _STATE))[1].rpartition("/")[0] or "/")
 
 
-def _is_ordinary(folder: str, parts: dict[str, Any]) -> bool:
+def _is_ordinary(folder: str, parts: dict[str, Dataset]) -> bool:
     if not all(
         hasattr(part, "cache_files") and name == os.path.basename(name) for name, part in parts.items()
     ):
@@ -110,14 +111,14 @@ def _is_ordinary(folder: str, parts: dict[str, Any]) -> bool:
     return not any(os.path.dirname(os.path.realpath(source)) in destinations for source in sources)
 
 
-def _is_small(part: Any) -> bool:
+def _is_small(part: Dataset) -> bool:
     """Stock copies the files that images and the like name, so those can be of any size."""
     if len(part.data) > _FEW_ROWS or len(part) > _FEW_ROWS or "path: string" in str(part.data.schema):
         return False
     return bool(part.data.nbytes < _WORTH_OVERWRITING)
 
 
-def _can_replace(folder: str, parts: dict[str, Any], work: build.Build) -> bool:
+def _can_replace(folder: str, parts: dict[str, Dataset], work: build.Build) -> bool:
     """Whether renaming new files into place leaves what writing in the old ones would."""
     try:
         paths = {os.path.normpath(os.path.join(folder, name)) for name in ("", *parts)}
@@ -130,7 +131,7 @@ def _can_replace(folder: str, parts: dict[str, Any], work: build.Build) -> bool:
         return False
 
 
-def _old_files(folder: str, parts: dict[str, Any]) -> Iterator[str]:
+def _old_files(folder: str, parts: dict[str, Dataset]) -> Iterator[str]:
     """The files that a save could overwrite."""
     for parent in {os.path.join(folder, name) for name in ("", *parts)}:
         for name in os.listdir(parent) if os.path.isdir(parent) else ():
@@ -149,7 +150,7 @@ def _is_plain(path: str, owner: int) -> bool:
     return stat.S_ISREG(status.st_mode) and status.st_nlink == 1 and ours and not attributes
 
 
-def _fits_in_place(folder: str, parts: dict[str, Any]) -> bool:
+def _fits_in_place(folder: str, parts: dict[str, Dataset]) -> bool:
     old = sum(map(os.path.getsize, _old_files(folder, parts)))
     new = sum(part.data.nbytes * len(part) // max(1, len(part.data)) for part in parts.values())
     return old >= _WORTH_OVERWRITING and bool(new <= old + shutil.disk_usage(folder).free)
