@@ -115,11 +115,12 @@ def test_looking_at_a_function_neither_fails_nor_imports_nor_reads_a_mapped_file
         def rank(_):
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             functions = itertools.product((names_lazy, holds_odd, holds_trie, holds_file), (None, 3))
-            rows = [data.map(function, num_proc=num_proc)[9] for function, num_proc in functions]
+            rows = [str(data.map(function, num_proc=num_proc)[9]) for function, num_proc in functions]
             grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
             return rows, hasattr(sys, "was_imported"), grown < 100 * 1024
 
-        data = harness.numbers(folder)
+        # With no format, the oldest releases wrap the function, and then pickle its globals themselves.
+        data = harness.numbers(folder).with_format("numpy")
         return harness.ranks(2, rank)
 
     stock, patched = jobs.both(job, env={**helpers, "HFPATCH_JOURNAL": str(jobs.folder / "journal")})
@@ -335,7 +336,7 @@ def test_a_refusal_names_what_differs_in_the_log_and_in_the_journal(jobs, helper
             data.map(part, fn_kwargs={"place": str(folder / "part")})
             (folder / "part-done").touch()
 
-        data = harness.numbers(folder, 1)
+        data = harness.numbers(folder, 1).with_format("numpy")  # So that no release hashes helpers.PART.
         harness.ranks(2, rank)
         data.map(dict, keep_in_memory=True), data.map(dict, load_from_cache_file=False)
 

@@ -135,7 +135,7 @@ def _old_shard(stock: Call) -> object:
     try:
         return _run_stock(stock, call)
     except sys.modules[ARROW].NonExistentDatasetError:  # The rank has asked, and a worker is to compute it.
-        if call.sharing is not None:
+        if call.sharing is not None and call.looks:  # Stock looks for no file of a dataset in memory.
             with call.sharing.or_stock("prepare the shards"):
                 call.sharing.missed.append(path := next(reversed(call.looks)))
                 call.sharing.decide(path)
