@@ -294,3 +294,29 @@ def test_a_stall_is_reported_once_with_stacks_and_waited_out(jobs):
     assert ended.value == 240
     assert "reported progress" not in before and after.count("reported progress") == 1
     assert "shard 0 (pid" in after and "shard 1 (pid" in after
+
+
+def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs):
+    def job():
+        import multiprocessing
+
+        from hfpatch._mechanisms.workers import signals, stacks
+
+        def descend(depth):
+            return sum(descend(depth - 1) for _ in range(2)) if depth else 1
+
+        def work():
+            with signals.in_worker(set(), theirs):
+                ready.set()
+                while True:
+                    descend(12)
+
+        context = multiprocessing.get_context("fork")
+        (ours, theirs), ready = context.Pipe(duplex=False), context.Event()
+        worker = context.Process(target=work, daemon=True)
+        worker.start()
+        ready.wait()
+        answers = [stacks.collect({"shard": worker.pid}, ours) for _ in range(60) if worker.is_alive()]
+        return worker.is_alive(), sum("in work" in answer for answer in answers)
+
+    assert jobs.run(job).value == [True, 60]

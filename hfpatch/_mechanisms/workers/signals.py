@@ -1,4 +1,4 @@
-"""The signals of a worker. It keeps the job's handlers, as a stock worker does, and gains two of ours."""
+"""The signals of a worker. It keeps the job's handlers, as a stock worker does, and gains three of ours."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from typing import Any, Iterable, Iterator
 from hfpatch._mechanisms.host import libc
 
 # Real-time signals, because jobs commonly give SIGUSR1 and SIGUSR2 meanings of their own.
-STACK = signal.SIGRTMAX - 2 if hasattr(signal, "SIGRTMAX") else None
+# The first asks for the stacks under the GIL, and the second for them without it.
+STACKS = (signal.SIGRTMAX - 4, signal.SIGRTMAX - 2) if hasattr(signal, "SIGRTMAX") else ()
 UNWIND = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGINT
 
 _PR_SET_PDEATHSIG = 1
@@ -49,15 +50,13 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, unwind)
     signal.signal(UNWIND, unwind)
-    if stacks is not None and STACK is not None:
-        # An idle thread takes this signal. In the task's thread it would fail a system call with EINTR.
-        faulthandler.register(STACK, stacks.fileno(), all_threads=True)
-        block_only(signal.valid_signals() - {STACK})
-        never = _thread.allocate_lock()
-        never.acquire()
+    if stacks is not None and STACKS:
+        # An idle thread takes these signals. In the task's thread they would fail a system call with EINTR.
+        faulthandler.register(STACKS[1], stacks.fileno(), all_threads=True)
+        block_only(signal.valid_signals() - {STACKS[1]})
         with suppress(RuntimeError):
-            _thread.start_new_thread(never.acquire, ())
-        mask = {*mask, STACK}
+            _thread.start_new_thread(answer_with_stacks, (stacks.fileno(), *STACKS[:1]))
+        mask = {*mask, *STACKS}
     try:
         block_only(mask)
         yield
@@ -66,6 +65,11 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
         if not interrupted:
             raise
         sys.exit(128 + signal.SIGINT)
+
+
+def answer_with_stacks(descriptor: int, number: int) -> None:
+    while signal.sigwait([number]):
+        faulthandler.dump_traceback(descriptor, all_threads=True)
 
 
 def end_with(parent: int | None) -> None:
@@ -78,7 +82,7 @@ def end_with(parent: int | None) -> None:
 
 def _follow(parent: int) -> None:
     """Exit once the parent has. A fork server's workers are not its children, so they use its pipe."""
-    if STACK is not None:
+    if STACKS:
         block_only(signal.valid_signals())
     direct = os.getppid() == parent
     packages = (sys.modules[name] for name in ("multiprocess", "multiprocessing") if name in sys.modules)
