@@ -424,8 +424,8 @@ def test_at_most_15_of_the_frames_under_a_shared_map_are_ours(jobs):
             time.sleep(0.1)  # So that later workers come from the fork server.
             return {"ours": [sum("/hfpatch/_" in frame.filename for frame in traceback.extract_stack())]}
 
-        data = harness.numbers(folder, 8)
-        return [max(data.map(count, batched=True, batch_size=1, num_proc=n)["ours"]) for n in (None, 8)]
+        copies = {n: harness.numbers(folder / str(n), 8) for n in (None, 8)}  # Or 4.0 reuses the first cache.
+        return [max(copies[n].map(count, batched=True, batch_size=1, num_proc=n)["ours"]) for n in copies]
 
     alone, with_workers = jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value
     assert 0 < alone < with_workers <= (15 if release() >= (2, 10) else 20)
