@@ -119,6 +119,12 @@ def test_a_change_shows_in_the_part_that_names_it(module, change, part):
         ("os.getenv('ONE')", False),
         ("getenv('ONE', 0)", False),
         ("environ.get('ONE')", False),
+        ("os.environ.get('ONE', row)", False),
+        ("'ONE' in os.environ", False),
+        ("'ONE' not in environ", False),
+        ("row in os.environ", True),
+        ("os.getenv('O' + work())", True),
+        ("os.getenv('O'.join(row))", True),
         ("os.environ['O' + row]", True),
         ("os.getenv(row)", True),
         ("dict(os.environ)", True),
@@ -178,6 +184,22 @@ def test_the_order_of_a_set_counts_unless_it_only_stands_after_in(module, use, c
 )
 def test_anything_else_makes_it_incomplete_and_is_named(module, source, problem):
     assert problem in take(module(f"{source}\ndef work(): return HELD").work).problem
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import re; HELD = re.compile(str(VALUE)).sub",
+        "import datetime; HELD = datetime.date(2020, 1, VALUE)",
+        "import operator; HELD = operator.itemgetter(VALUE)",
+        "import types; HELD = types.MappingProxyType({'a': VALUE})",
+        "import typing\nclass HELD(typing.NamedTuple):\n    a: int = VALUE",
+    ],
+)
+def test_common_constants_are_known_by_their_value(module, source):
+    works = [module(f"VALUE = {n}\n{source}\ndef work(row): return HELD").work for n in (1, 1, 2)]
+    first, same, other = map(take, works)
+    assert not changed(first, same) and changed(first, other)
 
 
 def test_a_module_that_is_used_as_a_value_counts_whole(module):

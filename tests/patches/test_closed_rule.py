@@ -573,3 +573,135 @@ def test_a_waiter_that_cannot_keep_its_ticket_computes_for_itself(jobs):
 
     ended = jobs.run(job, env=INFO)
     assert ended.value == [240, 240] and reasons(ended.output)[0].startswith("it cannot wait beside")
+
+
+READERS = """
+import argparse, os, random
+from helpers import in_turn
+
+def seed(row, **options):
+    return {"y": in_turn(int(hash("a") == int(os.environ["LATE"])), **options)}
+
+def command_line(row, **options):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--part", type=int)
+    return {"y": in_turn(parser.parse_known_args()[0].part, **options)}
+
+def directory(row, **options):
+    return {"y": in_turn(int(os.path.abspath("..")[-1]), **options)}
+
+def generator(row, **options):
+    return {"y": in_turn(random.getstate()[1][1] % 2, **options)}
+"""
+
+
+def test_what_a_library_reads_of_the_process_for_the_function_is_compared(jobs, helpers):
+    def job(folder, number):
+        import datasets
+        import readers
+
+        sys.argv += ["--part", str(number)]
+        os.makedirs(folder / f"run{number}/in")
+        os.chdir(folder / f"run{number}/in")
+        random.setstate((3, (number,) * 625, None))
+        data, found = datasets.load_from_disk(str(folder / "numbers")).with_format("numpy"), []
+        for function in (readers.seed, readers.command_line, readers.directory, readers.generator):
+            place = str(folder / function.__name__)
+            harness.wait_until(lambda: number == 0 or list(folder.glob("numbers/.*lease")))
+            found.append(int(data.map(function, fn_kwargs={"place": place})[0]["y"]))
+            open(f"{place}-done", "w").close()
+            harness.gather(f"{place}-left", 2, 0)
+        return found
+
+    def make(folder):
+        harness.numbers(folder, 1)
+
+    (jobs.folder / "readers.py").write_text(READERS)
+    jobs.run(make)
+    late = jobs.run("print(hash('a'))", env={"PYTHONHASHSEED": "2"}).output.strip()
+    ranks = [
+        jobs.start(job, number=n, env={**helpers, "PYTHONHASHSEED": str(n + 1), "LATE": late}) for n in (0, 1)
+    ]
+    assert [rank.wait().value for rank in ranks] == [[0] * 4, [1] * 4]
+
+
+@needs("datasets", 2, 10)
+def test_the_shards_that_a_killed_job_has_finished_stay_cached(jobs):
+    def job(folder):
+        def work(batch):
+            if batch["x"][0] == 180 and harness.tally(folder / "kills") == 1:
+                harness.wait_until(lambda: len(list(folder.glob("numbers/cache-*.arrow"))) == 3)
+                os.killpg(0, signal.SIGKILL)
+            harness.tally(folder / "rows", len(batch["x"]))
+            return batch
+
+        harness.numbers(folder).map(work, batched=True, num_proc=4)
+
+    for way in ("stock", "patch"):
+        options = {"stock": way == "stock", "env": {"HFPATCH_SHARE": "off"}, "folder": jobs.folder / way}
+        (jobs.folder / way).mkdir()
+        assert jobs.start(job, **options).wait(check=False).code == -signal.SIGKILL
+        jobs.run(job, **options)
+        assert harness.tally(jobs.folder / way / "rows", 0) == 240
+
+
+def test_once_a_holder_has_declined_all_its_waiters_compute_at_once(jobs):
+    def job(folder):
+        seen = []
+
+        def work(row):
+            if row["x"] == 0 and harness.tally(folder / "began") == 1:
+                assert harness.wait_until(lambda: len(list(folder.glob("numbers/.*waiters/*"))) == 3)
+            elif row["x"] == 0:
+                assert harness.wait_until(lambda: harness.tally(folder / "began", 0) == 4, 20)
+            if row["x"] == 9:
+                seen.append(1)
+            return row
+
+        data = harness.numbers(folder, 10)
+        return harness.ranks(4, lambda _: len(data.map(work)) + len(seen))
+
+    assert jobs.run(job).value == [11] * 4
+
+
+def test_a_map_in_memory_keeps_no_copy_that_hashing_has_made(jobs):
+    def job():
+        import datasets
+
+        class Copy:
+            def __del__(self):
+                os.environ["FREED"] = "1"
+
+        class Model:
+            def __reduce__(self):
+                return Model, (), {"weights": Copy()}
+
+            def __call__(self, row):
+                __import__("gc").collect()
+                return {"freed": "FREED" in os.environ}
+
+        return datasets.Dataset.from_dict({"x": [0]}).map(Model())[0]["freed"]
+
+    assert jobs.both(job) == [True, True]
+
+
+def test_a_holder_does_not_hash_again_what_the_snapshot_covers(jobs):
+    def job(folder):
+        class Slow:
+            def __init__(self, place):
+                self.place = place
+
+            def __getstate__(self):
+                harness.tally(f"{self.place}/hashes")
+                return vars(self)
+
+            def __call__(self, batch):
+                harness.gather(f"{self.place}/began", 2, 1)
+                return batch
+
+        data = harness.numbers(folder)
+        harness.ranks(2, lambda _: len(data.map(Slow(str(folder)), batched=True)))
+        return [harness.tally(folder / name, 0) for name in ("hashes", "began")]
+
+    stock, patched = jobs.both(job)
+    assert patched == [stock[0], 1] and stock[1] == 2

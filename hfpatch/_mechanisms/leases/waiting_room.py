@@ -38,6 +38,16 @@ class WaitingRoom:
         mounts.refresh(self.folder)
         return os.path.isdir(self.folder)
 
+    def is_occupied(self) -> bool:
+        """A killed job leaves its tickets. On another host, only their age tells."""
+        oldest = time.time() - self._timing.lease_seconds
+        for ticket in self._tickets() if self.is_open() else ():
+            with suppress(OSError):
+                alive = processes.is_alive(holder.parse(files.read(ticket)))
+                if alive or (alive is None and os.stat(ticket).st_mtime > oldest):
+                    return True
+        return False
+
     def enter(self, key: str) -> None:
         """`key` names our work. Raises OSError if no ticket can be left."""
         ticket, tries = _filenames.ticket(self.folder, os.urandom(8).hex(), key), 0
@@ -76,6 +86,13 @@ class WaitingRoom:
         receipt = _filenames.receipt(self.folder, path)
         mounts.refresh(receipt)
         return (files.read(receipt) or b"").decode(errors="replace") or None
+
+    def decline(self, key: str) -> None:
+        """Tell all who wait for the work `key` to compute it, or each would wait for the next in turn."""
+        self.leave_receipt(f"declined {key}", key)
+
+    def is_declined(self, key: str) -> bool:
+        return self.receipt(f"declined {key}") == key
 
     def wait_for_peers(self, key: str, extra_seconds: float) -> None:
         """Give up our ticket, and wait until those with the same `key` have given up theirs.

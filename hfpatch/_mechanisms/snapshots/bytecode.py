@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Iterator, Sequence
 
+Steps = Sequence[dis.Instruction]
+
 ENVIRONMENT = frozenset(["environ", "environb", "getenv", "getenvb", "expandvars"])
 
 _GLOBAL = frozenset(
@@ -70,18 +72,18 @@ def uses(code: CodeType) -> Uses:
                 level, taken = steps[index - 2].argval, steps[index - 1].argval
                 found.imports.append(("." * level + step.argval, taken or ()))
             if "LOAD_" in step.opname or step.opname == "IMPORT_FROM":
-                _note_read(found, step, steps[index + 1 : index + 5])
+                _note_read(found, steps[max(0, index - 2) : index], step, steps[index + 1 : index + 5])
     return found
 
 
-def _with_attributes(steps: Sequence[dis.Instruction], index: int) -> tuple[str, ...]:
+def _with_attributes(steps: Steps, index: int) -> tuple[str, ...]:
     end = index + 1
     while steps[end - 1].opname.startswith("LOAD_") and steps[end].opname in _ATTRIBUTE:
         end += 1
     return tuple(step.argval for step in steps[index:end])
 
 
-def _note_read(found: Uses, step: dis.Instruction, following: Sequence[dis.Instruction]) -> None:
+def _note_read(found: Uses, before: Steps, step: dis.Instruction, following: Steps) -> None:
     is_tested = following[0].opname == "CONTAINS_OP" or (
         following[0].opname == "COMPARE_OP" and following[0].argval in ("in", "not in")  # in Python 3.8
     )
@@ -94,17 +96,25 @@ def _note_read(found: Uses, step: dis.Instruction, following: Sequence[dis.Instr
     if type(name) is str:
         found.read.update(others)
         (found.tested if is_tested else found.read).add(name)
-        if name in ENVIRONMENT:
+        if name in ENVIRONMENT and is_tested:  # as in `"NAME" in os.environ`
+            left = before[0 if step.opname in _ATTRIBUTE else -1]
+            found.variables.add(left.argval if _is_string(left) else None)
+        elif name in ENVIRONMENT:
             found.variables.add(None if name == "expandvars" else _variable_named_in(following))
 
 
-def _variable_named_in(steps: Sequence[dis.Instruction]) -> str | None:
-    """The NAME of ``["NAME"]``, ``("NAME")`` or ``.get("NAME", constant)``, and None for anything else."""
+def _is_string(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and type(step.argval) is str
+
+
+def _variable_named_in(steps: Steps) -> str | None:
+    """The NAME of ``["NAME"]``, ``("NAME")`` or ``.get("NAME", default)``, and None for anything else."""
     if steps[0].opname in _ATTRIBUTE and steps[0].argval in ("get", "setdefault"):
         steps = steps[1:]
-    if not steps or steps[0].opname != "LOAD_CONST" or type(steps[0].argval) is not str:
+    if len(steps) < 2 or not _is_string(steps[0]):
         return None
-    use = next((step for step in steps[1:] if step.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")), None)
-    if use and (use.opname.startswith("CALL") or use.opname.endswith("_SUBSCR") or use.argrepr == "[]"):
-        return steps[0].argval
-    return None
+    has_default = steps[1].opname.startswith("LOAD_") and steps[1].opname not in _ATTRIBUTE
+    use = steps[2] if has_default else steps[1]
+    is_call = use.opname.startswith("CALL") and use.arg == (2 if has_default else 1)
+    is_subscript = not has_default and (use.opname.endswith("_SUBSCR") or use.argrepr == "[]")
+    return steps[0].argval if is_call or is_subscript else None

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import gc
 import itertools
 import os
+import pickle
+import random
 import sys
 from typing import Any, Callable, Sequence
 
@@ -94,14 +98,15 @@ def _array(value: Any) -> Sequence[object]:
 
 def _tokenizer(value: object) -> Sequence[object]:
     """Its settings and a sample of its vocabulary. What a call leaves in it does not count."""
-    state = objects.layout(type(value)).attributes(value)
+    state: dict[str, Any] = objects.layout(type(value)).attributes(value)
     for name, each in list(state.items()):
         if name in ("cache", "deprecation_warnings", "tokens_trie"):
             del state[name]
         elif name == "_tokenizer" and reader(type(each)) is _backend:
             state[name] = _vocabulary_and_steps(each)
-        elif type(each) is dict and len(each) > _SAMPLE:
-            state[name] = len(each), repr(list(itertools.islice(each.items(), 0, None, len(each) // _SAMPLE)))
+        elif type(each) in (dict, list, collections.OrderedDict) and len(each) > _SAMPLE:
+            entries = each if type(each) is list else each.items()
+            state[name] = len(each), repr(list(itertools.islice(entries, 0, None, len(each) // _SAMPLE)))
     return (state,)
 
 
@@ -125,6 +130,10 @@ _KNOWN: dict[str, Callable[[Any], Sequence[object]]] = {
     **dict.fromkeys(["numpy.ufunc", "numpy._ArrayFunctionDispatcher"], _name),
     **dict.fromkeys(["re.Pattern", "_regex.Pattern", "regex.Pattern"], _pattern),
     **dict.fromkeys(["pathlib.PurePath", "decimal.Decimal", "datetime.timedelta", "numpy.dtype"], _text),
+    **dict.fromkeys(["datetime.date", "datetime.time", "datetime.timezone"], _text),
+    **dict.fromkeys(
+        ["builtins.mappingproxy", "operator.itemgetter", "operator.attrgetter"], gc.get_referents
+    ),
     **dict.fromkeys(["pyarrow.DataType", "pyarrow.Schema", "torch.dtype"], _text),
     **dict.fromkeys(["_thread.lock", "_thread.RLock", "_abc._abc_data", "builtins._abc_data"], _nothing),
     **dict.fromkeys(["_collections._tuplegetter", "collections._tuplegetter"], _nothing),
@@ -140,4 +149,35 @@ _KNOWN: dict[str, Callable[[Any], Sequence[object]]] = {
     "tokenizers.AddedToken": lambda token: (repr(token),),
     "tokenizers.Tokenizer": _backend,
     "transformers.PreTrainedTokenizerBase": _tokenizer,
+}
+
+
+def global_generators() -> dict[str, object]:
+    """The state of each, by library."""
+    found: dict[str, object] = {"random": random.getstate()}
+    if (numpy := sys.modules.get("numpy")) is not None:
+        found["numpy"] = pickle.dumps(numpy.random.get_state(legacy=False))
+    torch = sys.modules.get("torch")
+    if torch is not None and hasattr(torch, "default_generator"):  # Another thread may be importing it.
+        on_devices = getattr(sys.modules.get("torch.cuda"), "default_generators", ())
+        found["torch"] = [bytes(each.get_state().numpy()) for each in (torch.default_generator, *on_devices)]
+    return found
+
+
+def _seed_of_torch() -> object:
+    return sys.modules["torch"].initial_seed() if "torch" in sys.modules else None
+
+
+# What trusted code reads of its process, with the names by which the job's code asks it to.
+PROCESS_STATE: dict[str, tuple[Sequence[str], Callable[[], object]]] = {
+    "the command line": (
+        ("parse_args", "parse_known_args", "parse_args_into_dataclasses"),
+        lambda: list(map(str, sys.argv)),
+    ),
+    "the working directory": (("getcwd", "cwd", "abspath", "realpath", "absolute", "resolve"), os.getcwd),
+    "the seed of torch": (("initial_seed",), _seed_of_torch),
+    "the state of the global generators": (
+        ("getstate", "get_state", "get_rng_state", "fork_rng"),
+        global_generators,
+    ),
 }

@@ -43,6 +43,7 @@ _BOOKKEEPING = frozenset(
         *("__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__", "__builtins__"),
         *("__cached__", "__dataclass_fields__", "__dataclass_params__", "__doc__", "__file__", "__loader__"),
         *("__firstlineno__", "__path__", "__slotnames__", "__spec__", "__warningregistry__"),
+        "__classdictcell__",
     ]
 )
 
@@ -174,7 +175,7 @@ class _Walk:
             return self._visit_class(item)
         if issubclass(kind, ModuleType):
             return self._visit_module(item)
-        if kind is BuiltinFunctionType:
+        if issubclass(kind, BuiltinFunctionType):
             self._write(item.part, str(value.__module__), value.__name__)
             return self._add_children(item, [value.__self__] if _is_bound(value) else [])
         return self._visit_instance(item)
@@ -217,6 +218,8 @@ class _Walk:
         for path in sorted(uses.globals):
             if path[0] in _DYNAMIC - {"modules"} and path[0] not in function.__globals__:
                 raise Unknown(f"leads to {name}, which uses {path[0]}, so what it runs cannot be seen")
+            if path == ("hash",) and "hash" not in function.__globals__ and code.co_name != "__hash__":
+                self._tokens["the hash seed"] = [hash("of any string")]
             self._follow(_prefix(module), function.__globals__, path)
         for imported, taken in uses.imports:
             self._follow_import(function, imported, taken)
@@ -368,6 +371,9 @@ class _Walk:
                 self._write(_ORDER + item.part, *atoms)
 
     def _note_environment(self) -> None:
+        for part, (words, read) in libraries.PROCESS_STATE.items():
+            if not self._result.words.isdisjoint(words):
+                self._write(part, read())
         named = set().union(*(uses.variables for uses in self._uses.values()))
         self._write_variables(os.environ if None in named else filter(None, named))
 

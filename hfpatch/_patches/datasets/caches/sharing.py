@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import functools
 import os
-import pickle
-import random
 import sys
 import time
 from typing import Any, Callable, ContextManager
@@ -24,6 +22,7 @@ from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 from hfpatch._mechanisms.ranks import process_group
+from hfpatch._mechanisms.snapshots import libraries
 from hfpatch._mechanisms.snapshots.libraries import Unknown
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW
@@ -33,6 +32,7 @@ from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
 _INDEX_FILES = ("indices_cache_file_name", "train_indices_cache_file_name", "test_indices_cache_file_name")
 _RETURNS_NOTHING = "the function returns nothing"
 _LOOK_SECONDS = 0.5  # between a holder's looks for a first waiter
+_CHECKS_APART = 20  # times the length of a check; they also come at doubling intervals
 
 
 class Sharing:
@@ -42,6 +42,7 @@ class Sharing:
         self.settings, self.hashes = settings, hashes
         # Why it is not shared.
         self.reason = _refusal_to_write(arguments) or _refusal_by_arguments(arguments, settings)
+        hashes.keeps_memos = self.reason is None
         self.work: Work | None = None  # set once it has been found fit to share
         self.missed: list[str] = []  # the files that were not in the cache
         self.is_trivial = False  # computing it costs less than a lease would
@@ -49,7 +50,7 @@ class Sharing:
         self._room: WaitingRoom | None = None
         self._has_peers = False  # it has a ticket, or has handed its result to processes that have
         self._has_workers = False
-        self._is_room_open = False  # when stock first looked in the cache
+        self._is_room_open = False  # with a live process in it, when stock first looked in the cache
         self._own_key = os.urandom(16).hex()  # of rows that no other process may take for its own
         self._folder = ""  # of the cache files
         self._input: work.Parts = {}
@@ -92,7 +93,7 @@ class Sharing:
         """It is named after the first file that stock looks for, which is the same in every process."""
         if self._room is None:
             self._room = WaitingRoom(path, self.settings)
-            self._is_room_open = bool(self._arguments.get("num_proc")) and self._room.is_open()
+            self._is_room_open = bool(self._arguments.get("num_proc")) and self._room.is_occupied()
         return self._room
 
     def file(self, path: str, token: str | None = None) -> CacheFile:
@@ -172,7 +173,11 @@ class Sharing:
     def note_look(self, claim: Claim, outcome: Outcome | None) -> None:
         holder = claim.lease.holder
         self.show_life()
-        if outcome is Outcome.UNLEASED and holder.has_other_key(self.key):
+        has_lost_holder = outcome is not Outcome.DONE and len(holder.tokens) > (1 if outcome is None else 0)
+        if has_lost_holder and self.room(claim.lease.target).is_declined(self.key):
+            self.refuse("another process has run the function, and found that it cannot be shared")
+            claim.lease.release()
+        elif outcome is Outcome.UNLEASED and holder.has_other_key(self.key):
             other = processes.describe(holder.record)
             if isinstance(outline := holder.record.get("outline"), str):
                 self.refuse(f"{other} differs from this process in {work.difference(self._parts, outline)}")
@@ -194,8 +199,10 @@ class Sharing:
             self._next_look = time.monotonic() + _LOOK_SECONDS
             with self.or_stock("look for waiters"):
                 if self._has_waiters(file):  # They should not wait to the end, only to be refused then.
-                    self._next_look = float("inf")
+                    began = time.monotonic()
                     self.check(file)
+                    now = time.monotonic()
+                    self._next_look = now + max(now - self._began, _CHECKS_APART * (now - began))
 
     def check(self, file: CacheFile | None, thoroughly: bool = True) -> bool:
         """Whether the function has left this process as it was, so that its rows can still be shared."""
@@ -228,6 +235,8 @@ class Sharing:
         if self.reason is None:
             self._held_up = time.monotonic() - self._began
             self.refuse(reason)
+            if self._room is not None:
+                self._room.decline(self.key)
         if file is not None:
             file.lease.release()
 
@@ -293,18 +302,10 @@ def _refusal_by_arguments(arguments: dict[str, Any], settings: Settings) -> str 
 
 def _global_state() -> dict[str, object]:
     """By what a function has done if the value changes."""
-    numpy, torch = sys.modules["numpy"], sys.modules.get("torch")
-    generators = []
-    if torch is not None and hasattr(torch, "default_generator"):  # Another thread may be importing it.
-        generators = [
-            torch.default_generator,
-            *getattr(sys.modules.get("torch.cuda"), "default_generators", ()),
-        ]
+    generators = {"torch": None, **libraries.global_generators()}
     return {
-        "drawn from the global generator of random": random.getstate(),
-        "drawn from the global generator of numpy": pickle.dumps(numpy.random.get_state(legacy=False)),
-        "imported torch or drawn from its global generator": [
-            bytes(g.get_state().numpy()) for g in generators
-        ],
+        "drawn from the global generator of random": generators["random"],
+        "drawn from the global generator of numpy": generators["numpy"],
+        "imported torch or drawn from its global generator": generators["torch"],
         "begun a collective": process_group.collectives(),
     }

@@ -21,6 +21,8 @@ class StockHashes:
         self.digests: list[str] = []
         self.memos: list[Memo] = []  # They keep copies alive that pickling made, so clear them after use.
         self.failed = False  # so the fingerprint is a random one
+        self.keeps_memos = True
+        self.is_relied_on = False  # The snapshot leaves out some of what is hashed.
         self._awaited = [value for value in given if value is not None]
         self._values: list[object] = []
 
@@ -35,7 +37,9 @@ class StockHashes:
         return self._record(hash_it)
 
     def repeat(self) -> None:
-        """Hash the same objects as they are now."""
+        """Hash the same objects as they are now, unless the snapshot covers them by itself."""
+        if not self.is_relied_on:
+            return
         self.digests, self.memos = [], []
         for value in self._values:
             self._record(functools.partial(sys.modules["datasets.fingerprint"].Hasher.hash, value))
@@ -50,7 +54,8 @@ class StockHashes:
             raise
         finally:
             _memos.reset(token)
-        self.memos += memos
+        if self.keeps_memos:
+            self.memos += memos
         return self.digests[-1]
 
 

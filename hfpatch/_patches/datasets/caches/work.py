@@ -43,7 +43,12 @@ def of_function(arguments: Mapping[str, object], hashes: StockHashes, folder: st
         # The caller has chosen the file's name, so it does not stand for the other arguments.
         for name in sorted(arguments.keys() - _SAY_NOTHING_OF_ROWS):
             roots[f"the argument {name}"] = repr(arguments[name]) if name == "features" else arguments[name]
-    snapshot = walk.take(roots, hashes.memos, functools.partial(describe, folder))
+    # Stock's hash can take seconds to repeat, so it is relied on only where the walk cannot do without it.
+    if not hashes.is_relied_on:
+        snapshot = walk.take(roots, (), functools.partial(describe, folder), walk.BUDGET / 2)
+        hashes.is_relied_on = snapshot.problem is not None
+    if hashes.is_relied_on:
+        snapshot = walk.take(roots, hashes.memos, functools.partial(describe, folder))
     hashes.memos.clear()
     if snapshot.problem is not None:
         raise Unknown(snapshot.problem)
@@ -62,8 +67,10 @@ def given(arguments: Mapping[str, Any]) -> dict[str, object]:
 
 
 def function_name(function: Any) -> str:
-    if type(function) is functools.partial:
-        function = function.func
+    while type(function) is functools.partial:
+        # `filter` gives `map` a function of its own, with the job's as the first argument.
+        is_filters = type(function.func) is FunctionType and function.func.__module__ == ARROW
+        function = function.args[0] if is_filters and function.args else function.func
     is_named = type(function) in (FunctionType, MethodType)
     return str(function.__qualname__) if is_named else objects.class_name(type(function))[1]
 
