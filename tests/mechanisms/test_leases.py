@@ -405,3 +405,13 @@ def test_a_result_that_appears_between_the_look_and_the_lease_is_not_made_again(
     looks = iter([False, True])
     assert Claim(Lease(str(tmp_path / "file"), QUICK), lambda: next(looks)).poll() is Outcome.DONE
     assert list(tmp_path.iterdir()) == []
+
+
+def test_once_in_a_folder_that_is_a_symlink_runs_the_block_the_first_time(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "scratch").symlink_to(tmp_path / "real")
+    seen = []
+    for _ in range(2):
+        with hfpatch.once(tmp_path / "scratch/b") as todo:
+            seen.append(todo)
+    assert seen == [True, False] and os.listdir(tmp_path / "real") == ["b.hfpatch-done"]

@@ -69,7 +69,7 @@ def look_up_again(path: str) -> None:
     """
     if hasattr(os, "O_PATH"):
         with suppress(OSError):
-            os.link(os.path.dirname(path), path)
+            os.link(os.path.join(os.path.dirname(path), "."), path)  # Without ".", it could be a symlink.
 
 
 def refresh(path: str) -> None:
