@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Callable, Iterator, TypeVar
@@ -67,15 +67,21 @@ class Attempt:
     build: Build | None = None
 
     @contextmanager
-    def exclusive(self, target: str, done: Callable[[], bool] | None, timing: Timing) -> Iterator[Build]:
-        """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then."""
+    def exclusive(
+        self, target: str, done: Callable[[], bool] | None, timing: Timing, passes_stopped: bool = False
+    ) -> Iterator[Build]:
+        """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then.
+
+        With `passes_stopped`, go on without the lease once its holder is found suspended.
+        """
         lease = Lease(target, timing, patience=self.patience)
         lease.holder.sweeps_silent = True  # A half-built output can be as large as the dataset.
-        claim = Claim(lease, done if self.reuse else None)
+        claim = Claim(lease, done if self.reuse else None, passes_stopped=passes_stopped)
         outcome = claim.wait() if self.displacements < _DISPLACEMENTS else Outcome.UNLEASED
         if outcome is Outcome.DONE:
             raise Produced(target)
         build = self.build = Build(lease, outcome is Outcome.HELD, claim.error)
+        build.staged = build.staged or (passes_stopped and lease.holder.present)
         try:
             yield build
         except Exception as error:
@@ -93,24 +99,32 @@ class Attempt:
             lease.release()
 
 
-def make_new(folder: str, produce: Callable[[str], None]) -> bool:
-    """With no lease, have ``produce(staging)`` make a folder that is not there yet, and rename it into place.
+def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
+    """With no lease, make `folder` and have ``produce(staging)`` make its files. The file `last` comes last.
 
-    False if it is there by then, or if this cannot be done here. Nothing has changed then.
+    False if the folder is there already, or if this cannot be done here. Nothing has changed then.
     """
-    parent = os.path.dirname(folder)
-    if os.path.lexists(folder) or not os.access(parent, os.W_OK) or mounts.object_store(parent):
+    if mounts.object_store(folder):
         return False
-    staging = _filenames.staging(_filenames.scratch(folder, os.urandom(8).hex()))
+    try:
+        os.mkdir(folder)
+    except OSError:
+        return False
+    # Inside it, since a job that lists the folder above must find nothing there that stock would not leave.
+    staging = _filenames.staging(_filenames.scratch(os.path.join(folder, last), os.urandom(8).hex()))
     try:
         produce(staging)
-        os.rename(staging, folder)  # A folder with anything in it, such as a lease, is never replaced.
+        for name in sorted(os.listdir(staging), key=lambda name: name == last):
+            files.publish_file(os.path.join(staging, name), os.path.join(folder, name))
     except BaseException as error:
         files.remove(staging)
+        with suppress(OSError):
+            os.rmdir(folder)
         if not isinstance(error, OSError) or error.errno is None:  # such as a signal handler's timeout
             raise
-        mounts.refresh(folder)
         return False
+    with suppress(OSError):
+        os.rmdir(staging)
     return True
 
 

@@ -35,9 +35,11 @@ class Claim:
         backoff: Backoff | None = None,
         insists: bool = False,
         result: str | None = None,
+        passes_stopped: bool = False,
     ) -> None:
         """Without `done` this is a plain lock. An `impatient` waiter leaves a holder that has stalled,
         or whose key is not its own. One that `insists` takes a lease even where it excludes only this host.
+        One that `passes_stopped` leaves a holder on this host that is suspended.
         """
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
@@ -45,7 +47,7 @@ class Claim:
         self.reason = ""  # why the outcome is UNLEASED
         self._waited = 0.0
         self._looks = self._refusals = 0
-        self._insists = insists
+        self._insists, self._passes_stopped = insists, passes_stopped
         self._done = done
         self._result = result or lease.target  # the path that `done` looks for
         self._impatient = impatient
@@ -106,6 +108,9 @@ class Claim:
         self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
+        if self._passes_stopped and lease.holder.present and processes.is_stopped(lease.holder.record):
+            log.warning("%s is suspended, so this process goes on.", processes.describe(lease.holder.record))
+            return Outcome.UNLEASED
         if self._impatient and (reason := self._reason_to_leave(lease)):
             self.reason = reason
             return Outcome.UNLEASED

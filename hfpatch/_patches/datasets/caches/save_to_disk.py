@@ -3,7 +3,7 @@
 Stock truncates and rewrites the files in place, so a process that has them mapped dies of SIGBUS.
 Here the ranks take turns to write into a private folder, and each file is renamed into place. Where
 a rename would not leave what writing in place does, or there is no room for it, stock writes in place.
-A small save to a new folder costs less than a turn, so it is written beside it and renamed whole.
+A small save of one dataset to a new folder costs less than a turn, so it takes none.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ def save(call: Call) -> object:
     given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
     if (staging := _staging.get()) and str(given).startswith(staging):  # one split of the folder being saved
         return call()
-    if folder is None or not _is_ordinary(folder, parts):
+    # Stock is given the real path of the private folder, in which fsspec must find no "::" or wildcard.
+    if folder is None or _local_folder(folder, None) != folder or not _is_ordinary(folder, parts):
         return call()
     # Before 2.15 stock uses the path both as it was given and as fsspec reads it, as with "~" or "file:".
     if gates.loaded("datasets") < (2, 15) and folder != os.path.realpath(given):
@@ -64,7 +65,8 @@ def save(call: Call) -> object:
 
     def save_under_lease() -> None:
         attempt: Any = _attempt.get()
-        with attempt.exclusive(os.path.join(folder, _STATE), done, settings.current()) as work:
+        state = os.path.join(folder, _STATE)
+        with attempt.exclusive(state, done, settings.current(), passes_stopped=True) as work:
             if work.staged and _can_replace(folder, parts, work):
                 try:
                     save_to(work.staging)
@@ -75,8 +77,8 @@ def save(call: Call) -> object:
                         raise
             call()
 
-    small = not call.get("num_proc") and all(_is_small(part) for part in parts.values())
-    if small and build.make_new(folder, save_to):
+    is_small = not call.get("num_proc") and not isinstance(saved, dict) and _is_small(saved)
+    if is_small and build.make_new(folder, save_to, last=_STATE):
         return None
     with suppress(build.Produced):
         build.until_kept(save_under_lease, _attempt)
@@ -152,7 +154,8 @@ def _is_plain(path: str, owner: int) -> bool:
 
 def _fits_in_place(folder: str, parts: dict[str, Dataset]) -> bool:
     old = sum(map(os.path.getsize, _old_files(folder, parts)))
-    new = sum(part.data.nbytes * len(part) // max(1, len(part.data)) for part in parts.values())
+    # It must never be too high. Rows that are picked by indices may be the shortest, so they count as none.
+    new = 0.9 * sum(part.data.nbytes for part in parts.values() if part._indices is None)
     return old >= _WORTH_OVERWRITING and bool(new <= old + shutil.disk_usage(folder).free)
 
 

@@ -1,0 +1,82 @@
+"""A save leaves what stock's would, wherever it runs from and whatever else is going on."""
+
+import os
+import signal
+
+import pytest
+
+from hfpatch._commands.scenarios import harness
+
+
+@pytest.mark.parametrize("name", ["run::1", "run[1]", "run*", "a?b"])
+def test_a_save_from_a_folder_whose_name_means_something_to_fsspec(jobs, name):
+    def job(folder, name):
+        import datasets
+
+        (folder / name).mkdir(), (folder / "run").write_text("notes")
+        os.chdir(folder / name)
+        for rows in (3, 3000):
+            datasets.Dataset.from_dict({"x": [1] * rows}).save_to_disk(f"out{rows}")
+        found = sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+        return found, (folder / "run").read_bytes().hex()
+
+    stock, patched = jobs.both(job, name=name)
+    assert patched == stock and bytes.fromhex(stock[1]) == b"notes"
+
+
+@pytest.mark.parametrize("splits", [False, True])
+def test_a_killed_small_save_leaves_no_folder_for_the_rerun_to_trip_over(jobs, splits):
+    def job(folder, splits):
+        import datasets
+        from datasets.arrow_writer import ArrowWriter
+
+        def save(killed):
+            if killed:
+                ArrowWriter.finalize = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+            data = datasets.Dataset.from_dict({"x": [1]})
+            if splits:
+                return datasets.DatasetDict(a=data).save_to_disk(str(folder / "out"))
+            return data.save_to_disk(str(folder / "out/a"))
+
+        if not splits:
+            (folder / "out").mkdir()
+        assert harness.ranks(1, lambda _: save(True)) == ["exit -9"]
+        save(False)
+        return [
+            len(datasets.load_from_disk(str(path))) for path in (folder / "out").iterdir() if path.is_dir()
+        ]
+
+    assert jobs.both(job, splits=splits) == [[1], [1]]
+
+
+def test_a_save_does_not_wait_for_a_job_that_is_suspended_in_one(jobs):
+    def job(folder):
+        import datasets
+        from datasets.arrow_writer import ArrowWriter
+
+        data = datasets.Dataset.from_dict({"x": list(range(3000))})
+        if not (pid := os.fork()):
+            finalize = ArrowWriter.finalize
+            ArrowWriter.finalize = lambda writer: os.kill(os.getpid(), signal.SIGSTOP) or finalize(writer)
+            data.save_to_disk(str(folder / "out"))
+            os._exit(0)
+        os.waitpid(pid, os.WUNTRACED)
+        data.save_to_disk(str(folder / "out"))
+        rows = len(datasets.load_from_disk(str(folder / "out")))
+        os.kill(pid, signal.SIGCONT)
+        return rows, os.waitpid(pid, 0)[1], sorted(os.listdir(folder / "out"))
+
+    stock, patched = jobs.both(job)
+    assert patched == stock and stock[:2] == [3000, 0]
+
+
+def test_filtered_rows_are_saved_again_on_a_disk_with_room_for_one_copy(jobs, small_disk):
+    def job(folder):
+        import datasets
+
+        data = datasets.Dataset.from_dict({"x": ["a" * 2500, "b" * 25_000] * 1000})
+        for _ in range(2):  # 2.5 MB of 27, on a disk of 4
+            data.filter(lambda row: row["x"][0] == "a").save_to_disk(str(folder / "disk/out"))
+        return len(datasets.load_from_disk(str(folder / "disk/out")))
+
+    assert [jobs.run(job, stock=stock).value for stock in (True, False)] == [1000, 1000]
