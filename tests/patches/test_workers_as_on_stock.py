@@ -1,5 +1,6 @@
 """What a function, or its job, can see of the workers is what it sees on stock."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import release
+from jobs import needs, release
 
 from hfpatch._commands.scenarios import harness
 
@@ -321,3 +322,105 @@ def test_other_code_gets_the_whole_pool_interface(jobs):
         return seen, len(harness.numbers(folder).map(dict, num_proc=2))
 
     assert jobs.both(job) == [[[[1, 2], 3] * 2, 240]] * 2
+
+
+@pytest.mark.parametrize("own_pickling", [False, True])
+def test_a_late_worker_sees_the_job_as_it_was_when_the_map_began(jobs, own_pickling):
+    def job(folder, own_pickling):
+        class Argument:
+            if own_pickling:
+
+                def __getstate__(self):
+                    return {}
+
+        def work(batch, argument):
+            (folder / "began").touch()
+            harness.wait_until((folder / "changed").exists)
+            return {"y": [__import__("sys").phase] * len(batch["x"])}
+
+        def change():
+            harness.wait_until((folder / "began").exists)
+            time.sleep(1)  # So that stock has forked all its workers.
+            __import__("sys").phase = "new"
+            (folder / "changed").touch()
+
+        __import__("sys").phase, data = "old", harness.numbers(folder)
+        threading.Thread(target=change).start()
+        return sorted(set(data.map(work, batched=True, num_proc=6, fn_kwargs={"argument": Argument()})["y"]))
+
+    assert jobs.both(job, own_pickling=own_pickling, env=TWO) == [["old"], ["old"]]
+
+
+@needs("datasets", 3, 3, 2)
+def test_a_slow_finalizer_finishes_where_stock_waits_for_it(jobs):
+    def job(folder):
+        from hfpatch._mechanisms.workers import worker_set
+
+        class Flushing:
+            used = False
+
+            def __call__(self, batch):
+                self.used = True
+                return batch
+
+            def __del__(self):
+                if self.used:
+                    time.sleep(2)
+                    harness.tally(folder / "flushed")
+
+        worker_set._JOIN_SECONDS = 0.2  # of 10
+        harness.numbers(folder).map(Flushing(), batched=True, num_proc=3)
+        return harness.tally(folder / "flushed", 0)
+
+    assert jobs.both(job, env=TWO) == [3, 3]
+
+
+def test_a_job_whose_children_are_suspended_first_goes_on(jobs):
+    def job(folder):
+        from hfpatch._mechanisms.host import processes
+        from hfpatch._mechanisms.workers import launch
+
+        def work(batch):
+            harness.tally(folder / "began")
+            if batch["x"][0] >= 80:
+                harness.wait_until((folder / "resumed").exists)
+            return batch
+
+        def suspend():
+            harness.wait_until(lambda: harness.tally(folder / "began", 0) >= 4)
+            children = processes.descendants(os.getpid())
+            for number, seconds in ((signal.SIGSTOP, 4), (signal.SIGCONT, 0)):
+                for pid in children:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+                time.sleep(seconds)
+            (folder / "resumed").touch()
+
+        launch._ANSWER_SECONDS, data = 2, harness.numbers(folder)  # of 60
+        threading.Thread(target=suspend).start()
+        return len(data.map(work, batched=True, num_proc=6))
+
+    assert jobs.both(job, env=TWO) == [240, 240]
+
+
+@pytest.mark.parametrize("descriptors", [1024, 64])
+def test_a_signal_handler_can_join_the_workers(jobs, descriptors):
+    def job(folder, descriptors):
+        import multiprocess
+
+        def handle(*_):
+            for child in multiprocess.active_children():
+                child.join(0.05)
+            (folder / "joined").touch()
+
+        def work(batch, parent):
+            if batch["x"][0] == 0:
+                os.kill(parent, signal.SIGUSR1)
+            return batch if harness.wait_until((folder / "joined").exists) else None
+
+        data = harness.numbers(folder)
+        signal.signal(signal.SIGUSR1, handle)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+        return len(data.map(work, batched=True, num_proc=11, fn_kwargs={"parent": os.getpid()}))
+
+    assert jobs.both(job, descriptors=descriptors) == [240, 240]

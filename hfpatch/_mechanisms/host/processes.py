@@ -65,12 +65,10 @@ def is_alive(other: Mapping[str, object]) -> bool | None:
     return None if exists(pid) else False  # /proc may hide other users' processes.
 
 
-def is_stopped(other: Mapping[str, Any]) -> bool:
-    """Whether the process with that `identity` is known to be suspended, by a signal or by its cgroup."""
-    if not is_alive(other):
-        return False
-    frozen = read(Path(f"/proc/{other['pid']}/wchan")) in ("do_freezer_trap", "__refrigerator")
-    return frozen or _stat(other["pid"])[:1] == ["T"]
+def is_suspended(pid: int) -> bool:
+    """By a signal, or by its cgroup's freezer."""
+    is_frozen = read(Path(f"/proc/{pid}/wchan")) in ("do_freezer_trap", "__refrigerator")
+    return is_frozen or _stat(pid)[:1] == ["T"]
 
 
 def exists(pid: int) -> bool:

@@ -108,7 +108,7 @@ class Claim:
         self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
-        if self._passes_stopped and lease.holder.present and processes.is_stopped(lease.holder.record):
+        if self._passes_stopped and lease.holder.is_suspended():
             log.warning("%s is suspended, so this process goes on.", processes.describe(lease.holder.record))
             return Outcome.UNLEASED
         if self._impatient and (reason := self._reason_to_leave(lease)):

@@ -88,6 +88,11 @@ class Holder:
     def is_on_this_host(self) -> bool:
         return self.record.get("host") == socket.gethostname()
 
+    def is_suspended(self) -> bool:
+        """It can be known only on the holder's own host."""
+        is_here = self.present and processes.is_alive(self.record)
+        return bool(is_here and processes.is_suspended(self.record["pid"]))
+
     def has_other_key(self, key: str | None) -> bool:
         """A garbled record names no work, so it is waited out like a dead holder's."""
         return "pid" in self.record and self.record.get("key") != key

@@ -1,8 +1,9 @@
-"""Starts workers: from the job's own process, or from a fork server that has unpickled the function."""
+"""Starts workers: from the job's own process, or from a fork server."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import gc
 import os
 import signal
@@ -16,7 +17,8 @@ from hfpatch._mechanisms.host import libc, processes
 from hfpatch._mechanisms.workers import child, signals, task_pickle
 from hfpatch._mechanisms.workers.protocols import Context, Process
 
-_ANSWER_SECONDS = 60.0
+_ANSWER_SECONDS = 60
+_DESCRIPTORS_PER_WORKER = 3
 
 _forking = threading.RLock()  # Newer `filelock` fails a fork that begins while another thread is in one.
 
@@ -57,17 +59,30 @@ def start(context: Context, slot: Any, target: Callable[..., None], *args: objec
                 process.start()
         finally:
             signals.block_only(mask)
-    if context.get_start_method() != "forkserver" and os.name == "posix":
-        _drop_sentinel(process._popen)
     return process
 
 
-def _drop_sentinel(popen: Any) -> None:
-    """The worker's connection tells of its end. With both it would cost one descriptor more than on stock."""
+def spare_a_descriptor(context: Context, process: Any, workers: int) -> None:
+    """With its connection, a worker costs one descriptor more than on stock. Where so many `workers` would
+    run short, give up its sentinel, which only the job's own code could want.
+    """
+    if context.get_start_method() == "forkserver" or os.name != "posix":
+        return
+    if 2 * _DESCRIPTORS_PER_WORKER * workers < os.sysconf("SC_OPEN_MAX"):
+        return
+    popen = process._popen
     finalizer = popen.finalizer
     finalizer._args = tuple(descriptor for descriptor in finalizer._args if descriptor != popen.sentinel)
     os.close(popen.sentinel)
     popen.sentinel = -1
+    popen.wait = functools.partial(_wait, popen)
+
+
+def _wait(popen: Any, timeout: float | None = None) -> object:
+    began = time.monotonic()
+    while popen.poll() is None and (timeout is None or time.monotonic() - began < timeout):
+        time.sleep(0.01)
+    return popen.returncode
 
 
 def has_ended(process: Process) -> bool:
@@ -76,9 +91,10 @@ def has_ended(process: Process) -> bool:
 
 
 class ForkServer:
-    """A process that unpickles what the tasks have in common, then forks a worker for each.
+    """A copy of the job as it was when stock would have forked all its workers. It forks the late ones.
 
-    Every task still gets an untouched copy of the function, for the price of a fork.
+    Where that is safe it first unpickles what the tasks have in common. Every task still gets an untouched
+    copy of the function, for the price of a fork.
     """
 
     def __init__(
@@ -87,7 +103,7 @@ class ForkServer:
         self._context = context
         with pipe(context) as (self.connection, theirs):
             self.process = start(context, slots[0], _serve, theirs, context, slots, config, parent)
-        self.usable: bool | None = None  # None until it has unpickled
+        self.usable: bool | None = None  # None until it is ready
 
     def check(self) -> None:
         if self.usable is None and self.connection.poll():
@@ -116,11 +132,21 @@ class ForkServer:
         with suppress(EOFError, OSError):
             self.connection.send(question)
             then()
-            if self.connection.poll(_ANSWER_SECONDS):
+            if self._has_answered():
                 answer = self.connection.recv()
                 self.usable = True
                 return answer
         return None
+
+    def _has_answered(self) -> bool:
+        """The time for which it or this process was suspended does not count."""
+        seconds = 0
+        while seconds < _ANSWER_SECONDS:
+            if self.connection.poll(1):
+                return True
+            if not processes.is_suspended(self.process.pid):
+                seconds += 1
+        return False
 
     def close(self) -> None:
         self.usable = False
@@ -169,12 +195,12 @@ def _serve(
     signals.end_with(parent)
     assert config.packed is not None
     gc.freeze()  # Or a collection would copy every page that holds one of the job's objects.
-    try:
-        unpickled = task_pickle.Unpickled(config.packed[0][0], config.codec)
-    except Exception:  # An ordinary worker meets the same error and reports it.
-        unpickled = None
+    common, unpickled = config.packed[0][0], None
+    if common.repeatable:
+        with suppress(Exception):  # Each worker then meets the same error, and reports it.
+            unpickled = task_pickle.Unpickled(common, config.codec)
     libc.call("malloc_trim", 0)  # Or each worker would tidy the heap for itself, copying its pages.
-    connection.send(unpickled is not None)
+    connection.send(True)
     gc.freeze()
     sys.modules[type(context).__module__.partition(".")[0]].current_process().daemon = False
     workers: dict[int, Any] = {}
@@ -194,6 +220,7 @@ def _serve(
                     process = start(
                         context, slots[number], child.serve, theirs, config, os.getpid(), unpickled
                     )
+                    spare_a_descriptor(context, process, len(slots))
                     pid = process.pid
                     workers[pid] = process
             connection.send(pid)

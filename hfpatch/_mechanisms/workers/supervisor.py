@@ -65,6 +65,7 @@ class Supervisor:
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
         machine, stall = batch.policy.machine, batch.policy.stall_seconds
         self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None
+        self._is_late = False  # stock's workers would all have been forked by now
         self._errors: dict[int, BaseException] = {}
         self._last_progress = time.monotonic()
         self._stall_reported = not batch.policy.explains
@@ -75,6 +76,11 @@ class Supervisor:
         After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
         """
         self._dispatch()
+        if self._queue and self._can_have_fork_server():
+            # Another thread may change the job before the remaining tasks start. They must not see that.
+            self.workers = self.workers or self._prepare()
+            self.workers.start_fork_server()
+        self._is_late = True
         while self._queue or self._worth_waiting():
             results = self._listen()
             self._dispatch()  # First, so that the workers go on while the caller uses the results.
@@ -100,7 +106,8 @@ class Supervisor:
         while self._has_place() and (index := self._queue.take()) is not None:
             if self.workers is None:
                 self.workers = self._prepare()
-                if self._wants_fork_server():
+                is_capped = len(self._batch.tasks) > self._limit()
+                if is_capped and self._can_have_fork_server() and self._packed[0][0].repeatable:
                     self.workers.start_fork_server()
             workers = self.workers
             free = set(range(len(self._batch.slots))) - {worker.slot for worker in self._busy().values()}
@@ -116,10 +123,12 @@ class Supervisor:
             self._last_progress = time.monotonic()
 
     def _has_place(self) -> bool:
-        if self.workers is None or not self.workers.active():
+        if self.workers is None:
             return True
-        warming = self.workers.fork_server is not None and self.workers.fork_server.usable is None
-        return len(self.workers.active()) + warming < self._limit()
+        active, server = len(self.workers.active()), self.workers.fork_server
+        if server is not None and server.usable is None:  # It is unpickling, which takes a CPU.
+            return not self._is_late and (not active or active + 1 < self._limit())
+        return not active or active < self._limit()
 
     def _prepare(self) -> WorkerSet:
         batch, policy = self._batch, self._batch.policy
@@ -144,11 +153,8 @@ class Supervisor:
         self._cleanup.callback(workers.shutdown)
         return workers
 
-    def _wants_fork_server(self) -> bool:
-        batch = self._batch
-        if not (self._forks and batch.fresh and batch.policy.fork_server):
-            return False
-        return len(batch.tasks) > self._limit() and self._packed[0][0].repeatable
+    def _can_have_fork_server(self) -> bool:
+        return self._forks and self._batch.fresh and self._batch.policy.fork_server
 
     def _listen(self) -> list[tuple[int, object]]:
         began, workers = time.monotonic(), self.workers

@@ -32,11 +32,14 @@ class Worker:
     scratch: list[str] = field(default_factory=list)
     pieces: list[bytes] = field(default_factory=list)  # of a message that is still coming
     finishing: bool = False
-    lingering: bool = False  # it has been told to leave, but threads keep it alive
+    lingering: bool = False  # it has been told to leave, but threads or finalizers keep it alive
     hung_up: bool = False
     deadline: float | None = None  # set once it has been told to leave
     interrupted: bool = False
     signals_sent: int = 0
+
+    def linger(self) -> None:
+        self.lingering, self.deadline, self.since = True, None, time.monotonic()
 
 
 class WorkerSet:
@@ -51,13 +54,15 @@ class WorkerSet:
         self._slots = slots
         self._parent = os.getpid() if tied else None
         self._checked = time.monotonic()
+        self._is_closing = False
 
     def active(self) -> list[Worker]:
         return [worker for worker in self.all if not worker.lingering]
 
     def start_fork_server(self) -> None:
-        with suppress(OSError):
-            self.fork_server = launch.ForkServer(self._context, self._slots, self.config, self._parent)
+        if self.fork_server is None:
+            with suppress(OSError):
+                self.fork_server = launch.ForkServer(self._context, self._slots, self.config, self._parent)
 
     def start(self, slot: int) -> Worker:
         started = (
@@ -67,6 +72,7 @@ class WorkerSet:
             with launch.pipe(self._context) as (ours, theirs):
                 arguments = (theirs, self.config, self._parent)
                 started = launch.start(self._context, self._slots[slot], child.serve, *arguments), ours
+            launch.spare_a_descriptor(self._context, started[0], len(self._slots))
         self.all.append(Worker(*started, slot))
         return self.all[-1]
 
@@ -108,7 +114,7 @@ class WorkerSet:
         elif kind == child.FINISHING:
             worker.finishing = True
         elif kind == child.LINGERING:
-            worker.lingering, worker.deadline, worker.since = True, None, time.monotonic()
+            worker.linger()
         elif kind == child.DONE:
             worker.scratch.clear()
         return kind, value
@@ -125,8 +131,13 @@ class WorkerSet:
             if (check_all or worker.hung_up) and launch.has_ended(worker.process):
                 if worker.hung_up or not worker.connection.poll():  # Hear its last words first.
                     ended.append(worker)
-            elif worker.deadline is not None and now > worker.deadline and not self._escalate(worker):
-                ended.append(worker)
+            elif worker.deadline is not None and now > worker.deadline:
+                if (
+                    not self._is_closing and not worker.hung_up
+                ):  # A finalizer is slow, and `join` waits for it.
+                    worker.linger()
+                elif not self._escalate(worker):
+                    ended.append(worker)
         for worker in ended:
             self.all.remove(worker)
             worker.connection.close()
@@ -142,11 +153,12 @@ class WorkerSet:
             self._drain()
             if backoff.report_due():
                 log.warning(
-                    "waiting for threads that the function left running (%.0f s so far)", backoff.waited()
+                    "waiting for the function's threads and finalizers (%.0f s so far)", backoff.waited()
                 )
 
     def shutdown(self) -> None:
         """Interrupt those that are busy. Whoever stays too long is terminated, and then killed."""
+        self._is_closing = True
         try:
             for worker in self.all:
                 if worker.task is not None:

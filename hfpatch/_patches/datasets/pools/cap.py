@@ -32,6 +32,8 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
                 "The result is the same."
             )
         return replace(policy, workers=min(policy.workers, fixed))
+    if not policy.fork_server:  # Then a late worker would see what another thread has changed since the call.
+        return policy
     machine = cpus.measure()
     # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.
     if wanted <= machine.share or _uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
