@@ -115,7 +115,9 @@ def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
     try:
         produce(staging)
         for name in sorted(os.listdir(staging), key=lambda name: name == last):
-            files.publish_file(os.path.join(staging, name), os.path.join(folder, name))
+            source, destination = os.path.join(staging, name), os.path.join(folder, name)
+            # No link is made, since another saver would take a file with two names for the user's own.
+            (files.publish_file if os.path.lexists(destination) else os.rename)(source, destination)
     except BaseException as error:
         files.remove(staging)
         with suppress(OSError):

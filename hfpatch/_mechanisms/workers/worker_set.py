@@ -132,10 +132,8 @@ class WorkerSet:
                 if worker.hung_up or not worker.connection.poll():  # Hear its last words first.
                     ended.append(worker)
             elif worker.deadline is not None and now > worker.deadline:
-                if (
-                    not self._is_closing and not worker.hung_up
-                ):  # A finalizer is slow, and `join` waits for it.
-                    worker.linger()
+                if not self._is_closing and not worker.hung_up:
+                    worker.linger()  # A finalizer is slow, and `join` waits for it.
                 elif not self._escalate(worker):
                     ended.append(worker)
         for worker in ended:
