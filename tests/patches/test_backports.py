@@ -1,6 +1,7 @@
 """The siblings of the faults that `verify` provokes in one process, and where each cure must not act."""
 
 import contextlib
+import ctypes.util
 import os
 import signal
 import time
@@ -278,3 +279,14 @@ def test_a_stuck_map_with_no_workers_shows_its_stack_once(jobs):
 
     output = jobs.run(job, env={"HFPATCH_STALL_SECONDS": "0.5"}).output
     assert output.count("no progress") == output.count("in stuck_here") == 1
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs libgomp")
+def test_a_fork_of_a_process_that_has_run_openmp_can_map_with_workers(jobs):
+    def job(folder):
+        os.environ["OMP_NUM_THREADS"] = "3"
+        backports._openmp_threads()
+        data = harness.numbers(folder)
+        return harness.ranks(1, lambda _: len(data.map(dict, num_proc=2)))
+
+    assert jobs.both(job) == [[240], [240]]

@@ -20,6 +20,7 @@ from typing import Any
 from hfpatch._engine.patch import Call, Hook
 
 _SOFT = 1  # omp_pause_soft, which keeps the settings
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat
 
 
 @functools.lru_cache(maxsize=1)
@@ -34,12 +35,18 @@ def _pauses(modules: int) -> list[Any]:
     return found
 
 
+def _is_a_fork() -> bool:
+    """A fork may have inherited a team without its threads, and letting that go would wait for ever."""
+    flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
 def _before_fork(call: Call) -> object:
     """A process flushes its streams just before it forks."""
     callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
     if any(str(package).partition(".")[0] == "datasets" for package in callers):
         with suppress(OSError):  # There is no /proc.
-            for pause in _pauses(len(sys.modules)):
+            for pause in () if _is_a_fork() else _pauses(len(sys.modules)):
                 pause(_SOFT)
     return call()
 
