@@ -28,6 +28,11 @@ def publish_lock(target: str) -> str:
     return target + ".turn"
 
 
+def guard(target: str, token: str) -> str:
+    """What is leased by a process that computes `target` without its lease."""
+    return f"{target}.{token}"
+
+
 def waiting_room(target: str) -> str:
     return _beside(target, ".", WAITING_ROOM)
 

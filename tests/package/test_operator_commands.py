@@ -202,3 +202,52 @@ def test_a_journal_that_cannot_be_written_costs_one_warning(jobs, fault):
 
     ended = jobs.run(job, fault=fault, env={"HFPATCH_JOURNAL": str(jobs.folder / "journal")})
     assert ended.value == 240 and ended.output.count("cannot write the journal") == 1
+
+
+def test_clean_keeps_a_finished_or_empty_file_that_is_named_like_a_temporary_one(jobs):
+    def job(folder):
+        harness.numbers(folder)
+
+    jobs.run(job)
+    [finished] = (jobs.folder / "numbers").glob("*.arrow")
+    contents = {
+        "tmp_dataset": finished.read_bytes(),
+        "tmp_success": b"",
+        "tmp_partial": finished.read_bytes()[:-9],
+    }
+    for name, content in contents.items():
+        (jobs.folder / "numbers" / name).write_bytes(content)
+        (jobs.folder / "numbers" / name).chmod(0o600)
+    age(jobs.folder / "numbers", 8)
+    removed = command(jobs, "clean", jobs.folder, "--json")["removed"]
+    assert [each["path"] for each in removed] == ["numbers/tmp_partial"]
+
+
+@pytest.mark.parametrize("case", ["shared", "recomputed", "recomputed in workers", "changes its state"])
+def test_clean_with_no_age_limit_takes_nothing_from_beside_a_live_map(jobs, case):
+    def job(folder, case):
+        import random
+
+        def work(batch):
+            if case == "changes its state":
+                random.random()
+                time.sleep(0.3)
+            if batch["x"][0] == 40:
+                (folder / "inside").touch()
+                harness.wait_until((folder / "go").exists)
+            return batch
+
+        options = {
+            "load_from_cache_file": "recomputed" not in case,
+            "num_proc": 2 if "workers" in case else None,
+        }
+        return len(harness.numbers(folder, 100).map(work, batched=True, batch_size=10, **options))
+
+    running = jobs.start(job, case=case)
+    assert harness.wait_until((jobs.folder / "inside").exists)
+    (stocks := jobs.folder / "numbers/tmpabcd1234").write_bytes(b"\xff" * 5)  # of a job without hfpatch
+    stocks.chmod(0o600), os.utime(stocks, (0, 0))
+    assert command(jobs, "clean", jobs.folder, "--older-than", "0", "--json")["removed"] == []
+    (jobs.folder / "go").touch()
+    assert running.wait().value == 100
+    assert command(jobs, "clean", jobs.folder, "--json")["freed_bytes"] == 5

@@ -14,7 +14,7 @@ from typing import Any, Iterator
 
 from hfpatch import _filenames
 from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import files, holder
+from hfpatch._mechanisms.leases import arrow_stream, files, holder
 
 OLD_SECONDS = 7 * 86400.0  # A job may be suspended, or wait in the queue with its pieces, for days.
 
@@ -127,7 +127,8 @@ def _kind(entry: os.DirEntry[str], status: os.stat_result) -> Kind:
             return Kind.INCOMPLETE
     elif status.st_mode == stat.S_IFREG | 0o600 and _TEMPORARY.fullmatch(name):
         with suppress(OSError), open(entry.path, "rb") as file:
-            if file.read(4) in (b"", b"\xff" * 4):  # an Arrow stream, or the start of one
+            # The user's own file may have such a name, so it must also be an Arrow stream with no end.
+            if file.read(4) == b"\xff" * 4 and arrow_stream.is_cut(entry.path):
                 return Kind.TEMPORARY
     return Kind.FILE
 

@@ -10,7 +10,7 @@ from typing import IO, Callable
 
 from hfpatch import _filenames
 from hfpatch._log import log
-from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases.claim import Claim
@@ -59,6 +59,7 @@ class CacheFile:
         self.replaced_other_rows = False
         self._room, self._trace = room, trace
         self._publish_lock: Lease | None = None
+        self._guard: Lease | None = None
         if not lease.is_taken():
             self._report(lease)
 
@@ -81,6 +82,16 @@ class CacheFile:
         # `tempfile` may give a wrong name for the file that it has made, if ".." follows a link.
         self.temporary += [file.name, os.path.join(folder or "", os.path.basename(file.name))]
         return file
+
+    def guard(self) -> None:
+        """If the file is not leased, lease a name of our own. It tells `hfpatch clean` that we are alive."""
+        if self._guard is None and not self.lease.is_taken():
+            private = _filenames.guard(self.lease.target, self.lease.token)
+            self._guard = Lease(private, self.lease.timing, self.lease.token)
+            self._report(self._guard)
+            with suppress(OSError):
+                if not mounts.object_store(private):
+                    self._guard.attempt()
 
     def publish(self, source: str, path: str, own_key: str, locks: bool = True) -> None:
         """Until `vouch` is called, the receipt has `own_key`, which no other process has."""
@@ -112,9 +123,8 @@ class CacheFile:
         for path in set(self.temporary):
             with suppress(OSError):
                 os.unlink(path)
-        if self._publish_lock is not None:
-            self._publish_lock.release()
-        self.lease.release()
+        for lease in filter(None, (self._publish_lock, self._guard, self.lease)):
+            lease.release()
         if self.temporary:
             files.raise_if_full(error, self.lease.target)
 

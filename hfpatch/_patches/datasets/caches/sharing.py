@@ -193,6 +193,8 @@ class Sharing:
 
     def note_progress(self, file: CacheFile, has_written: bool) -> None:
         file.lease.progress += 1
+        if has_written:
+            file.guard()  # It may have given up its lease.
         if not has_written:
             self._stop_sharing(file, _RETURNS_NOTHING)
         elif self._generators is not None and time.monotonic() > self._next_look:

@@ -210,7 +210,10 @@ def temporary_file(stock: Call) -> object:
     with call.sharing.or_stock("make the temporary file", OSError):
         if (target := call.target or call.arguments.get("indices_cache_file_name")) is not None:
             call.file = call.file or call.sharing.file(os.fspath(target))
-            return call.file.create(make, stock.get("dir"))
+            file = call.file.create(make, stock.get("dir"))
+            if not call.sharing.is_trivial:
+                call.file.guard()
+            return file
     return stock()
 
 
