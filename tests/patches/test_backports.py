@@ -7,7 +7,7 @@ import signal
 import time
 
 import pytest
-from jobs import needs, release
+from jobs import earlier_release, needs, release
 
 from hfpatch._commands.scenarios import backports, builds, harness, hub
 
@@ -290,3 +290,55 @@ def test_a_fork_of_a_process_that_has_run_openmp_can_map_with_workers(jobs):
         return harness.ranks(1, lambda _: len(data.map(dict, num_proc=2)))
 
     assert jobs.both(job) == [[240], [240]]
+
+
+def test_new_rows_at_a_read_only_path_do_not_get_the_old_rows_cache(jobs):
+    def job(folder):
+        import shutil
+
+        import datasets
+
+        def publish(value):
+            if os.path.exists(path):
+                os.chmod(path, 0o755), shutil.rmtree(path)
+            data = datasets.Dataset.from_dict({"x": [value]})
+            data._fingerprint = "nightly"
+            data.save_to_disk(path)
+            os.chmod(path, 0o555)
+            return datasets.load_from_disk(path)
+
+        def copied(data, name):
+            return data.map(lambda row: {name: row["x"]})[0][name]
+
+        backports.obey_modes()
+        path = str(folder / "nightly")
+        old = publish(1)
+        seen = [copied(old, "a")]
+        harness.ranks(1, lambda _: len(publish(2)))
+        seen.append(copied(old, "b"))  # This job still has the old rows mapped.
+        seen += [copied(datasets.load_from_disk(path), name) for name in "ab"]
+        os.chmod(path, 0o755)
+        return seen
+
+    assert jobs.run(job).value == [1, 1, 2, 2]
+
+
+def test_what_0_2_0_cached_for_read_only_data_is_still_used(jobs):
+    def job(folder):
+        import datasets
+
+        def count(row):
+            harness.tally(os.environ["ROWS"])
+            return row
+
+        if not (folder / "numbers").exists():
+            harness.numbers(folder)
+        backports.obey_modes()
+        os.chmod(folder / "numbers", 0o555)
+        data = datasets.load_from_disk(str(folder / "numbers")).map(count, new_fingerprint="counted")
+        os.chmod(folder / "numbers", 0o755)
+        return data.cache_files
+
+    env = {"HF_DATASETS_CACHE": str(jobs.folder / "cache"), "ROWS": str(jobs.folder / "rows")}
+    then = jobs.run(job, env={**env, "PYTHONPATH": earlier_release("0.2.0", jobs.folder)}).value
+    assert jobs.run(job, env=env).value == then and harness.tally(env["ROWS"], 0) == 240

@@ -1,7 +1,8 @@
 """readonly-data: transforms of a dataset in a read-only folder are cached in the user's own cache.
 
 Stock writes beside the data, and fails with `PermissionError`. A finished cache that lies there is still
-used. The other place depends only on the data's real path, so ranks share it.
+used. The other place depends only on the data's real path and its files' sizes and times. So ranks share
+it, and new rows at that path get a new one, as they do when a writable folder is replaced.
 """
 
 from __future__ import annotations
@@ -20,7 +21,25 @@ from datasets import config
 
 from hfpatch import _filenames
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Call, Release, Shared
+from hfpatch._engine.patch import Call, Hook, Release, Shared
+
+_mapped: dict[str, os.stat_result] = {}  # Each data file as it was when loaded. It may be replaced later.
+
+
+def _note_file(call: Call) -> object:
+    with suppress(OSError):
+        _mapped[os.fspath(call.get("filename"))] = os.stat(call.get("filename"))
+    return call()
+
+
+def _own_folder(cache: str, path: str, data: list[os.stat_result]) -> str:
+    folder, name = os.path.split(path)
+    unversioned = _filenames.own_cache(cache, os.path.realpath(folder))  # as hfpatch 0.2.0 named it
+    earlier = glob.glob(glob.escape(os.path.join(unversioned, os.path.splitext(name)[0])) + "*")
+    if earlier and min(map(os.path.getmtime, earlier)) > max(status.st_ctime for status in data):
+        return unversioned
+    versions = [(status.st_size, status.st_mtime_ns) for status in data]
+    return _filenames.own_cache(cache, f"{os.path.realpath(folder)} {versions}")
 
 
 def _is_cached(path: str, options: dict[str, Any], release: Release) -> bool:
@@ -59,13 +78,20 @@ def cache_path(call: Call) -> object:
     transform = next((frame for frame in frames if "load_from_cache_file" in frame.f_code.co_varnames), None)
     if transform is None or _is_cached(path, transform.f_locals, gates.loaded("datasets")):
         return path
+    names = [os.fspath(file["filename"]) for file in call.args[0].cache_files]
     for cache in (config.HF_DATASETS_CACHE, config.DEFAULT_HF_DATASETS_CACHE):  # The first may hold the data.
-        own = _filenames.own_cache(os.path.expanduser(cache), os.path.realpath(folder))
         with suppress(OSError):
+            data = [_mapped.get(file) or os.stat(file) for file in names if os.path.dirname(file) == folder]
+            own = _own_folder(os.path.expanduser(cache), path, data or [os.stat(folder)])
             if not transform.f_locals.get("keep_in_memory"):
                 os.makedirs(own, exist_ok=True)
             return os.path.join(own, name)
     return path
 
 
-CHANGES = {"datasets": lambda release: [Shared("hfpatch._patches.datasets.owners", "cache_path_hooks")]}
+CHANGES = {
+    "datasets": lambda release: [
+        Shared("hfpatch._patches.datasets.owners", "cache_path_hooks"),
+        Hook("datasets.table", "_memory_mapped_arrow_table_from_file", _note_file, ("filename",)),
+    ]
+}
