@@ -127,3 +127,60 @@ def test_ranks_whose_function_draws_each_draw_as_on_stock(jobs):
 
     stock, patched = jobs.both(job, env=ON)
     assert patched == stock
+
+
+@pytest.mark.parametrize(
+    "change", ["a helper", "the function", "load_from_cache_file", "cleanup_cache_files"]
+)
+def test_a_rerun_never_gets_rows_from_before_a_change(jobs, change):
+    def job(folder, change):
+        import sys
+        import types
+
+        def define(value, own):
+            sys.modules["helpers"] = helpers = types.ModuleType("helpers")
+            exec(
+                "from hfpatch._commands.scenarios import harness\nimport os\n"
+                f"def helper(): return {value} + harness.tally({str(folder / 'file')!r}, 0)\n"
+                "def work(batch):\n"
+                f"    if batch['x'][0] == 170 and harness.tally({str(folder / 'kills')!r}) == 1: os._exit(9)\n"
+                f"    return {{'y': [helper() + {own}] * len(batch['x'])}}",
+                vars(helpers),
+            )
+            return helpers.work
+
+        def run(function, **options):
+            named = {"new_fingerprint": "chosen"} if change == "the function" else {}
+            return sorted(set(data.map(function, batched=True, batch_size=10, **named, **options)["y"]))
+
+        data = harness.numbers(folder)
+        assert harness.ranks(1, lambda _: run(define(0, 0))) == ["exit 9"]
+        assert len(list(folder.glob("numbers/.*pieces/v1-*"))) == 17
+        if change in ("a helper", "the function"):
+            return run(define(1, 0) if change == "a helper" else define(0, 1))
+        harness.tally(folder / "file")
+        if change == "load_from_cache_file":
+            os.unlink(
+                data.map(define(0, 0), batched=True, batch_size=10, load_from_cache_file=False).cache_files[
+                    0
+                ]["filename"]
+            )
+        else:
+            data.cleanup_cache_files()
+        assert not list(folder.glob("numbers/.*pieces"))
+        return run(define(0, 0))
+
+    assert jobs.run(job, change=change, env={"HFPATCH_ENABLE": "map-resume"}).value == [1]
+
+
+@needs("datasets", 3, 3)
+def test_an_async_function_has_one_event_loop(jobs):
+    def job(folder):
+        import asyncio
+
+        async def work(row):
+            return {"loop": vars(asyncio.get_running_loop()).setdefault("mark", time.time())}
+
+        return len(set(harness.numbers(folder).map(work, writer_batch_size=10)["loop"]))
+
+    assert jobs.both(job, env={"HFPATCH_ENABLE": "map-resume"}) == [1, 1]

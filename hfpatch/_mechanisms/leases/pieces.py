@@ -32,6 +32,14 @@ def cut(rows: int, batch: int) -> list[Span]:
     return list(zip(starts, [*starts[1:], rows]))
 
 
+def discard(target: str) -> None:
+    """Delete the pieces of `target`. Their folder is renamed first, so that nobody finds half of them."""
+    aside = _filenames.discarded(_filenames.scratch(target, os.urandom(8).hex()))
+    with suppress(OSError):
+        os.rename(_filenames.pieces(target), aside)
+        files.remove(aside)
+
+
 class Pieces:
     def __init__(self, target: str, key: str, spans: list[Span], timing: Timing) -> None:
         """`key` names the work, since `target` may be a name that the user gives to several things."""
@@ -95,13 +103,8 @@ class Pieces:
         return Claim(Lease(_filenames.joining(self.target), self._timing), None, impatient=True)
 
     def remove(self) -> None:
-        """Renamed first, so that nobody finds half of them."""
-        if self._folder != self._shared:  # Another process may be at work in the shared one.
-            return
-        aside = _filenames.discarded(_filenames.scratch(self.target, os.urandom(8).hex()))
-        with suppress(OSError):
-            os.rename(self._shared, aside)
-        files.remove(aside)
+        if self._folder == self._shared:  # Otherwise another process may be at work in the shared one.
+            discard(self.target)
 
     def leave(self) -> None:
         """Shared pieces stay for the next job."""

@@ -9,6 +9,7 @@ See https://github.com/huggingface/datasets/issues/5089
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 import tempfile
@@ -182,6 +183,8 @@ def in_pieces(run: Callable[..., Any], options: dict[str, Any], sharing: Sharing
     if batch > 0 and batched and options.get("drop_last_batch"):
         rows -= rows % batch
     if sharing.shared is None or not 0 < batch < rows or options["shard"].list_indexes():
+        return None
+    if inspect.iscoroutinefunction(options.get("function")):  # Each piece would get another event loop.
         return None
     return InPieces(run, options, sharing, pieces.cut(rows, batch))
 

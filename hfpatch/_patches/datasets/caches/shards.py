@@ -86,7 +86,7 @@ def _prepare(sharing: Sharing, paths: list[str]) -> bool:
     has_waited = is_applied("ranks-help") and ranks_help.wait_unless_offered(sharing.key)
     if has_waited and sharing.reads_cache and all(map(is_whole, paths)):
         return True
-    sharing.missed += paths
+    sharing.note_missing(paths)
     return False
 
 

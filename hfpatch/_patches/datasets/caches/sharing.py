@@ -17,6 +17,7 @@ from hfpatch import _faults
 from hfpatch._engine import gates
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import processes
+from hfpatch._mechanisms.leases import pieces
 from hfpatch._mechanisms.leases.cache_file import CacheFile, Work, is_reusable
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
 from hfpatch._mechanisms.leases.lease import Lease
@@ -127,6 +128,12 @@ class Sharing:
                 except Unknown as reason:
                     self.refuse(str(reason))
         self.hashes.memos.clear()
+
+    def note_missing(self, paths: list[str]) -> None:
+        self.missed += paths
+        if not self.reads_cache:  # Pieces that a killed job has left are a cache too.
+            for path in paths:
+                pieces.discard(path)
 
     def _snapshot(self) -> work.Parts:
         return {**self._input, **work.of_function(self._arguments, self.hashes, self._folder)}

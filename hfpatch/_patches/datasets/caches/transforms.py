@@ -12,10 +12,12 @@ import sys
 from contextlib import contextmanager
 from typing import IO, Iterable, Iterator
 
+from hfpatch import _filenames
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._faults import or_stock
 from hfpatch._log import log
+from hfpatch._mechanisms.leases import pieces
 from hfpatch._mechanisms.leases.cache_file import is_reusable
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW, PY_UTILS
@@ -35,6 +37,7 @@ def hooks(release: Release) -> list[Hook]:
             Hook(ARROW, f"Dataset.{name}", functools.partial(_transform, name), needs)
             for name in _REORDERINGS
         ),
+        Hook(ARROW, "Dataset.cleanup_cache_files", _clean_up),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
         Hook(ARROW, "Dataset.filter", _filter, ("function", "fn_kwargs", *needs)),
         Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
@@ -121,6 +124,18 @@ def _filter(stock: Call) -> object:
     begin(call)
     with inside(call):
         return stock()
+
+
+def _clean_up(stock: Call) -> object:
+    """Stock deletes the transforms' files beside a dataset's first. The pieces of such files go too."""
+    removed = stock()
+    with or_stock("delete the pieces of unfinished maps"):
+        for file in stock.args[0].cache_files[:1]:
+            folder = os.path.dirname(file["filename"])
+            for name in os.listdir(folder):
+                if name.startswith(".cache-") and name.endswith(".arrow" + _filenames.PIECES):
+                    pieces.discard(os.path.join(folder, name[1 : -len(_filenames.PIECES)]))
+    return removed
 
 
 def _old_shard(stock: Call) -> object:
