@@ -180,3 +180,54 @@ def test_torch_code_runs_in_workers_after_the_parent_has_run_it(jobs):
         return [*data.map(product, num_proc=2, remove_columns="x"), product()] == [before] * 3
 
     assert jobs.run(job).value is True
+
+
+def test_every_rank_loads_the_main_processs_rows_where_a_map_cannot_be_shared(jobs):
+    def job(folder):
+        import random
+
+        import accelerate
+        import datasets
+
+        state = accelerate.PartialState(cpu=True)
+        rank, seen, found = state.process_index, set(), []
+        model = (lambda x: x + 1) if rank == 0 else None
+        random.seed(rank)
+
+        def slowly(batch, values):
+            time.sleep(0.1)
+            return {"y": values}
+
+        def is_new(batch):
+            time.sleep(0.1)
+            return [x % 7 not in seen and not seen.add(x % 7) for x in batch["x"]]
+
+        def named(name, function, **options):
+            return data.map(function, cache_file_name=str(folder / f"{name}.arrow"), **batches, **options)
+
+        def own(batch, rank):
+            return slowly(batch, [rank] * 10)
+
+        if rank == 0:
+            harness.numbers(folder, 120)
+        state.wait_for_everyone()
+        data, batches = datasets.load_from_disk(str(folder / "numbers")), {"batched": True, "batch_size": 10}
+        for step in (
+            lambda: named("own", own, fn_kwargs={"rank": rank}, num_proc=2),
+            lambda: named("model", lambda batch: slowly(batch, list(map(model, batch["x"]))), num_proc=2),
+            lambda: data.map(lambda batch: slowly(batch, [random.random()] * 10), **batches),
+            lambda: data.filter(is_new, **batches),
+        ):
+            with state.main_process_first():
+                found.append(step()[:])
+        (folder / f"found-{rank}").write_text(json.dumps([found, random.random(), len(seen)]))
+
+    results = []
+    for name in ("stock", "patch"):
+        (folder := jobs.folder / name).mkdir()
+        env = {**ON, "HFPATCH_ENABLE": "ranks-help,map-resume"}
+        jobs.start(job, launcher=neighbours.torchrun(2), env=env, stock=name == "stock", folder=folder).wait(
+            240
+        )
+        results.append([json.loads((folder / f"found-{rank}").read_text()) for rank in range(2)])
+    assert results[1] == results[0] and results[0][0][0] == results[0][1][0]

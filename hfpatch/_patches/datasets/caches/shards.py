@@ -25,7 +25,7 @@ from hfpatch._engine.hooks import stock as without_hooks
 from hfpatch._engine.patch import Call
 from hfpatch._engine.registry import is_applied
 from hfpatch._mechanisms.leases import lease
-from hfpatch._mechanisms.leases.cache_file import is_whole
+from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
 from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
@@ -62,6 +62,9 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
             if call.file is not None and sharing.find(call.file, in_worker, pieces.help if pieces else None):
                 yield from load_shard(shard)
                 return
+            if not in_worker and _has_waited_for_main(sharing, call.file, path):
+                yield from load_shard(shard)
+                return
         file, began = call.file, time.monotonic()
         steps = pieces.compute(file) if pieces and file and sharing.shared else stock()
         for number, done, content in watch(steps):
@@ -88,6 +91,18 @@ def _prepare(sharing: Sharing, paths: list[str]) -> bool:
         return True
     sharing.note_missing(paths)
     return False
+
+
+def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str) -> bool:
+    """A rank that was let in early never computes a whole map. On stock it would load the main process's."""
+    if not is_applied("ranks-help") or not ranks_help.is_early():
+        return False
+    if file is not None:
+        file.lease.release()
+    sharing.end(succeeded=False)
+    ranks_help.wait_unless_offered(None)
+    sharing.refuse("the main process has computed it for itself")
+    return sharing.reads_cache and is_whole(path)
 
 
 def _offer(sharing: Sharing, path: str) -> None:

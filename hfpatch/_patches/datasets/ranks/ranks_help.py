@@ -112,7 +112,13 @@ def offer(path: str, key: str) -> None:
         visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host(), key])
 
 
-def wait_unless_offered(key: str) -> bool:
+def is_early() -> bool:
+    """Whether this rank is inside a block that the main process has not left yet."""
+    visit = _current()
+    return visit is not None and bool(visit.owed)
+
+
+def wait_unless_offered(key: str | None) -> bool:
     """If this rank was let in early for other work than `key`, wait as on stock. Return whether it has."""
     visit = _current()
     if visit is None or not visit.owed or visit.offered == key:
