@@ -359,3 +359,36 @@ def test_waiters_stay_with_a_holder_that_is_busy_inside_one_long_batch(jobs):
         )
 
     assert jobs.run(job, env={"HFPATCH_STALL_SECONDS": "2"}).value == [[240, 240], 1]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other users")
+@pytest.mark.parametrize("case", ["at once", "pieces"])
+def test_two_users_with_a_private_umask_each_get_their_rows(jobs, case):
+    def job(folder, case):
+        def work(batch):
+            if batch["x"][0] == 200 and os.geteuid() == 1001:
+                if case == "pieces":
+                    os._exit(9)
+                harness.wait_until((folder / "done").exists)
+            harness.tally(folder / f"began-{os.geteuid()}")
+            return batch
+
+        def user(number):
+            if number:
+                harness.wait_until((folder / "began-1001").exists)
+                time.sleep(0.5)
+            os.setgid(1001 + number), os.setuid(1001 + number), os.umask(0o077)
+            rows = len(data.map(work, batched=True, batch_size=10))
+            (folder / "done").touch() if number else None
+            return rows
+
+        data = harness.numbers(folder)
+        data.map(lambda batch: batch, batched=True, batch_size=10)  # Other users may not be able to import.
+        for path in (folder.parent, folder, folder / "numbers"):
+            path.chmod(0o777)
+        return harness.ranks(2, user)
+
+    stock, patched = jobs.both(
+        job, case=case, env={"HFPATCH_ENABLE": "map-resume" if case == "pieces" else ""}
+    )
+    assert patched == stock == ["exit 9" if case == "pieces" else 240, 240]

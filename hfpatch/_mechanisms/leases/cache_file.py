@@ -27,7 +27,8 @@ class Work:
 
 
 def is_whole(path: str) -> bool:
-    return os.path.exists(path) and not arrow_stream.is_cut(path)
+    """Another user's file that we may not read is of no use either."""
+    return os.access(path, os.R_OK) and not arrow_stream.is_cut(path)
 
 
 def is_reusable(path: str) -> bool:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
+import stat
 import sys
 import zlib
 from types import FunctionType, MethodType
 from typing import Any, Mapping, Sequence
 
+from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases.cache_file import Work
 from hfpatch._mechanisms.snapshots import objects, walk
 from hfpatch._mechanisms.snapshots.libraries import Unknown
@@ -31,7 +34,10 @@ def of_input(arguments: Mapping[str, Any], folder: str) -> Parts:
     except Unknown as reason:
         raise Unknown(f"the input dataset {reason}") from None
     form = (dataset.features, dataset._format_type, dataset._format_columns, dataset._output_all_columns)
-    return {"the input dataset": f"{rows} {dataset._fingerprint} {form!r}"}
+    parts = {"the input dataset": f"{rows} {dataset._fingerprint} {form!r}"}
+    if processes.umask() & stat.S_IRGRP:
+        parts["its user, whose umask keeps the files private"] = str(os.geteuid())
+    return parts
 
 
 def of_function(arguments: Mapping[str, object], hashes: StockHashes, folder: str) -> Parts:
