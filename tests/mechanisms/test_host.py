@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from hfpatch._mechanisms.host import cpus, memory
+from hfpatch._mechanisms.host import cpus, memory, mounts
 from hfpatch._mechanisms.workers import autoscaler
 
 V2 = {"proc/self/cgroup": "0::/jobs/7/step", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 none rw"}
@@ -136,3 +136,19 @@ def test_oom_kills_are_our_cgroups_before_the_machines(tree):
         )
         == 3
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "in_pod", "store"),
+    [
+        ("fuse", "my-bucket", True, "gcsfuse"),
+        ("fuse", "my-bucket", False, None),
+        ("fuse", "/data", True, None),
+        ("fuse.glusterfs", "volume", True, None),
+        ("fuse.s3fs", "s3fs", False, "s3fs"),
+    ],
+)
+def test_an_object_store_is_known_by_its_mount(monkeypatch, kind, source, in_pod, store):
+    monkeypatch.setattr(mounts, "of", lambda path: mounts.Mount("0:1", "/", "/mnt", kind, source, "rw"))
+    monkeypatch.setattr(os, "environ", {"KUBERNETES_SERVICE_HOST": "127.0.0.1"} if in_pod else {})
+    assert mounts.object_store("/mnt/cache") == store

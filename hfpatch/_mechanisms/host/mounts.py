@@ -14,6 +14,7 @@ from hfpatch._mechanisms.host.textfiles import read
 
 # They emulate a rename by copying and deleting, and cache inside their daemon.
 _OBJECT_STORES = re.compile(r"s3fs|rclone|gcsfuse|blobfuse2?|goofys|geesefs|mountpoint-s3|ossfs|cosfs")
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]+[a-z0-9]")
 _AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = -100, 0x2000, 0x7FF
 
 
@@ -48,6 +49,9 @@ def object_store(path: str) -> str | None:
     mount = of(path)
     if mount is None or not mount.kind.startswith("fuse"):
         return None
+    # GKE's driver mounts a bucket with no subtype, and with the bucket's name as the source.
+    if mount.kind == "fuse" and _BUCKET.fullmatch(mount.source) and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return "gcsfuse"
     return next(filter(_OBJECT_STORES.fullmatch, (mount.kind.partition(".")[2], mount.source)), None)
 
 
