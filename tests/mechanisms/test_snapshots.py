@@ -144,9 +144,14 @@ def test_a_variable_counts_if_the_code_names_it_and_all_do_if_it_could_be_any(
 
 
 @pytest.mark.parametrize(
-    ("use", "counts"), [("row in WORDS", False), ("list(WORDS)", True), ("row in WORDS and min(WORDS)", True)]
+    ("use", "counts"),
+    [
+        *((use, False) for use in ("row in WORDS", "len(WORDS)", "sorted(WORDS)", "WORDS.isdisjoint(row)")),
+        *((use, True) for use in ("list(WORDS)", "row in WORDS and min(WORDS)", "sorted(WORDS, key=len)")),
+        *((use, True) for use in ("len(row(WORDS))", "len(row, WORDS)", "WORDS.copy()")),
+    ],
 )
-def test_the_order_of_a_set_counts_unless_it_only_stands_after_in(module, use, counts):
+def test_the_order_of_a_set_counts_unless_the_code_cannot_see_it(module, use, counts):
     helpers = module(f"WORDS = set([0, 8])\ndef work(row):\n    return {use}")
     before = take(helpers.work)
     helpers.WORDS = set([8, 0])  # noqa: C405

@@ -172,3 +172,99 @@ def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jo
 
     stock, patched = jobs.both(job)
     assert patched == stock and (release() >= (4, 7) or stock == [3, 6] * 3)
+
+
+def sets_in_functions():
+    import dataclasses
+    import functools
+
+    import datasets
+
+    letters = "abcdefghijklmnop"
+    labels, data = frozenset(letters), datasets.Dataset.from_dict({"x": ["a"]})
+
+    @dataclasses.dataclass
+    class Tested:
+        words: frozenset
+
+        def __call__(self, row):
+            return {"y": row["x"] in self.words}
+
+    class Listed:
+        def __init__(self):
+            self.words = frozenset(letters)
+
+        def __getstate__(self):
+            return {"words": frozenset(list(self.words))}
+
+        def __call__(self, row):
+            return {"y": list(self.words)}
+
+    def local(row):
+        words = {"a", "b", "c", "d", "e", "f", "g", "h"}
+        return {"y": row["x"] in words}
+
+    def tested(row, words):
+        return {"y": row["x"] in words and len(words) > 0}
+
+    def fingerprints(*functions, **options):
+        return [data.map(function, **options)._fingerprint for function in functions]
+
+    given = {"fn_kwargs": {"words": labels}}
+    blind = fingerprints(
+        lambda row: {"y": row["x"] in labels}, local, functools.partial(tested, words=labels)
+    )
+    seeing = fingerprints(
+        lambda row: {"y": list(labels).index(row["x"])},
+        lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
+        Listed(),
+    )
+    return (
+        [*blind, *fingerprints(tested, **given), *fingerprints(Tested(labels))],
+        [*seeing, *fingerprints(lambda row, words: {"y": list(words)}, **given)],
+    )
+
+
+@pytest.mark.brief
+def test_a_set_is_steadied_only_if_the_function_cannot_see_its_order(jobs):
+    one, other = (job.wait().value for job in [jobs.start(sets_in_functions) for _ in range(2)])
+    assert one[0] == other[0]
+    assert all(first != second for first, second in zip(one[1], other[1]))
+
+
+def test_labels_from_a_sets_order_decode_on_every_run(jobs):
+    def job(folder):
+        import datasets
+
+        labels = frozenset("abcdefgh")
+        if not (folder / "data").exists():
+            datasets.Dataset.from_dict({"x": sorted(labels)}).save_to_disk(str(folder / "data"))
+        data = datasets.load_from_disk(str(folder / "data")).map(
+            lambda row: {"y": list(labels).index(row["x"])}
+        )
+        return sum(list(labels)[row["y"]] == row["x"] for row in data)
+
+    assert [jobs.run(job).value for _ in range(2)] == [8, 8]
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
+    def job(folder):
+        import datasets
+
+        if not (folder / "text").exists():
+            datasets.Dataset.from_dict({"text": ["a b a b"] * 4}).save_to_disk(str(folder / "text"))
+        data, tokenizer = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
+        tokenizer("a b a", truncation=True, max_length=2)
+
+        def encode(row):
+            harness.tally(os.environ["CALLS"])
+            return tokenizer(row["text"], truncation=True, max_length=2)
+
+        made = [data.map(encode), data.filter(lambda row: bool(encode(row))), data.map(encode).map(dict)]
+        return [each._fingerprint for each in made], harness.tally(os.environ["CALLS"], 0)
+
+    env = {"CALLS": str(jobs.folder / "calls")}
+    stock = jobs.run(job, stock=True, env=env).value
+    assert jobs.run(job, env=env).value == stock and stock[1] >= 8

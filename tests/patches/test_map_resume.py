@@ -143,7 +143,8 @@ def test_a_rerun_never_gets_rows_from_before_a_change(jobs, change):
                 "from hfpatch._commands.scenarios import harness\nimport os\n"
                 f"def helper(): return {value} + harness.tally({str(folder / 'file')!r}, 0)\n"
                 "def work(batch):\n"
-                f"    if batch['x'][0] == 170 and harness.tally({str(folder / 'kills')!r}) == 1: os._exit(9)\n"
+                f"    if batch['x'][0] == 170 and harness.tally({str(folder / 'kills')!r}) == 1:\n"
+                "        os._exit(9)\n"
                 f"    return {{'y': [helper() + {own}] * len(batch['x'])}}",
                 vars(helpers),
             )

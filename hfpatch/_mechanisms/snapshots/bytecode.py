@@ -17,6 +17,7 @@ _GLOBAL = frozenset(
 )
 _CLOSURE = frozenset(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
 _ATTRIBUTE = frozenset(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"])
+_TESTED_CONSTANT = "{...}"  # stands for the name of the set in `x in {"a", "b"}`
 _FILLERS = frozenset(["EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"])
 
 
@@ -29,9 +30,10 @@ class Uses:
     closure: set[tuple[str, ...]] = field(default_factory=set)
     imports: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # a module, and what is taken
     variables: set[str | None] = field(default_factory=set)  # of the environment; None stands for any
-    tested: set[str] = field(default_factory=set)  # names that stand after `in`
+    # Names that stand where a set's order cannot matter, as after `in`. An attribute's starts with a dot.
+    tested: set[str] = field(default_factory=lambda: {_TESTED_CONSTANT})
     read: set[str] = field(default_factory=set)  # names that are read in any other way
-    sets: list[frozenset[object]] = field(default_factory=list)  # constants that are not just tested
+    sets: list[tuple[str, frozenset[object]]] = field(default_factory=list)  # constants, each with a name
     words: set[str] = field(default_factory=set)  # all the names and string constants
 
 
@@ -84,23 +86,39 @@ def _with_attributes(steps: Steps, index: int) -> tuple[str, ...]:
 
 
 def _note_read(found: Uses, before: Steps, step: dis.Instruction, following: Steps) -> None:
-    is_tested = following[0].opname == "CONTAINS_OP" or (
+    is_attribute = step.opname in _ATTRIBUTE
+    left = before[0 if is_attribute else -1] if before else step  # what stands before `name` or `owner.name`
+    is_after_in = following[0].opname == "CONTAINS_OP" or (
         following[0].opname == "COMPARE_OP" and following[0].argval in ("in", "not in")  # in Python 3.8
     )
     if step.opname == "LOAD_CONST":
-        if type(step.argval) is frozenset and not is_tested:
-            found.sets.append(step.argval)
+        if type(step.argval) is frozenset:
+            found.sets.append((_TESTED_CONSTANT if is_after_in else _stored_as(following), step.argval))
         return
     # From Python 3.13 one instruction can load two local variables.
     *others, name = step.argval if type(step.argval) is tuple else (step.argval,)
-    if type(name) is str:
-        found.read.update(others)
-        (found.tested if is_tested else found.read).add(name)
-        if name in ENVIRONMENT and is_tested:  # as in `"NAME" in os.environ`
-            left = before[0 if step.opname in _ATTRIBUTE else -1]
-            found.variables.add(left.argval if _is_string(left) else None)
-        elif name in ENVIRONMENT:
-            found.variables.add(None if name == "expandvars" else _variable_named_in(following))
+    if type(name) is not str:
+        return
+    found.read.update(others)
+    is_tested = is_after_in or (not others and _ignores_order(left, following[0]))
+    (found.tested if is_tested else found.read).add(f".{name}" if is_attribute else name)
+    if name in ENVIRONMENT and is_after_in:  # as in `"NAME" in os.environ`
+        found.variables.add(left.argval if _is_string(left) else None)
+    elif name in ENVIRONMENT:
+        found.variables.add(None if name == "expandvars" else _variable_named_in(following))
+
+
+def _ignores_order(left: dis.Instruction, right: dis.Instruction) -> bool:
+    if right.opname in _ATTRIBUTE:
+        return right.argval in ("isdisjoint", "issubset", "issuperset")
+    is_only_argument = right.opname.startswith("CALL") and right.arg == 1
+    return is_only_argument and left.opname == "LOAD_GLOBAL" and left.argval in ("len", "sorted")
+
+
+def _stored_as(steps: Steps) -> str:
+    """The variable of ``name = {"a", "b", "c"}``, whose members are one constant from Python 3.9."""
+    is_stored = steps[0].opname == "SET_UPDATE" and steps[1].opname in ("STORE_FAST", "STORE_DEREF")
+    return steps[1].argval if is_stored else ""
 
 
 def _is_string(step: dis.Instruction) -> bool:

@@ -35,6 +35,8 @@ _OBJECT, _CLASS, _INSTRUCTION, _MEMBER, _BYTE = 8, 50, 6, 0.2, 0.001
 _NAMED_DEPTH, _NAMED_ATTRIBUTES = 3, 400  # Beyond these, attributes are data and get no part of their own.
 _FEW_MEMBERS, _MANY_MEMBERS = 100, 50_000
 _PLAIN = objects.ATOMS | frozenset(map(id, (*objects.CONTAINERS, CodeType, CellType, ModuleType)))
+_KEYWORDS = (".keywords", "fn_kwargs", "gen_kwargs")  # Their members become the parameters of those names.
+_GENERATED = ("__repr__", "__eq__", "__hash__")  # In a dataclass, these read every field.
 # These run code, or find variables, that no bytecode names.
 _DYNAMIC = frozenset(["eval", "exec", "globals", "__import__", "import_module", "modules"])
 # Python's notes on a class or a module, which running code does not use. Pickling adds `__slotnames__`.
@@ -55,6 +57,7 @@ class Snapshot:
     exhausted: bool = False  # the budget ran out, so the function may reach more than is listed here
     code: dict[str, list[str]] = field(default_factory=dict)  # digests of the job's functions, by name
     words: set[str] = field(default_factory=set)  # the names and strings in those functions
+    sets: list[tuple[Any, bool]] = field(default_factory=list)  # the job's, with whether the order may matter
 
 
 def take(
@@ -70,7 +73,7 @@ def take(
 class _Item(NamedTuple):
     part: str
     value: Any
-    name: str = ""  # by which code refers to it
+    name: str = ""  # by which code refers to it; that of an instance's attribute starts with a dot
     depth: int = 0  # of attributes below a variable
     in_library: bool = False  # it is a piece of a trusted library's object
 
@@ -164,7 +167,9 @@ class _Walk:
             self._sets.append(item)
         if value is os.getenv or objects.class_name(kind) == ("os", "_Environ"):
             # Under any other name, the bytecode does not show which variables are read.
-            return None if item.name in bytecode.ENVIRONMENT else self._write_variables(os.environ)
+            return (
+                None if item.name.lstrip(".") in bytecode.ENVIRONMENT else self._write_variables(os.environ)
+            )
         if id(value) in self._seen:
             return self._write(item.part, "again", *self._seen[id(value)][1:])
         if kind is not tuple:  # Equal tuples may or may not be one object.
@@ -206,7 +211,7 @@ class _Walk:
         self._result.code.setdefault(name, []).append(digest)
         uses = self._uses[code] = self._uses.get(code) or bytecode.uses(code)
         self._result.words |= uses.words
-        self._sets += [_Item(f"a set in {name}", each) for each in uses.sets]
+        self._sets += [_Item(f"a set in {name}", each, variable) for variable, each in uses.sets]
         defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))
         for variable, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
             self._add_variable(f"the default {variable} of {name}", value, variable)
@@ -314,6 +319,7 @@ class _Walk:
         elif id(layout.base) in objects.ATOMS:  # such as a member of an IntEnum
             self._write_atoms(item.part, layout.base.__getnewargs__(value))
         attributes = layout.attributes(value)
+        in_library = item.in_library and is_library
         # These only carry the job's function and data.
         is_library = is_library and module not in ("builtins", "functools", "types", "argparse")
         if place and is_library:  # What a library leaves out of its own pickle is its own business.
@@ -326,7 +332,7 @@ class _Walk:
             part = f"{item.part}.{key}" if is_named else item.part
             if not is_named:
                 self._write(part, key)
-            self._queue.append(_Item(part, each, key, item.depth + 1, item.in_library or is_library))
+            self._queue.append(_Item(part, each, f".{key}", item.depth + 1, in_library or is_library))
 
     def _visit_members(self, item: _Item, layout: objects.Layout, is_hashed: bool) -> None:
         count = layout.base.__len__(item.value) * (2 if issubclass(layout.base, dict) else 1)
@@ -334,6 +340,10 @@ class _Walk:
             return self._scan_memos(item)
         self._spend(count * _MEMBER)
         members = layout.members(item.value)
+        if item.name in _KEYWORDS and layout.base is dict and set(map(type, members[: count // 2])) <= {str}:
+            for key, each in zip(members, members[count // 2 :]):
+                self._add_variable(f"{item.part}.{key}", each, str(key))
+            return None
         if is_hashed:
             others = [each for each in members if id(type(each)) not in objects.ATOMS]
             return self._add_children(item, others) if len(others) <= _FEW_MEMBERS else self._scan_memos(item)
@@ -360,11 +370,15 @@ class _Walk:
     # What is known only once all the code has been read
 
     def _note_orders(self) -> None:
-        """The order of a set follows the hash seed. It counts unless the set only ever stands after `in`."""
-        tested = set().union(*(uses.tested for uses in self._uses.values()))
-        read = set().union(*(uses.read for uses in self._uses.values()))
+        """The order of a set follows the hash seed. It counts unless the code only tests for members."""
+        used = [uses for code, uses in self._uses.items() if code.co_name not in _GENERATED]
+        tested = set().union(*(uses.tested for uses in used))
+        read = set().union(*(uses.read for uses in used))
         for item in self._sets:
-            if item.name not in tested - read and item.part not in self._incomplete:
+            names = {item.name, "." + item.name.lstrip(".")}  # A module's variable is also its attribute.
+            matters = tested.isdisjoint(names) or not read.isdisjoint(names)
+            self._result.sets.append((item.value, matters))
+            if matters and item.part not in self._incomplete:
                 base: Any = set if issubclass(type(item.value), set) else frozenset
                 first = [each for each, _ in zip(base.__iter__(item.value), range(_FEW_MEMBERS))]
                 atoms = [each for each in first if id(type(each)) in objects.ATOMS]

@@ -28,7 +28,16 @@ from hfpatch._patches.datasets.ranks import ranks_help
 
 def hooks(release: Release) -> list[Hook]:
     needs = ("function", "fn_kwargs", "num_proc", "load_from_cache_file", "keep_in_memory", "suffix_template")
-    return [Hook(ARROW, "Dataset.map", _map, needs)]
+    return [Hook(ARROW, "Dataset.map", _map, needs), Hook(ARROW, "Dataset.filter", _filter, needs)]
+
+
+def _filter(stock: Call) -> object:
+    """It hashes the job's function itself, and then calls `map`."""
+    call = TransformCall("filter", stock.arguments())
+    if is_applied("cache-lock"):
+        transforms.begin(call)
+    with inside(call):
+        return stock()
 
 
 def _map(stock: Call) -> Dataset:

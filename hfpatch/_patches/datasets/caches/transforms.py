@@ -39,7 +39,6 @@ def hooks(release: Release) -> list[Hook]:
         ),
         Hook(ARROW, "Dataset.cleanup_cache_files", _clean_up),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
-        Hook(ARROW, "Dataset.filter", _filter, ("function", "fn_kwargs", *needs)),
         Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
         Hook("datasets.utils._dill" if release >= (2, 16) else PY_UTILS, "Pickler.dump", keep_memo),
         Hook(ARROW, "os.path.exists", _exists),
@@ -117,13 +116,6 @@ def _select(stock: Call) -> object:
     if stock.get("indices_cache_file_name") is None or (call is not None and call.method in _REORDERINGS):
         return stock()
     return _transform("select", stock)
-
-
-def _filter(stock: Call) -> object:
-    call = TransformCall("filter", stock.arguments())
-    begin(call)
-    with inside(call):
-        return stock()
 
 
 def _clean_up(stock: Call) -> object:

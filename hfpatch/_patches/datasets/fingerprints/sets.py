@@ -1,4 +1,7 @@
-"""The part of stable-fingerprint that sorts a set whose order differs between processes."""
+"""The part of stable-fingerprint that sorts a set whose order differs between processes.
+
+That is done only if the function cannot see the order. Otherwise two orders would share one cache.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,13 @@ from typing import Any
 
 from hfpatch._engine.patch import Release
 from hfpatch._mechanisms.host import processes
+from hfpatch._patches.datasets.fingerprints.hashing import Hashing
 
 # Before 3.12 the hash of None is its address, which only a position-dependent build keeps fixed.
 _NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
 
 
-def reduce(pickler: object, value: Any, release: Release) -> object:
+def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> object:
     kind: Any = type(value)
     if len(value) < 2:
         return None
@@ -26,7 +30,7 @@ def reduce(pickler: object, value: Any, release: Release) -> object:
     # From 2.15 stock sorts a plain set, but `<` only means "subset" between frozensets.
     if kind is set and release >= (2, 15) and (release < (2, 16) or not _holds_frozenset(value)):
         return None
-    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
+    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()) or _order_may_matter(value, made):
         return None
 
     try:
@@ -34,6 +38,14 @@ def reduce(pickler: object, value: Any, release: Release) -> object:
     except Exception:
         return None
     return (kind, (members,), *value.__reduce__()[2:])
+
+
+def _order_may_matter(value: Any, made: Hashing) -> bool:
+    """A set that the job's code does not reach is a library's own, or is hashed just for its members."""
+    found = made.snapshot()
+    # By members, since pickling may have copied it.
+    uses = [matters for held, matters in found.sets if held is value or held == value]
+    return bool(found.code) and (any(uses) if uses else found.exhausted)
 
 
 def _place(value: object) -> str:

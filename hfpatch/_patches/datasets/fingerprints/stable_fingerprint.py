@@ -16,25 +16,26 @@ import threading
 from typing import Any
 
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._patches.datasets import PY_UTILS
-from hfpatch._patches.datasets.fingerprints import sets, tokenizers
+from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._patches.datasets import MAP, PY_UTILS
+from hfpatch._patches.datasets.fingerprints import hashing, sets, tokenizers
 
 _PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
 
 _disassembling = threading.RLock()
 
 
-def _hooks(release: Release) -> list[Hook]:
+def _hooks(release: Release) -> list[Change]:
     module = "datasets.utils._dill" if release >= (2, 16) else PY_UTILS
     lost_globals = release[:2] == (2, 3) and gates.loaded("dill") == (0, 3, 5)
     return [
         *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
         Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
-        Hook("datasets.fingerprint", "update_fingerprint", tokenizers.hashing),
-        Hook(module, "dumps", tokenizers.hashing),
+        Hook("datasets.fingerprint", "update_fingerprint", hashing.update_fingerprint, ("transform_args",)),
+        Hook(module, "dumps", hashing.dumps, ("obj",)),
         Hook("dill.detect", "nestedglobals", _in_turn),
+        MAP,
     ]
 
 
@@ -51,7 +52,7 @@ def _route(release: Release, stock: Any) -> object:
         save = stock(kind, default)
         if issubclass(kind, (set, frozenset)):
             return functools.partial(_save, sets.reduce, save, release)
-        if release < (4, 7) and tokenizers.concerns(kind):
+        if release < (4, 7) and hashing.is_tokenizer(kind):
             return functools.partial(_save, tokenizers.reduce, save, release)
         return save
 
@@ -59,7 +60,9 @@ def _route(release: Release, stock: Any) -> object:
 
 
 def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: object) -> None:
-    reduced = reduce(pickler, value, release)
+    made, reduced = hashing.current.get(), None
+    if made is not None and made.steadies and (reduced := reduce(pickler, value, release, made)) is not None:
+        made.differs_from_stock = True
     if reduced is None and stock is not None:
         stock(pickler, value)
         return
@@ -72,6 +75,8 @@ def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: object
 def _random_fingerprint(call: Call) -> str:
     # Stock still draws its number: before 2.17 that moves the global generator, and so the user's data.
     digits = len(call())
+    if (made := hashing.current.get()) is not None:
+        made.differs_from_stock = False  # No cache has a random name, and a second try would draw again.
     return os.urandom(digits).hex()[:digits]
 
 

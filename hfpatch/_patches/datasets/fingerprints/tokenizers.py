@@ -8,14 +8,11 @@ call changed is left out. Nothing is stored on the tokenizer, and hashing never 
 
 from __future__ import annotations
 
-import sys
 import weakref
-from contextvars import ContextVar
-from typing import Any, Sequence
+from typing import Any
 
 from hfpatch._engine.patch import Call, Hook, Release
-from hfpatch._mechanisms.snapshots import objects, walk
-from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets.fingerprints import hashing
 
 _HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
 
@@ -25,33 +22,13 @@ _calls: dict[int, tuple[Any, Any]] = {}
 # What each pickler has come across. Not kept in its `__dict__`, since touching that slows it by a tenth.
 _notes: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
-_hashed: ContextVar[Any] = ContextVar("hashed", default=None)  # all that goes into the fingerprint being made
 _BYPASSES = {"backend_tokenizer", "_tokenizer", "save_pretrained"}
 
 
-def hashing(call: Call) -> object:
-    """Stock hashes a function and its `fn_kwargs` one by one, but they have to be judged together."""
-    if _hashed.get() is not None:
-        return call()
-    token = _hashed.set((call.args, call.kwargs))
-    try:
-        return call()
-    finally:
-        _hashed.reset(token)
-
-
-def _stored_settings_matter() -> bool:
+def _stored_settings_matter(made: hashing.Hashing) -> bool:
     """Whether anything in this fingerprint goes around a tokenizer's call, which would set them anew."""
-    backends = []
-
-    def describe(value: object, is_hashed: bool) -> Sequence[object] | None:
-        if _is_backend(type(value)):
-            backends.append(value)
-        is_dataset = issubclass(type(value), sys.modules[ARROW].Dataset)
-        return () if is_dataset or concerns(type(value)) else None
-
-    found = walk.take({"the arguments": _hashed.get()}, describe=describe)
-    return bool(found.exhausted or found.words & _BYPASSES or backends)
+    found = made.snapshot()
+    return bool(found.exhausted or found.words & _BYPASSES or made.holds_backend)
 
 
 def _settings(backend: Any) -> tuple[object, object]:
@@ -79,27 +56,15 @@ CHANGES = {
 }
 
 
-def concerns(kind: type) -> bool:
-    return _is_backend(kind) or _is_wrapper(kind)
-
-
-def _is_wrapper(kind: type) -> bool:
-    return any(objects.class_name(base)[1] == "PreTrainedTokenizerBase" for base in objects.lineage(kind))
-
-
-def _is_backend(kind: type) -> bool:
-    return objects.class_name(kind) == ("tokenizers", "Tokenizer")
-
-
-def reduce(pickler: Any, value: Any, release: Release) -> object:
+def reduce(pickler: Any, value: Any, release: Release, made: hashing.Hashing) -> object:
     """How to pickle `value` if it is a used tokenizer or its backend, and otherwise None."""
     notes = _notes.setdefault(pickler, {})
-    if _is_backend(type(value)):
+    if hashing.is_backend(type(value)):
         if id(value) in notes.get("backends", ()):
             return _reduce_backend(value, notes["backends"][id(value)], pickler.proto)
     else:
         unused, after = _calls.get(id(value), (None, None))
-        if unused != after and after == _settings(value._tokenizer) and not _stored_settings_matter():
+        if unused != after and after == _settings(value._tokenizer) and not _stored_settings_matter(made):
             notes.setdefault("backends", {})[id(value._tokenizer)] = unused
         if vars(value).get("deprecation_warnings"):  # which warnings it has shown
             return _reduce_wrapper(value, pickler.proto, release)

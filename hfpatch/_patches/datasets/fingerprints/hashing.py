@@ -1,0 +1,86 @@
+"""The part of stable-fingerprint that looks at all that goes into one fingerprint, and at the cache.
+
+Stock hashes a function and its `fn_kwargs` one by one. Whether a part may be left out depends on them all.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from contextvars import ContextVar
+from typing import Any, Sequence
+
+from hfpatch._engine.patch import Call
+from hfpatch._faults import or_stock
+from hfpatch._mechanisms.snapshots import objects, walk
+from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets import call as transform
+
+
+class Hashing:
+    """The making of one fingerprint."""
+
+    def __init__(self, hashed: object, steadies: bool = True) -> None:
+        self.steadies = steadies
+        self.differs_from_stock = False
+        self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
+        self._hashed = hashed
+        self._snapshot: walk.Snapshot | None = None
+
+    def snapshot(self) -> walk.Snapshot:
+        if self._snapshot is None:
+            hashed: Any = self._hashed
+            is_named = type(hashed) is dict and all(type(name) is str for name in hashed)
+            self._snapshot = walk.take(hashed if is_named else {"the value": hashed}, describe=self._describe)
+        return self._snapshot
+
+    def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
+        kind = type(value)
+        self.holds_backend = self.holds_backend or is_backend(kind)
+        return () if issubclass(kind, sys.modules[ARROW].Dataset) or is_tokenizer(kind) else None
+
+    def run(self, call: Call) -> Any:
+        token = current.set(self)
+        try:
+            return call()
+        finally:
+            current.reset(token)
+
+
+current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
+
+
+def is_backend(kind: type) -> bool:
+    return objects.class_name(kind) == ("tokenizers", "Tokenizer")
+
+
+def is_tokenizer(kind: type) -> bool:
+    names = (objects.class_name(base)[1] for base in objects.lineage(kind))
+    return is_backend(kind) or "PreTrainedTokenizerBase" in names
+
+
+def dumps(call: Call) -> object:
+    return call() if current.get() is not None else Hashing(call.get("obj")).run(call)
+
+
+def update_fingerprint(call: Call) -> object:
+    """If only stock's fingerprint has a cache, that one is kept."""
+    hashing = Hashing(call.get("transform_args"))
+    steadied, cached = hashing.run(call), []
+    if hashing.differs_from_stock:
+        with or_stock("look for a cache under stock's fingerprint"):
+            cached = _cached_fingerprints()
+    if not cached or steadied in cached:
+        return steadied
+    stocks = Hashing(None, steadies=False).run(call)
+    return stocks if stocks in cached else steadied
+
+
+def _cached_fingerprints() -> list[str]:
+    """Of the files beside the dataset of the `map` or `filter` that is running."""
+    running = transform.current.get()
+    files = running.arguments["self"].cache_files if running and "self" in running.arguments else []
+    folders = [glob.escape(os.path.dirname(file["filename"])) for file in files[:1]]
+    paths = [path for folder in folders for path in glob.glob(os.path.join(folder, "cache-*.arrow"))]
+    return [os.path.basename(path)[len("cache-") :][:16] for path in paths]
