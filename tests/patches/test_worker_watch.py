@@ -296,9 +296,11 @@ def test_a_stall_is_reported_once_with_stacks_and_waited_out(jobs):
     assert "shard 0 (pid" in after and "shard 1 (pid" in after
 
 
-def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs):
-    def job():
+@pytest.mark.parametrize("has_older_thread", [False, True])
+def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs, has_older_thread):
+    def job(has_older_thread):
         import multiprocessing
+        import threading
 
         from hfpatch._mechanisms.workers import signals, stacks
 
@@ -306,6 +308,8 @@ def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs):
             return sum(descend(depth - 1) for _ in range(2)) if depth else 1
 
         def work():
+            if has_older_thread:  # as OpenBLAS starts them in a spawned worker, with no signal blocked
+                threading.Thread(target=time.sleep, args=(100,), daemon=True).start()
             with signals.in_worker(set(), theirs):
                 ready.set()
                 while True:
@@ -319,4 +323,4 @@ def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs):
         answers = [stacks.collect({"shard": worker.pid}, ours) for _ in range(60) if worker.is_alive()]
         return worker.is_alive(), sum("in work" in answer for answer in answers)
 
-    assert jobs.run(job).value == [True, 60]
+    assert jobs.run(job, has_older_thread=has_older_thread).value == [True, 60]

@@ -16,7 +16,7 @@ from hfpatch._mechanisms.host import libc
 
 # Real-time signals, because jobs commonly give SIGUSR1 and SIGUSR2 meanings of their own.
 # The first asks for the stacks under the GIL, and the second for them without it.
-STACKS = (signal.SIGRTMAX - 4, signal.SIGRTMAX - 2) if hasattr(signal, "SIGRTMAX") else ()
+STACKS: tuple[int, ...] = (signal.SIGRTMAX - 4, signal.SIGRTMAX - 2) if hasattr(signal, "SIGRTMAX") else ()
 UNWIND = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGINT
 
 _PR_SET_PDEATHSIG = 1
@@ -51,11 +51,7 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
         signal.signal(signal.SIGINT, unwind)
     signal.signal(UNWIND, unwind)
     if stacks is not None and STACKS:
-        # An idle thread takes these signals. In the task's thread they would fail a system call with EINTR.
-        faulthandler.register(STACKS[1], stacks.fileno(), all_threads=True)
-        block_only(signal.valid_signals() - {STACKS[1]})
-        with suppress(RuntimeError):
-            _thread.start_new_thread(answer_with_stacks, (stacks.fileno(), *STACKS[:1]))
+        _listen_for_stack_requests(stacks.fileno())
         mask = {*mask, *STACKS}
     try:
         block_only(mask)
@@ -65,6 +61,18 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
         if not interrupted:
             raise
         sys.exit(128 + signal.SIGINT)
+
+
+def _listen_for_stack_requests(descriptor: int) -> None:
+    """An idle thread takes the signals, since in the task's thread they would fail a system call."""
+    under_gil, without_gil = STACKS[0], STACKS[1]
+    os.set_blocking(descriptor, False)  # Nobody reads an answer that comes late.
+    faulthandler.register(without_gil, descriptor, all_threads=True)
+    # A thread that is older than ours, such as OpenBLAS's, may get the signal. With no handler it would kill.
+    signal.signal(under_gil, lambda *_: faulthandler.dump_traceback(descriptor, all_threads=True))
+    block_only(signal.valid_signals() - {without_gil})
+    with suppress(RuntimeError):
+        _thread.start_new_thread(answer_with_stacks, (descriptor, under_gil))
 
 
 def answer_with_stacks(descriptor: int, number: int) -> None:
