@@ -39,6 +39,10 @@ def cases():
     if Json:
         yield "json", Json(), ODD
         yield "json_list", List(Json()), [ODD, [], ODD[:1], ODD[1:]]
+        turns = [{"role": "user", "calls": None}, {"role": "tool", "calls": {"name": "f"}}]
+        yield "json_after_none", List({"role": Value("string"), "calls": Json()}), [turns, turns[::-1]] * 2
+        yield "json_nulls", Json(), [None, 1.5, {"a": None}, 'quoted "text"']
+        yield "json_like_text", Json(), ['"12"', '"[1]"', '"null"', "plain"]
         yield "json_inside", Large({"j": Json(), "k": INT}), [[{"j": value, "k": 1}] for value in ODD]
 
 
@@ -79,6 +83,21 @@ def ways(case, scratch):
         features = datasets.Features({**saved().features, "n": Value("int64")})
         return saved().cast(features, cache_file_name=str(scratch / "cast.arrow"))
 
+    def json_file():
+        saved().to_json(str(scratch / "out.jsonl"), batch_size=3)
+        return map(json.loads, (scratch / "out.jsonl").read_text().splitlines())
+
+    def exports():
+        return {
+            "to_json": json_file,
+            "to_dict": lambda: [{"v": value} for value in saved().to_dict()["v"]],
+            "to_pandas": lambda: saved().to_pandas().to_dict("records"),
+            "batches": lambda: [
+                {"v": v} for b in saved().to_pandas(batch_size=3, batched=True) for v in b["v"]
+            ],
+            **({"to_list": lambda: saved().to_list()} if hasattr(datasets.Dataset, "to_list") else {}),
+        }
+
     parquet, [arrow] = str(case / "card/train.parquet"), (case / "saved").glob("data*.arrow")
     return {
         "saved": saved,
@@ -91,6 +110,7 @@ def ways(case, scratch):
         "map_other": lambda: mapped(lambda row: {"m": row["n"]}),
         "map_batches": lambda: mapped(lambda batch: {"v": batch["v"]}, batched=True, batch_size=3),
         "cast": cast,
+        **(exports() if case.name.startswith("json") else {}),
         "again": lambda: again(saved().select([0, 2, 1, 3], keep_in_memory=True).select([0, 2, 1, 3])),
     }
 

@@ -19,6 +19,7 @@ from datasets import splits, table
 from datasets.features import features as stock
 
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._patches.datasets.drift import json_values
 
 _SINCE = {
     "Video": "3.1",
@@ -226,9 +227,9 @@ def _from_yaml(call: Call) -> object:
 
 def _decode(call: Call) -> object:
     feature, value = call.args[:2]
-    return (
-        feature.decode_example(value) if isinstance(feature, (_Lists, Json)) and value is not None else call()
-    )
+    if isinstance(feature, (_Lists, Json)) and value is not None:
+        return feature.decode_example(value)
+    return json_values.decode_nested(call)
 
 
 def _from_arrow(call: Call) -> object:
@@ -243,31 +244,6 @@ def _from_arrow(call: Call) -> object:
     return call()
 
 
-def _encode_json(feature: object, value: object) -> object:
-    if isinstance(feature, Json):
-        return feature.encode_example(value)
-    if isinstance(feature, dict) and isinstance(value, dict):
-        return {key: _encode_json(feature.get(key), each) for key, each in value.items()}
-    inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
-    if inner is not None and isinstance(value, (list, tuple)):
-        return [_encode_json(inner, each) for each in value]
-    return value
-
-
-def _has_json(feature: object) -> bool:
-    if isinstance(feature, (dict, list)):
-        return any(map(_has_json, feature.values() if isinstance(feature, dict) else feature))
-    return isinstance(feature, Json) or (hasattr(feature, "feature") and _has_json(feature.feature))
-
-
-def _to_arrow(call: Call) -> object:
-    """Arrow would give decoded values one common shape, or fail to."""
-    column = call.args[0]
-    if _has_json(feature := column.type or column.try_type) and isinstance(column.data, list):
-        column.data = _encode_json([feature], column.data)
-    return call()
-
-
 def _split_records(call: Call) -> object:
     known, records = {each.name for each in dataclasses.fields(splits.SplitInfo)}, call.get("split_infos")
     records = list(records.values()) if isinstance(records, dict) else records
@@ -279,18 +255,17 @@ def _split_records(call: Call) -> object:
 
 
 def _changes(release: Release) -> list[Hook]:
-    table = [
-        (True, Hook(stock.__name__, "Features.from_dict", _from_dict, ("dic",))),
-        (True, Hook("datasets.splits", "SplitDict.from_split_dict", _split_records, ("split_infos",))),
-        (
-            (2, 6) <= release < (4, 7),
-            Hook(stock.__name__, "Features._from_yaml_list", _from_yaml, ("yaml_data",)),
-        ),
-        (release < (3, 2), Hook(stock.__name__, "decode_nested_example", _decode)),
-        (release < (4, 7), Hook(stock.__name__, "generate_from_arrow_type", _from_arrow, ("pa_type",))),
-        (release < (4, 7), Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow)),
+    hooks = [
+        Hook(stock.__name__, "Features.from_dict", _from_dict, ("dic",)),
+        Hook("datasets.splits", "SplitDict.from_split_dict", _split_records, ("split_infos",)),
     ]
-    return [hook for needed, hook in table if needed]
+    if (2, 6) <= release < (4, 7):
+        hooks.append(Hook(stock.__name__, "Features._from_yaml_list", _from_yaml, ("yaml_data",)))
+    if release < (4, 7):
+        hooks.append(Hook(stock.__name__, "decode_nested_example", _decode))
+        hooks.append(Hook(stock.__name__, "generate_from_arrow_type", _from_arrow, ("pa_type",)))
+        hooks += json_values.hooks(release)
+    return hooks
 
 
 CHANGES = {"datasets": _changes}

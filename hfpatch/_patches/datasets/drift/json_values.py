@@ -1,0 +1,138 @@
+"""The part of newer-data that takes `Json` values in and out of a release from before 4.7."""
+
+from __future__ import annotations
+
+import functools
+import json
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import numpy
+import pyarrow
+from datasets import Dataset, Features
+from datasets.features import features as stock
+
+from hfpatch._engine.patch import Call, Hook, Release
+
+
+def _is_json(feature: object) -> bool:
+    return getattr(feature, "_type", None) == "Json"
+
+
+def _item_feature(feature: object) -> object:
+    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+
+
+def _has_json(feature: object) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_has_json, feature.values()))
+    return _is_json(feature) or (_item_feature(feature) is not None and _has_json(_item_feature(feature)))
+
+
+def _convert(change: Callable[[Any, Any], object], feature: object, value: Any) -> object:
+    """`value` with each of its `Json` parts changed. pandas holds a list as an array."""
+    if _is_json(feature):
+        return change(feature, value)
+    if not _has_json(feature):
+        return value
+    if isinstance(feature, dict) and isinstance(value, dict):
+        return {key: _convert(change, feature.get(key), each) for key, each in value.items()}
+    if _item_feature(feature) is not None and isinstance(value, (list, tuple, numpy.ndarray)):
+        return [_convert(change, _item_feature(feature), each) for each in value]
+    return value
+
+
+_encoded = functools.partial(_convert, lambda feature, value: feature.encode_example(value))
+_decoded = functools.partial(_convert, lambda _, text: json.loads(text) if isinstance(text, str) else None)
+
+
+def _json_columns(features: Any) -> dict[str, object]:
+    return {name: feature for name, feature in features.items() if _has_json(feature)}
+
+
+def decode_nested(call: Call) -> object:
+    """Stock decodes a list only if that changes its first item, which may hold nothing but `None`."""
+    feature, value = call.args[:2]
+    if not _has_json(feature):
+        return call()
+    if isinstance(value, list):
+        return [stock.decode_nested_example(_item_feature(feature), item, **call.kwargs) for item in value]
+    return None if value is None else call()
+
+
+def _to_arrow(call: Call) -> object:
+    """Arrow would give decoded values one common shape, or fail to."""
+    column = call.args[0]
+    if _has_json(feature := column.type or column.try_type) and isinstance(column.data, list):
+        column.data = _encoded([feature], column.data)
+    return call()
+
+
+def _decode_export(columns: dict[str, object], exported: Any) -> object:
+    """Takes rows, a dict of columns, a data frame, or batches of those."""
+    if isinstance(exported, list):
+        return [_decoded(columns, row) for row in exported]
+    if isinstance(exported, dict):
+        return _decoded({name: [feature] for name, feature in columns.items()}, exported)
+    if not hasattr(exported, "columns"):
+        return (_decode_export(columns, batch) for batch in exported)
+    for name, feature in columns.items():
+        values = [_decoded(feature, value) for value in exported[name]]
+        exported[name] = type(exported[name])(values, index=exported.index, dtype=object)
+    return exported
+
+
+def _export(call: Call) -> object:
+    columns = _json_columns(call.args[0].features)
+    return _decode_export(columns, call()) if columns else call()
+
+
+def _described(schema: Any) -> dict[str, object]:
+    """The `Json` columns that the metadata of an Arrow schema tells of."""
+    text = (schema.metadata or {}).get(b"huggingface", b"")
+    if b'"Json"' not in text:
+        return {}
+    return _json_columns(Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
+
+
+def _batch_for_json_file(call: Call) -> object:
+    """`to_json` only asks its batch for a data frame."""
+    batch = call()
+    if not (columns := _described(batch.schema)):
+        return batch
+    return SimpleNamespace(to_pandas=lambda **options: _decode_export(columns, batch.to_pandas(**options)))
+
+
+def _from_schema(call: Call) -> object:
+    """An old pyarrow reads JSON from Parquet as bytes, and stock then drops the column's description."""
+    features, schema = call(), call.get("pa_schema")
+    for name, feature in _described(schema).items():
+        if name in features and _is_json_as_bytes(schema.field(name).type, stock.get_nested_type(feature)):
+            features[name] = feature
+    return type(features)(features)
+
+
+def _is_json_as_bytes(found: Any, described: Any) -> bool:
+    if found == described or (found == pyarrow.binary() and described == pyarrow.string()):
+        return True
+    return (
+        found.id == described.id
+        and 0 < found.num_fields == described.num_fields
+        and all(map(_is_json_as_bytes, _children(found), _children(described)))
+    )
+
+
+def _children(kind: Any) -> list[object]:
+    return [each.type for each in kind] if pyarrow.types.is_struct(kind) else [kind.value_type]
+
+
+def hooks(release: Release) -> list[Hook]:
+    exports = [name for name in ("to_dict", "to_list", "to_pandas") if hasattr(Dataset, name)]
+    found = [
+        Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow),
+        Hook("datasets.io.json", "query_table", _batch_for_json_file),
+        *(Hook(Dataset.__module__, f"Dataset.{name}", _export) for name in exports),
+    ]
+    if not hasattr(pyarrow, "json_"):
+        found.append(Hook(stock.__name__, "Features.from_arrow_schema", _from_schema, ("pa_schema",)))
+    return found
