@@ -11,6 +11,7 @@ import copy
 import dataclasses
 import json
 import sys
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ import pyarrow
 from datasets import splits, table
 from datasets.features import features as stock
 
+from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._patches.datasets.drift import json_values
 
@@ -31,6 +33,8 @@ _SINCE = {
 }
 _HAS_LIST = dataclasses.is_dataclass(vars(stock).get("List"))  # Otherwise it is `typing`'s.
 _BUILT = "Built"  # the type of a description that holds its feature already
+
+_in_parquet_loader: ContextVar[bool] = ContextVar("in_parquet_loader", default=False)
 
 
 class _Newer:
@@ -65,7 +69,7 @@ class _Lists(_Newer):
     def decode_example(self, items: Any, token_per_repo_id: object = None) -> object:
         return [stock.decode_nested_example(self.feature, item) for item in items]
 
-    def cast_storage(self, array: Any) -> object:
+    def cast_storage(self, array: Any) -> Any:
         if array.type == self():
             return array
         return self._rebuild(array, lambda values: table.cast_array_to_feature(values, self.feature))
@@ -75,7 +79,7 @@ class _Lists(_Newer):
             return array
         return self._rebuild(array, lambda values: table.embed_array_storage(values, self.feature))
 
-    def _rebuild(self, array: Any, convert: Any) -> object:
+    def _rebuild(self, array: Any, convert: Any) -> Any:
         if array.null_count == len(array):
             return pyarrow.nulls(len(array), self())
         values, offsets, end = convert(array.flatten()), [], 0
@@ -195,7 +199,7 @@ def _from_dict(call: Call) -> object:
 
 
 def _from_yaml(call: Call) -> object:
-    """In a dataset card, stock would drop the length of a `list` and fail on a `large_list`."""
+    """In a dataset card, stock would fail on `json` and on a `large_list`."""
 
     def translate(node: Any, name: object) -> object:
         if isinstance(node, list):
@@ -206,20 +210,14 @@ def _from_yaml(call: Call) -> object:
         for key in ("dtype", "list", "large_list"):
             if node.get(key) == "json" and not hasattr(stock, "Json"):
                 node[key] = {"json": {}}
-        if _HAS_LIST:
+        if _HAS_LIST or "large_list" not in node:
             return node
-        kind = (
-            "large_list" if "large_list" in node else "list" if "list" in node and "length" in node else None
-        )
-        if kind is None:
-            return node
-        inner, name = node.pop(kind), node.get("name", name)
+        inner, name = node.pop("large_list"), node.get("name", name)
         inner = (
             inner if isinstance(inner, dict) else {"struct" if isinstance(inner, list) else "dtype": inner}
         )
         built = {"_type": _BUILT, "built": call.function(call.args[0], [{"name": name, **inner}])[name]}
-        outer = {"_type": "List" if kind == "list" else "LargeList", "length": node.pop("length", -1)}
-        return {**node, "dtype": {"built": {"built": _build({**outer, "feature": built}, name)}}}
+        return {**node, "dtype": {"built": {"built": _build({"_type": "LargeList", "feature": built}, name)}}}
 
     call.set("yaml_data", translate(call.get("yaml_data"), ""))
     return call()
@@ -239,9 +237,30 @@ def _from_arrow(call: Call) -> object:
         return Json()
     if pyarrow.types.is_large_list(kind) and not hasattr(stock, "LargeList"):
         return LargeList(stock.generate_from_arrow_type(kind.value_type))  # type: ignore[call-arg]
-    if pyarrow.types.is_fixed_size_list(kind) and not _HAS_LIST:
+    is_cast = gates.loaded("datasets") >= (2, 20) or _in_parquet_loader.get()
+    if pyarrow.types.is_fixed_size_list(kind) and not _HAS_LIST and is_cast:
+        # Stock describes a fixed list of dicts as a dict of lists, and fails where it then casts to that.
         return _list(stock.generate_from_arrow_type(kind.value_type), kind.list_size)
     return call()
+
+
+def _infer_from_parquet(call: Call) -> object:
+    reset = _in_parquet_loader.set(True)
+    try:
+        return call()
+    finally:
+        _in_parquet_loader.reset(reset)
+
+
+def _cast_array(call: Call) -> object:
+    """Stock reads a card's `list` of a fixed length as any list, and cannot cast a fixed one to that."""
+    array, feature = call.args[:2]
+    if not (isinstance(feature, list) and pyarrow.types.is_fixed_size_list(array.type)):
+        return call()
+    lists, kind = LargeList(feature[0]), stock.get_nested_type(feature)  # type: ignore[call-arg]
+    if isinstance(array, pyarrow.ChunkedArray):
+        return pyarrow.chunked_array([lists.cast_storage(chunk).cast(kind) for chunk in array.chunks], kind)
+    return lists.cast_storage(array).cast(kind)
 
 
 def _split_records(call: Call) -> object:
@@ -259,6 +278,14 @@ def _changes(release: Release) -> list[Hook]:
         Hook(stock.__name__, "Features.from_dict", _from_dict, ("dic",)),
         Hook("datasets.splits", "SplitDict.from_split_dict", _split_records, ("split_infos",)),
     ]
+    if release < (2, 17):
+        hooks.append(Hook(table.__name__, "cast_array_to_feature", _cast_array))
+    if (2, 13) <= release < (2, 20):
+        hooks.append(
+            Hook(
+                "datasets.packaged_modules.parquet.parquet", "Parquet._split_generators", _infer_from_parquet
+            )
+        )
     if (2, 6) <= release < (4, 7):
         hooks.append(Hook(stock.__name__, "Features._from_yaml_list", _from_yaml, ("yaml_data",)))
     if release < (4, 7):

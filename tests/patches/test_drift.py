@@ -1,0 +1,71 @@
+"""The cures for newer dependencies and data, where stock works in part and must be matched."""
+
+import json
+
+import pytest
+from jobs import needs, release
+
+pytestmark = pytest.mark.brief
+
+
+@needs("datasets", 2, 6)
+def test_a_list_of_fixed_length_is_read_as_stock_reads_it_where_stock_can(jobs):
+    def job(folder):
+        import datasets
+        import pyarrow.parquet
+
+        def load(name, table, card=None):
+            (folder / name).mkdir()
+            pyarrow.parquet.write_table(table, folder / name / "data.parquet")
+            if card:
+                about = {"dataset_info": {"features": [{"name": "v", "list": card, "length": 2}]}}
+                (folder / name / "README.md").write_text(f"---\n{json.dumps(about)}\n---\n")
+            return datasets.load_dataset(str(folder / name), split="train")
+
+        def column(rows, item, length=-1):
+            return pyarrow.table({"v": pyarrow.array(rows, pyarrow.list_(item, length))})
+
+        dicts = column([[{"k": 1}, {"k": 2}]], pyarrow.struct({"k": pyarrow.int32()}), 2)
+        seen = []
+        for call in (
+            lambda: load("null", column([[1, 2], None], pyarrow.float32()), "float32"),
+            lambda: load("fixed", column([[1, 2]], pyarrow.float32(), 2), "float32"),
+            lambda: load("card", dicts, [{"name": "k", "dtype": "int32"}]),
+            lambda: load("plain", dicts),
+            lambda: datasets.Dataset(dicts),
+        ):
+            try:
+                seen.append([list((data := call())["v"]), repr(data.features)])
+            except Exception:
+                seen.append(None)
+        return seen
+
+    stock, patched = jobs.both(job)
+    assert [rows for rows, _ in patched] == [[[1, 2], None], [[1, 2]], *[[[{"k": 1}, {"k": 2}]]] * 3]
+    assert any(stock) and all(theirs in (None, ours) for theirs, ours in zip(stock, patched))
+
+
+@pytest.mark.skipif(release() >= (4, 7), reason="has the feature")
+def test_text_that_looks_like_json_stays_text_through_a_map(jobs):
+    def job():
+        import datasets
+
+        features = datasets.Features.from_dict({"v": {"_type": "Json"}})
+        data = datasets.Dataset.from_dict({"v": ['"12"', '"[1]"', "12"]}, features=features)
+        return [row["v"] for row in data.map(lambda row: {"v": row["v"]})]
+
+    assert jobs.run(job).value == ["12", "[1]", 12]
+
+
+@pytest.mark.skipif(release() >= (5, 1), reason="is not patched")
+def test_a_split_record_with_an_unknown_field_opens(jobs):
+    def job():
+        import contextlib
+
+        import datasets
+
+        with contextlib.suppress(TypeError):
+            record = {"name": "train", "num_examples": 3, "a_later_field": [1]}
+            return datasets.SplitDict.from_split_dict([record])["train"].num_examples
+
+    assert jobs.both(job) == [None, 3]
