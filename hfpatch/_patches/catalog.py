@@ -107,8 +107,8 @@ _PATCHES = (
     Patch(
         "newer-pandas",
         _DRIFT,
-        "failing CSV loads and JSON exports with a newer pandas",
-        (replace(_datasets((4, 6), Needs("pandas", (2,))), probe=_pandas_breaks),),
+        "failing CSV loads, JSON exports and casts with a newer pandas",
+        (replace(_datasets(None, Needs("pandas", (2,))), probe=_pandas_breaks),),
     ),
     Patch(
         "newer-fsspec",

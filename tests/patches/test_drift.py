@@ -69,3 +69,42 @@ def test_a_split_record_with_an_unknown_field_opens(jobs):
             return datasets.SplitDict.from_split_dict([record])["train"].num_examples
 
     assert jobs.both(job) == [None, 3]
+
+
+@needs("pandas", 3)
+@needs("datasets", 2, 3)
+def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
+    def job(folder):
+        import datasets
+        import pandas
+
+        def load(kind, text):
+            (folder / kind).write_text(text)
+            return datasets.load_dataset(kind, data_files=str(folder / kind), split="train")
+
+        def cast(values, feature):
+            data = datasets.Dataset.from_pandas(pandas.DataFrame({"v": values}))
+            return data.cast_column("v", feature).data["v"].to_pylist()
+
+        parts = [load("csv", "v,n\na,1\nb,2\n"), load("json", '{"v": "c", "n": 3}\n')]
+        seen = []
+        for call in (
+            lambda: cast(["1", "2", "3"], datasets.ClassLabel(names=list("12345"))),
+            lambda: cast(["yes", None], datasets.ClassLabel(names=["no", "yes"])),
+            lambda: cast(["1", "0"], datasets.ClassLabel(names=["no", "yes"])),
+            lambda: cast(["a.png"], datasets.Image(decode=False)),
+            lambda: cast(["a.wav"], datasets.Audio(decode=False)),
+            lambda: list(datasets.concatenate_datasets([parts[0].select([1, 0]), parts[1]])["v"]),
+            lambda: list(datasets.interleave_datasets(parts[::-1])["v"]),
+            lambda: datasets.concatenate_datasets(parts[:1] * 2).features["v"].dtype,
+        ):
+            try:
+                seen.append(call())
+            except Exception:
+                seen.append("fails")
+        return seen
+
+    stock, patched = jobs.both(job)
+    files = [[{"bytes": None, "path": name}] for name in ("a.png", "a.wav")]
+    assert patched == [[0, 1, 2], [1, None], [1, 0], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
+    assert stock[5] == "fails"

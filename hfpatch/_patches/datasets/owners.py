@@ -58,6 +58,11 @@ def loading_hooks(release: Release) -> list[Hook]:
     return [Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path", "download_config"))]
 
 
+def concatenation_hooks(release: Release) -> list[Hook]:
+    name = "_concatenate_map_style_datasets" if release >= (2, 4) else "concatenate_datasets"
+    return [Hook(ARROW, name, _concatenate, ("dsets", "axis"))]
+
+
 def _has_own_pool() -> bool:
     return any(map(is_applied, ("pool-exit", "worker-cap", "worker-watch")))
 
@@ -182,4 +187,16 @@ def _find_dataset(call: Call) -> object:
         from hfpatch._patches.datasets.backports import hub_retry
 
         call = call.through(hub_retry.find_dataset)
+    return call()
+
+
+def _concatenate(call: Call) -> object:
+    if is_applied("null-columns"):
+        from hfpatch._patches.datasets.backports import null_columns
+
+        call = call.through(null_columns.concatenate)
+    if is_applied("newer-pandas"):
+        from hfpatch._patches.datasets.drift import newer_pandas
+
+        call = call.through(newer_pandas.concatenate)
     return call()

@@ -21,6 +21,7 @@ from typing import Any, Callable
 import pyarrow
 from datasets import Dataset, Features, Value, arrow_writer
 
+from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 _MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive from these.
@@ -159,7 +160,7 @@ def _from_buffer(call: Call) -> object:
     return call()
 
 
-def _concatenate(call: Call, release: Release) -> object:
+def concatenate(call: Call) -> object:
     try:
         return call()
     except ValueError:
@@ -173,7 +174,7 @@ def _concatenate(call: Call, release: Release) -> object:
             raise
     parts = [copy.copy(part) for part in parts]
     for part in parts:
-        for index, field in enumerate(wider[0].arrow_schema) if release < (2, 8) else ():
+        for index, field in enumerate(wider[0].arrow_schema) if gates.loaded("datasets") < (2, 8) else ():
             if (column := part._data[field.name]).type != field.type:
                 chunks = [_retype(chunk, field.type) for chunk in column.chunks]
                 part._data = part._data.set_column(index, field, pyarrow.chunked_array(chunks, field.type))
@@ -231,11 +232,10 @@ WRITES: dict[str, Callable[[Call], Any]] = {
 
 
 def _changes(release: Release) -> list[Change]:
-    join = "_concatenate_map_style_datasets" if release >= (2, 4) else "concatenate_datasets"
     changes: list[Change] = [
         Shared("hfpatch._patches.datasets.owners", "writer_hooks"),
         Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
-        Hook(Dataset.__module__, join, functools.partial(_concatenate, release=release), ("dsets", "axis")),
+        Shared("hfpatch._patches.datasets.owners", "concatenation_hooks"),
         Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
     ]
     if release >= (4,):

@@ -4,6 +4,7 @@ The CSV loader passes every option of `read_csv` that it knows, such as `mangle_
 One that pandas has dropped is now left out, unless the user has set it. From 2.11 `to_json` passes
 ``index=True`` for records, which have no index, and pandas 2.1 refuses that. Before 4.6 the
 folder loaders refuse a metadata.csv, since pandas 3 reads its file names as large strings.
+Such strings are also mistaken by the casts to `ClassLabel` and to media, and cannot be joined to plain ones.
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ from typing import Any
 
 import pandas
 import pyarrow
+from datasets import Dataset, Value, features
 from datasets.packaged_modules.csv import csv
 
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
+from hfpatch._engine.patch import Assign, Call, Change, Hook, Release, Shared
 
 _FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 
@@ -41,7 +43,46 @@ def _read_metadata(call: Call) -> object:
     return narrow(read) if isinstance(read, pyarrow.Table) else map(narrow, read)
 
 
+def _cast_storage(call: Call) -> object:
+    if pyarrow.types.is_large_string((storage := call.get("storage")).type):
+        call.set("storage", storage.cast(pyarrow.string()))
+    return call()
+
+
+def concatenate(call: Call) -> object:
+    """A column that is a plain string in some parts and a large one in others becomes plain in all."""
+    try:
+        return call()
+    except ValueError:
+        parts = list(call.get("dsets"))
+        if call.get("axis") or not all(isinstance(part, Dataset) for part in parts):
+            raise
+        plain = {name for part in parts for name, kind in part.features.items() if kind == Value("string")}
+        large = [
+            (index, name)
+            for index, part in enumerate(parts)
+            for name, kind in part.features.items()
+            if name in plain and kind == Value("large_string")
+        ]
+        if not large:
+            raise
+    for index, name in large:
+        parts[index] = parts[index].cast_column(name, Value("string"))
+    call.set("dsets", parts)
+    return call()
+
+
 def _changes(release: Release) -> list[Change]:
+    changes = _for_arguments(release) if release < (4, 6) else []
+    if gates.release(pandas.__version__) >= (3,):
+        changes.append(Shared("hfpatch._patches.datasets.owners", "concatenation_hooks"))
+        for name in ("ClassLabel", "Image", "Audio", "Video", "Pdf", "Nifti"):
+            if hasattr(getattr(features, name, None), "cast_storage"):
+                changes.append(Hook(features.__name__, f"{name}.cast_storage", _cast_storage, ("storage",)))
+    return changes
+
+
+def _for_arguments(release: Release) -> list[Change]:
     config = csv.CsvConfig()
     passed = config.pd_read_csv_kwargs if hasattr(config, "pd_read_csv_kwargs") else config.read_csv_kwargs
     dropped = sorted(passed.keys() - inspect.signature(pandas.read_csv).parameters.keys())
