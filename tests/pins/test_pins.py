@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from jobs import needs, release
 
 import hfpatch
+from hfpatch._commands import runner
 from hfpatch._commands.scenarios import hub
 
 pytestmark = needs("datasets")
@@ -160,3 +162,41 @@ def test_formats_work_beside_a_made_up_torchvision_with_no_video_reader(jobs):
     off = {"HFPATCH_DISABLE": "newer-torchvision"}
     assert jobs.run(job, env=off).value == [None, False, "skipped"]
     assert jobs.run(job).value == [7, False, "applied"]
+
+
+@ONE_PIN
+@pytest.mark.skipif(not (2, 4) <= release() < (2, 14, 5), reason="was not written for fsspec 2023.5")
+def test_generated_patterns_find_what_they_did_with_the_old_fsspec(jobs):
+    def job(folder):
+        import itertools
+        import random
+
+        import datasets
+
+        for parts in itertools.product(["", "a/", "a/b/", "!/", "data/", "data/x/"], ["a", "b", "ab", "^"]):
+            (file := folder / "tree" / ("".join(parts) + ".txt")).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(f"{''.join(parts)}\n")
+        draw = random.Random(0)
+        folders = ["*", "**", "a", "data", "?", "[!a]", "d**"]
+        names = ["*.txt", "**", "**.txt", "[!a].txt", "[^a].txt", "[a-b]*", "?.txt", "a.txt"]
+        patterns = ["data/**/*.txt", "[!a].txt"]
+        patterns += [
+            "/".join([*draw.choices(folders, k=draw.randrange(3)), draw.choice(names)]) for _ in range(60)
+        ]
+        found = {}
+        for pattern in patterns:
+            try:
+                found[pattern] = datasets.load_dataset("text", data_files=f"{folder}/tree/{pattern}")[
+                    "train"
+                ]["text"]
+            except FileNotFoundError:
+                found[pattern] = []
+        return found
+
+    old = jobs.folder / "old"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--target", old, "fsspec==2023.5.0"], check=True
+    )
+    then = jobs.start(job, folder=jobs.folder / "then", env={"PYTHONPATH": f"{old}:{runner.python_path()}"})
+    assert jobs.run(job).value == then.wait().value
+    assert then.wait().value["data/**/*.txt"] == ["data/x/^", "data/x/a", "data/x/ab", "data/x/b"]

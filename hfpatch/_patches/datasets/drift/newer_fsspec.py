@@ -2,13 +2,15 @@
 
 fsspec 2023.10 names the local protocol with a tuple, so before 2.14.6 every load is "cached in a
 LocalFileSystem". fsspec 2023.12 refuses a ``**`` that is not a whole path component, as in the patterns
-that find a folder's splits before 2.18. Only such a pattern is matched here, with ``**`` for any text.
+that find a folder's splits before 2.18. It also gives ``/**/`` and ``[!a]`` new meanings. Wherever stock
+would fail, a pattern is matched here as the fsspec of the release's own time matched it.
 fsspec also closes a zip archive once its filesystem is dropped, while a member is still being streamed.
 """
 
 from __future__ import annotations
 
 import re
+from contextvars import ContextVar
 from typing import Any
 
 import fsspec
@@ -19,8 +21,12 @@ from hfpatch._engine.patch import Call, Hook, Release
 
 _FILES = "datasets.data_files"
 _PARTIAL = re.compile(r"[^/]\*\*|\*\*[^/]")
-_TOKEN = re.compile(r"(?<![^/])\*\*/|\*\*|\[[^]]+]|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "."}
+_MAGIC = re.compile(r"[*?[]")
+_TOKEN = re.compile(r"\*\*|\[[^]]+]|.", re.DOTALL)
+_WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "."}
+
+# In a `load_dataset` that stock fails at, whatever its patterns.
+_doomed: ContextVar[bool] = ContextVar("doomed", default=False)
 
 
 class _Globbing:
@@ -33,29 +39,48 @@ class _Globbing:
         return getattr(self._filesystem, name)
 
     def glob(self, pattern: str, detail: bool = False, **options: object) -> object:
-        if not _PARTIAL.search(pattern):
+        if not _is_ours(pattern):
             return self._filesystem.glob(pattern, detail=detail, **options)
         pattern = self._filesystem._strip_protocol(pattern)
-        expression = re.compile("".join(map(_translate, _TOKEN.findall(pattern))), re.DOTALL)
-        found = self._filesystem.find(_root(pattern), withdirs=True, detail=True, **options)
+        root = _root(pattern)
+        depth = None if "**" in pattern else pattern[len(root) :].count("/") + 1
+        found = self._filesystem.find(root, maxdepth=depth, withdirs=True, detail=True, **options)
+        expression = _expression(pattern)
         matches = {path: found[path] for path in sorted(found) if expression.fullmatch(path)}
         return matches if detail else list(matches)
 
 
-def _translate(token: str) -> str:
-    if token.startswith("[") and token != "[":
-        return token.replace("[!", "[^", 1)
-    return _WILDCARDS.get(token) or re.escape(token)
+def _is_ours(pattern: str) -> bool:
+    return bool(_PARTIAL.search(pattern) or (_doomed.get() and _MAGIC.search(pattern)))
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    """A class such as ``[!a]`` negates nothing. From fsspec 2023.9, ``**/`` can also stand for no folder."""
+    text = "".join(
+        token.replace("^", r"\^") if token[1:].endswith("]") else _WILDCARDS.get(token) or re.escape(token)
+        for token in _TOKEN.findall(pattern)
+    )
+    if gates.loaded("datasets") >= (2, 14, 6):
+        text = text.replace("/.*/", "/(?:.*/)?")
+    return re.compile(text, re.DOTALL)
 
 
 def _root(pattern: str) -> str:
-    return "".join(re.split(r"[*?[]", pattern)[0].rpartition("/")[:2])
+    return "".join(_MAGIC.split(pattern)[0].rpartition("/")[:2])
+
+
+def _load(call: Call) -> object:
+    reset = _doomed.set(not call.get("streaming"))
+    try:
+        return call()
+    finally:
+        _doomed.reset(reset)
 
 
 def _find_filesystem(call: Call) -> object:
     """fsspec would match the pattern here too, for a list that `datasets` does not use."""
     first, *chain = call.args[0].split("::")
-    if _PARTIAL.search(first):
+    if _is_ours(first):
         call.args = ("::".join([_root(first), *chain]), *call.args[1:])
     filesystem, *rest = call()
     return _Globbing(filesystem), *rest
@@ -77,7 +102,8 @@ def _changes(release: Release) -> list[Hook]:
     hooks = [Hook(streaming, "fsspec.open", _open)]
     if release < (2, 14, 6):
         hooks.append(Hook("datasets.filesystems", "is_remote_filesystem", _is_remote, ("fs",)))
-    if gates.release(fsspec.__version__) < (2023, 12):
+        hooks.append(Hook("datasets.load", "load_dataset", _load, ("streaming",)))
+    elif gates.release(fsspec.__version__) < (2023, 12):
         return hooks
     if release >= (2, 14):
         return [*hooks, Hook(_FILES, "get_fs_token_paths", _find_filesystem)]
