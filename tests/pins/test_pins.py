@@ -200,3 +200,23 @@ def test_generated_patterns_find_what_they_did_with_the_old_fsspec(jobs):
     then = jobs.start(job, folder=jobs.folder / "then", env={"PYTHONPATH": f"{old}:{runner.python_path()}"})
     assert jobs.run(job).value == then.wait().value
     assert then.wait().value["data/**/*.txt"] == ["data/x/^", "data/x/a", "data/x/ab", "data/x/b"]
+
+
+@ONE_PIN
+@pytest.mark.skipif(release() >= (2, 14, 7), reason="never stored a pickled type")
+def test_an_array_that_an_old_pyarrow_saved_stays_an_array_through_a_map(jobs):
+    def job(folder):
+        import datasets
+        import pyarrow
+
+        features = datasets.Features({"grid": datasets.Array2D((1, 2), "int32")})
+        written = datasets.Dataset.from_dict({"grid": [[[1, 2]]]}, features=features).data.schema
+        about = {b"ARROW:extension:name": b"arrow.py_extension_type", b"ARROW:extension:metadata": b"unread"}
+        field = pyarrow.field("grid", written[0].type.storage_type, metadata=about)
+        schema = pyarrow.schema([field], written.metadata)
+        with pyarrow.ipc.new_stream(str(folder / "a.arrow"), schema) as writer:
+            writer.write_table(pyarrow.table({"grid": [[[1, 2]]]}, schema=schema))
+        data = datasets.Dataset.from_file(str(folder / "a.arrow")).map(lambda row: {"n": 1})
+        return data.features["grid"] == features["grid"], data[0]
+
+    assert jobs.run(job).value == [True, {"grid": [[1, 2]], "n": 1}]

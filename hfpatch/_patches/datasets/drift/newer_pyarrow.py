@@ -1,7 +1,8 @@
 """newer-pyarrow: three things that `datasets` uses and pyarrow has changed.
 
 - Before 2.14.7 the import fails, as pyarrow 21 has no `PyExtensionType`. That class unpickled what it
-  found in data files (CVE-2023-47248). This one stores JSON, exactly as 2.14.7 does.
+  found in data files (CVE-2023-47248). This one stores JSON, exactly as 2.14.7 does. A column that an old
+  pyarrow pickled gets its type from the dataset's features.
 - Before 2.15 tables are joined with ``promote=True``, which is now ``promote_options``.
 - Before 3.5.1 an `Array2D` cannot be read, as pyarrow 20 passes `to_pylist` an argument.
 """
@@ -36,6 +37,16 @@ def _concat_tables(call: Call) -> object:
     return call()
 
 
+def _with_features(call: Call) -> object:
+    """pyarrow reads a column of a pickled type as plain lists, and `map` would take it for those."""
+    table, features = call.get("table"), call.get("features")
+    if b"arrow.py_extension_type" in table.schema.serialize().to_pybytes():
+        call.set(
+            "table", table.cast(type(features)({n: features[n] for n in table.column_names}).arrow_schema)
+        )
+    return call()
+
+
 def _changes(release: Release) -> list[Change]:
     for dimensions in range(2, 6):
         kind = getattr(sys.modules[_FEATURES], f"Array{dimensions}DExtensionType")
@@ -45,6 +56,15 @@ def _changes(release: Release) -> list[Change]:
     changes: list[Change] = [
         Hook(_FEATURES, "ArrayExtensionArray.to_pylist", lambda call: call.function(call.args[0]))
     ]
+    if _registered:
+        changes.append(
+            Hook(
+                "datasets.arrow_dataset",
+                "update_metadata_with_features",
+                _with_features,
+                ("table", "features"),
+            )
+        )
     if release < (2, 15):
         changes.append(Hook("datasets.table", "pa.concat_tables", _concat_tables))
     return changes
