@@ -5,6 +5,8 @@ import json
 import pytest
 from jobs import needs, release
 
+from hfpatch._commands.scenarios import hub
+
 pytestmark = pytest.mark.brief
 
 
@@ -108,3 +110,17 @@ def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
     files = [[{"bytes": None, "path": name}] for name in ("a.png", "a.wav")]
     assert patched == [[0, 1, 2], [1, None], [1, 0], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
     assert stock[5] == "fails"
+
+
+@needs("datasets", 2, 16)
+def test_a_dataset_that_the_hub_has_renamed_is_found_offline_by_its_former_name(jobs):
+    def online(folder):
+        with hub.serving() as datasets:
+            return list(datasets.load_dataset("former_name", split="train", cache_dir=str(folder)))
+
+    def offline(folder):
+        import datasets
+
+        return list(datasets.load_dataset("former_name", split="train", cache_dir=str(folder)))
+
+    assert jobs.run(online).value == jobs.run(offline).value == hub.ROWS

@@ -46,8 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
         path = unquote(urlsplit(self.path).path)
         if re.match(r"(/api)?/datasets/", path) and (refusal := self.server.refuse(path)):
             return self._answer(refusal[0], {"error": "refused"}, refusal[1])
-        if re.match(r"(/api)?/datasets/numbers\b", path):
-            return self._answer(307, b"", {"Location": self.path.replace("numbers", ID, 1)})
+        if short := re.match(r"(/api)?/datasets/(numbers|former_name)\b", path):
+            return self._answer(307, b"", {"Location": self.path.replace(short[2], ID, 1)})
         if file := re.fullmatch(f"/datasets/{ID}/resolve/[^/]+/(.*)", path):
             return self._file(file[1])
         api = re.fullmatch(f"/api/datasets/{ID}(?:/(revision|commits|tree|paths-info)/[^/]+/?(.*))?", path)

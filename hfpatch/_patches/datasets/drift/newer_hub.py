@@ -22,7 +22,7 @@ class _FullId(str):
 
 
 def find_dataset(call: Call) -> object:
-    from datasets import config, packaged_modules
+    from datasets import config, naming, packaged_modules
 
     path = str(call.get("path"))
     is_short_id = re.fullmatch(r"[\w.-]+", path) and not path.endswith(".py") and not os.path.exists(path)
@@ -37,6 +37,7 @@ def find_dataset(call: Call) -> object:
     module = call()
     if module.builder_kwargs.get("repo_id") == full:
         module.builder_kwargs["repo_id"] = _FullId(full)
+        module.builder_kwargs["dataset_name"] = naming.camelcase_to_snakecase(path)  # The Hub may rename it.
     return module
 
 
