@@ -9,7 +9,7 @@ import time
 import pytest
 from jobs import earlier_release, needs, release
 
-from hfpatch._commands.scenarios import backports, builds, harness, hub
+from hfpatch._commands.scenarios import backports, builds, harness
 
 
 @pytest.mark.brief
@@ -206,47 +206,6 @@ def test_read_only_data_uses_caches_beside_it_and_ranks_share_the_rest(jobs):
         return beside, rows, [harness.tally(folder / name, 0) // 240 for name in ("old", "sharded", "new")]
 
     assert jobs.run(job).value == [[True, True, False, False, False, False], {"x": 1}, [2, 1, 1]]
-
-
-@pytest.mark.heavy
-def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
-    def job(folder):
-        import collections
-
-        windows = collections.Counter()
-
-        def refuse(path):
-            second = int(time.monotonic())
-            windows[second] += 1
-            return (429, {"RateLimit": '"api";r=0;t=1'}) if windows[second] > 12 else None
-
-        def load(rank):
-            return list(datasets.load_dataset(hub.ID, split="train", cache_dir=str(folder / str(rank))))
-
-        with hub.serving(refuse) as datasets:
-            return sum(rows == hub.ROWS for rows in harness.ranks(16, load))
-
-    assert jobs.run(job, stock=True, folder=jobs.folder / "stock").value < 16
-    ended = jobs.run(job)
-    assert ended.value == 16 and 1 <= ended.output.count("the Hub answered 429") <= 16
-
-
-def test_only_passing_refusals_are_retried_and_not_for_ever(jobs):
-    def job(folder):
-        asked, answer, counts = [], [None], []
-        with hub.serving(lambda path: asked.append(path) or answer[0]) as datasets:
-            refusals = [(401, {}), (403, {}), (404, {}), (429, {"Retry-After": "9999"})]
-            for answer[0] in (*refusals, None, (429, {"Retry-After": "1"})):
-                asked.clear()
-                with contextlib.suppress(Exception):
-                    asked.append(len(datasets.load_dataset(hub.ID, split="train")))
-                counts.append([len(asked), asked[-1] == 2])
-        return counts
-
-    if release() < (2, 16) or release("huggingface_hub") >= (1,):
-        pytest.skip("needs a release that falls back on its cache, and a client that does not retry")
-    stock, patched = jobs.both(job)
-    assert patched == stock and [loaded for _, loaded in patched] == [False] * 4 + [True] * 2
 
 
 @pytest.mark.skipif(not (2, 10) <= release() < (4,), reason="stock does it, or names its shards otherwise")

@@ -186,7 +186,7 @@ def _find_dataset(call: Call) -> object:
     if is_applied("hub-retry"):
         from hfpatch._patches.datasets.backports import hub_retry
 
-        call = call.through(hub_retry.find_dataset)
+        call = call.through(hub_retry.look_up)
     return call()
 
 

@@ -7,20 +7,18 @@ See https://huggingface.co/docs/hub/rate-limits
 
 from __future__ import annotations
 
-import glob
 import itertools
-import os
 import random
 import re
 import sys
 import time
 import traceback
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
-from datasets import config, naming
+from datasets import config
 
-from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 
@@ -32,19 +30,35 @@ _TRANSPORTS = {
     "httpx2": ("httpx2", "HTTPTransport.handle_request"),
 }
 
+# The packages that stand between a caller and the network.
+_CLIENTS = {"hfpatch", "huggingface_hub", "contextlib", *_TRANSPORTS}
+
+
+@dataclass
+class _Try:
+    """One attempt to look up a dataset."""
+
+    waits: bool
+    was_refused: bool = False
+    used_cache: bool = False
+
+
 _jitter = random.SystemRandom()  # Ranks seed the global generator alike, and its draws are the user's.
-_cached: ContextVar[bool] = ContextVar("cached", default=False)
+_try: ContextVar[_Try | None] = ContextVar("try", default=None)
 _refused: dict[str, float] = {}  # since when, by address; so the client's own retries share one bound
 
 
 def _is_our_read(request: Any) -> bool:
     url = str(request.url)
-    callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return (
-        url.startswith(config.HF_ENDPOINT.rstrip("/") + "/")
-        and (request.method in ("GET", "HEAD") or "/paths-info/" in url)
-        and any(str(package).partition(".")[0] == "datasets" for package in callers)
-    )
+    is_read = request.method in ("GET", "HEAD") or "/paths-info/" in url
+    return is_read and url.startswith(config.HF_ENDPOINT.rstrip("/") + "/") and _is_for_datasets()
+
+
+def _is_for_datasets() -> bool:
+    """It asks itself, or has some parser read a remote file. A mapped function's downloads are the job's."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    callers = [package for module in modules if (package := module.partition(".")[0]) not in _CLIENTS]
+    return "datasets" in callers and callers[0] in ("datasets", "fsspec")
 
 
 def _pause(headers: Any, attempt: int) -> float:
@@ -58,13 +72,16 @@ def _send(call: Call) -> Any:
     request = call.get("request")
     for attempt in itertools.count():
         response, url = call(), str(request.url)
-        if response.status_code not in _PATIENCE or _cached.get() or not _is_our_read(request):
+        if response.status_code not in _PATIENCE or not _is_our_read(request):
             _refused.pop(url, None)
             return response
         pause, patience = _pause(response.headers, attempt), _PATIENCE[response.status_code]
         if time.monotonic() - _refused.get(url, -patience * 2) > patience * 2:
             _refused[url] = time.monotonic()
         if time.monotonic() + pause > _refused.setdefault(url, time.monotonic()) + patience:
+            return response
+        if (current := _try.get()) is not None and not current.waits:
+            current.was_refused = True
             return response
         warn_once(
             f"the Hub answered {response.status_code}. Trying again, for up to {patience:.0f} s.", "hub-retry"
@@ -73,30 +90,43 @@ def _send(call: Call) -> Any:
         time.sleep(pause)
 
 
-def find_dataset(call: Call) -> object:
-    """From 2.16 stock falls back at once on a copy in the cache."""
-    if gates.loaded("datasets") < (2, 16):
+def look_up(call: Call) -> object:
+    """Stock tries first, since only it knows whether its cache serves this call. If not, we wait and ask."""
+    if _try.get() is not None:
         return call()
-    *namespace, name = str(call.get("path")).split("/")
-    folder = "___".join([*namespace, naming.camelcase_to_snakecase(name)])
-    root = os.path.expanduser(call.get("cache_dir") or config.HF_DATASETS_CACHE)
-    built = glob.glob(
-        os.path.join(glob.escape(os.path.join(root, folder)), "*", "*", "*", "dataset_info.json")
-    )
-    reset = _cached.set(bool(built))
+    first = _Try(waits=False)
+    try:
+        found = _attempt(call, first)
+        if first.used_cache or not first.was_refused:  # Otherwise it may have taken a refusal for "no file".
+            return found
+    except Exception:
+        if not first.was_refused:
+            raise
+    return _attempt(call, _Try(waits=True))
+
+
+def _attempt(call: Call, attempt: _Try) -> object:
+    reset = _try.set(attempt)
     try:
         return call()
     finally:
-        _cached.reset(reset)
+        _try.reset(reset)
+
+
+def _find_in_cache(call: Call) -> object:
+    module = call()
+    if (current := _try.get()) is not None:
+        current.used_cache = True
+    return module
 
 
 def _changes(release: Release) -> list[Change]:
-    hooks = [
-        Hook(*place, _send, ("request",)) for client, place in _TRANSPORTS.items() if client in sys.modules
+    return [
+        *(Hook(*place, _send, ("request",)) for name, place in _TRANSPORTS.items() if name in sys.modules),
+        Hook("datasets.load", "load_dataset_builder", look_up),
+        Hook("datasets.load", "CachedDatasetModuleFactory.get_module", _find_in_cache),
+        Shared("hfpatch._patches.datasets.owners", "loading_hooks"),
     ]
-    if release < (2, 16):
-        return [*hooks]
-    return [*hooks, Shared("hfpatch._patches.datasets.owners", "loading_hooks")]
 
 
 CHANGES = {"datasets": _changes}

@@ -1,0 +1,150 @@
+"""What hub-retry repeats and what it leaves alone, against a Hub on loopback."""
+
+import contextlib
+import pathlib
+import time
+
+import pytest
+from jobs import needs, release
+
+from hfpatch._commands.scenarios import harness, hub
+
+
+@pytest.mark.heavy
+def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
+    def job(folder):
+        import collections
+
+        windows = collections.Counter()
+
+        def refuse(path):
+            second = int(time.monotonic())
+            windows[second] += 1
+            return (429, {"RateLimit": '"api";r=0;t=1'}) if windows[second] > 12 else None
+
+        def load(rank):
+            return list(datasets.load_dataset(hub.ID, split="train", cache_dir=str(folder / str(rank))))
+
+        with hub.serving(refuse) as datasets:
+            return sum(rows == hub.ROWS for rows in harness.ranks(16, load))
+
+    assert jobs.run(job, stock=True, folder=jobs.folder / "stock").value < 16
+    ended = jobs.run(job)
+    assert ended.value == 16 and 1 <= ended.output.count("the Hub answered 429") <= 16
+
+
+def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(jobs):
+    def job():
+        import requests
+
+        def requests_made(
+            status, method="GET", host="127.0.0.1", caller="datasets.load", refusals=1, **headers
+        ):
+            """The clock is made up, and the request comes from a frame of the module `caller`."""
+            answers[:] = [
+                (status, {name.replace("_", "-"): value for name, value in headers.items()})
+            ] * refusals
+            asked.clear()
+            url = f"{datasets.config.HF_ENDPOINT}/api/datasets/{hub.ID}?{next(serial)}".replace(
+                "127.0.0.1", host
+            )
+            began = clock[0]
+            eval(
+                "send(method, url)",
+                {"__name__": caller, "send": requests.request, "method": method, "url": url},
+            )
+            return len(asked), clock[0] - began
+
+        asked, answers, clock, serial = [], [], [1e6], iter(range(100))
+        with hub.serving(lambda path: asked.append(path) or (answers and answers.pop())) as datasets:
+            import types
+
+            from hfpatch._patches.datasets.backports import hub_retry
+
+            hub_retry.time = types.SimpleNamespace(
+                monotonic=lambda: clock[0], sleep=lambda s: clock.insert(0, clock[0] + s)
+            )
+            return {
+                "retried": [requests_made(status)[0] for status in (429, 500, 502, 503, 504)]
+                + [requests_made(429, "HEAD")[0]],
+                "left": [requests_made(status)[0] for status in (401, 403, 404, 501)]
+                + [
+                    requests_made(429, **way)[0]
+                    for way in (
+                        {"method": "POST"},
+                        {"host": "localhost"},
+                        {"caller": "job"},
+                        {"Retry_After": "9999"},
+                    )
+                ],
+                "waited": [requests_made(status, refusals=999)[1] for status in (429, 503)],
+                "told": [
+                    requests_made(429, Retry_After="40")[1],
+                    requests_made(429, RateLimit='"api";r=0;t=50')[1],
+                ],
+            }
+
+    seen = jobs.run(job).value
+    assert seen["retried"] == [2] * 6 and seen["left"] == [1] * 8
+    assert 630 <= seen["waited"][0] <= 660 and 0 < seen["waited"][1] <= 30
+    assert [int(seconds) for seconds in seen["told"]] == [40, 50]
+
+
+@pytest.mark.brief
+@needs("datasets", 2, 16)
+def test_stocks_fall_back_on_its_cache_comes_at_once_and_only_where_it_serves_the_call(jobs):
+    def job(folder):
+        def load(**options):
+            with contextlib.suppress(Exception):
+                return len(datasets.load_dataset(hub.ID, split="train", **options))
+
+        refused_until = [0.0]
+        refusal = (429, {"Retry-After": "1"})
+        with hub.serving(lambda path: refusal if time.monotonic() < refused_until[0] else None) as datasets:
+            # A newer client has retries of its own, which stock gets too. Here they end at once.
+            import huggingface_hub.utils._http
+
+            huggingface_hub.utils._http.time = type("time", (), {**vars(time), "sleep": lambda seconds: None})
+            seen = [load()]
+            refused_until[0] = time.monotonic() + 999
+            seen.append(load())
+            print("another config follows", flush=True)
+            refused_until[0] = time.monotonic() + 3
+            return [*seen, load(data_files="train.jsonl", block_size=None)]
+
+    stock, patched = (jobs.start(job, stock=stock) for stock in (True, False))
+    assert stock.wait().value == [2, 2, None] and patched.wait().value == [2, 2, 2]
+    before, after = patched.output().split("another config follows")
+    assert "Trying again" not in before and "Trying again" in after
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 14) <= release() < (2, 16), reason="falls back on built data, or has no stand-in")
+def test_a_cached_script_is_used_at_once(jobs):
+    def job():
+        with hub.serving(lambda path: (429, {"Retry-After": "600"})) as datasets:
+            cached = pathlib.Path(
+                datasets.load.init_dynamic_modules(), "datasets", "someone--numbers", "0" * 64
+            )
+            cached.mkdir(parents=True)
+            (cached / "numbers.py").touch()
+            return datasets.load.dataset_module_factory(hub.ID).hash
+
+    assert jobs.both(job) == ["0" * 64] * 2
+
+
+@needs("huggingface_hub", 0, 20)
+def test_a_download_that_a_mapped_function_starts_falls_back_as_on_stock(jobs):
+    def job(folder):
+        def fetch(row):
+            import huggingface_hub
+
+            return {"path": huggingface_hub.hf_hub_download(hub.ID, "train.jsonl", repo_type="dataset")}
+
+        refusal = [None]
+        with hub.serving(lambda path: refusal[0]) as datasets:
+            cached = fetch({})["path"]
+            refusal[0] = (429, {"Retry-After": "600"})
+            return datasets.Dataset.from_dict({"x": [1]}).map(fetch)[0]["path"] == cached
+
+    assert jobs.both(job) == [True, True]
