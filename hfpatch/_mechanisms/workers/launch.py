@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 from contextlib import contextmanager, suppress
 from typing import Any, Callable, Iterator, Sequence
 
@@ -75,7 +76,7 @@ def spare_a_descriptor(context: Context, process: Any, workers: int) -> None:
     finalizer._args = tuple(descriptor for descriptor in finalizer._args if descriptor != popen.sentinel)
     os.close(popen.sentinel)
     popen.sentinel = -1
-    popen.wait = functools.partial(_wait, popen)
+    popen.wait = functools.partial(_wait, weakref.proxy(popen))  # A cycle would keep its other pipe open.
 
 
 def _wait(popen: Any, timeout: float | None = None) -> object:
