@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md, checked on the source."""
 
 import ast
+import functools
 import re
 
 from jobs import ROOT
@@ -31,6 +32,7 @@ MAY_IMPORT = {
 }
 
 
+@functools.lru_cache(maxsize=None)
 def imports(module):
     """What it imports, inside functions and for type checkers too."""
     found, pending = set(), [ast.parse(FILES[module].read_text())]
