@@ -104,6 +104,23 @@ def test_conflicting_types_and_given_features_keep_stocks_error(jobs):
     assert jobs.both(job) == [[True] * 3] * 2
 
 
+def test_values_after_a_null_are_coerced_as_stock_coerces_them_without_it(jobs):
+    def job(folder):
+        def mapped(values):
+            data = harness.numbers(folder / str(len(values)), len(values))
+            try:
+                return list(data.map(lambda row: {"v": values[row["x"]]}, writer_batch_size=1)["v"])[-2:]
+            except (TypeError, ValueError) as error:
+                return type(error).__name__
+
+        return [
+            [mapped(start + rest) for rest in ([1, "007"], [True, 5], [1, "a"])] for start in ([], [None])
+        ]
+
+    (stock, _), patched = jobs.both(job)
+    assert patched == [stock, stock]
+
+
 @pytest.mark.heavy
 def test_batches_over_2_gb_are_mapped_filtered_flattened_and_indexed(jobs):
     def job(folder):
@@ -139,6 +156,58 @@ def test_a_file_that_the_user_lists_twice_stays_twice_and_a_cache_with_duplicate
     )
     assert stock.value[0] > 2 and patched.value == [2, stock.value[1]]
     assert patched.output.count(f"{name} matches two default patterns") == 1
+
+
+@pytest.mark.brief
+@needs("datasets", 2, 14)
+def test_a_card_neither_keeps_a_duplicate_nor_fails_for_its_loss(jobs):
+    def job(folder, name):
+        import json
+
+        import datasets
+
+        def load(repository, card, config=None):
+            (file := folder / repository / "second" / name).parent.mkdir(parents=True, exist_ok=True)
+            if not file.exists():
+                file.write_text('{"x": 1}\n{"x": 2}\n')
+                (folder / repository / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
+                if config:
+                    (folder / repository / "first.jsonl").write_text('{"x": 0}\n')
+            path, cache = str(folder / repository), str(folder / "cache")
+            return len(datasets.load_dataset(path, config, split="train", cache_dir=cache))
+
+        doubled = load("plain", {})
+        counted = {"dataset_info": {"splits": [{"name": "train", "num_examples": doubled}]}}
+        configs = [
+            {"config_name": "a", "data_files": "first.jsonl"},
+            {"config_name": "b", "data_dir": "second"},
+        ]
+        return [doubled, load("counted", counted), load("configs", {"configs": configs}, "b")]
+
+    name = "train/train.jsonl" if release() < (2, 19) else "train-training.jsonl"
+    off = {"HFPATCH_DISABLE": "duplicate-files"}
+    stock = jobs.run(job, name=name, env=off).value
+    assert min(stock) > 2 and jobs.run(job, name=name).value == [2, 2, 2]
+
+
+@needs("datasets", 2, 8)
+def test_a_daemon_can_load_several_files_with_workers(jobs):
+    def job(folder):
+        import multiprocessing
+
+        import datasets
+
+        def load():
+            rows = datasets.load_dataset("json", data_files=list(map(str, files)), num_proc=2, split="train")
+            (folder / "rows").write_text(str(len(rows)))
+
+        for file in (files := [folder / f"{number}.jsonl" for number in range(2)]):
+            file.write_text('{"x": 1}\n')
+        (process := multiprocessing.get_context("fork").Process(target=load, daemon=True)).start()
+        process.join()
+        return process.exitcode or (folder / "rows").read_text()
+
+    assert jobs.both(job) == [1, "2"]
 
 
 def test_every_pool_works_in_a_daemon_and_its_workers_end_with_it(jobs):

@@ -98,19 +98,22 @@ def test_stocks_fall_back_on_its_cache_comes_at_once_and_only_where_it_serves_th
             with contextlib.suppress(Exception):
                 return len(datasets.load_dataset(hub.ID, split="train", **options))
 
-        refused_until = [0.0]
-        refusal = (429, {"Retry-After": "1"})
-        with hub.serving(lambda path: refusal if time.monotonic() < refused_until[0] else None) as datasets:
-            # A newer client has retries of its own, which stock gets too. Here they end at once.
+        refusals = []
+        with hub.serving(lambda path: refusals and refusals[0]) as datasets:
+            import types
+
             import huggingface_hub.utils._http
 
-            huggingface_hub.utils._http.time = type("time", (), {**vars(time), "sleep": lambda seconds: None})
+            from hfpatch._patches.datasets.backports import hub_retry
+
+            # A newer client has retries of its own, which end at once here. The Hub relents when we wait.
+            huggingface_hub.utils._http.time = types.SimpleNamespace(**{**vars(time), "sleep": abs})
+            hub_retry.time = types.SimpleNamespace(**{**vars(time), "sleep": lambda _: refusals.clear()})
             seen = [load()]
-            refused_until[0] = time.monotonic() + 999
+            refusals.append((429, {"Retry-After": "1"}))
             seen.append(load())
             print("another config follows", flush=True)
-            refused_until[0] = time.monotonic() + 3
-            return [*seen, load(data_files="train.jsonl", block_size=None)]
+            return [*seen, load(chunksize=999)]
 
     stock, patched = (jobs.start(job, stock=stock) for stock in (True, False))
     assert stock.wait().value == [2, 2, None] and patched.wait().value == [2, 2, 2]

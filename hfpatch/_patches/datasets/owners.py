@@ -58,6 +58,10 @@ def loading_hooks(release: Release) -> list[Hook]:
     return [Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path", "download_config"))]
 
 
+def build_hooks(release: Release) -> list[Hook]:
+    return [Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build)]
+
+
 def concatenation_hooks(release: Release) -> list[Hook]:
     name = "_concatenate_map_style_datasets" if release >= (2, 4) else "concatenate_datasets"
     return [Hook(ARROW, name, _concatenate, ("dsets", "axis"))]
@@ -199,4 +203,16 @@ def _concatenate(call: Call) -> object:
         from hfpatch._patches.datasets.drift import newer_pandas
 
         call = call.through(newer_pandas.concatenate)
+    return call()
+
+
+def _build(call: Call) -> object:
+    if is_applied("null-columns"):
+        from hfpatch._patches.datasets.backports import null_columns
+
+        call = call.through(null_columns.build)
+    if is_applied("duplicate-files"):
+        from hfpatch._patches.datasets.backports import duplicate_files
+
+        call = call.through(duplicate_files.build)
     return call()

@@ -18,48 +18,85 @@ from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 
 _dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
+_repeated: set[str] = set()  # every file that has matched twice
+_renamed: set[str] = set()  # the hashes that name a cache without duplicates
 
 
 def _resolve(call: Call) -> object:
     files, first = call(), {}  # type: Any, dict[str, int]
-    defaults = [patterns for by_split in data_files.ALL_DEFAULT_PATTERNS for patterns in by_split.values()]
-    if call.get("patterns") not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
+    patterns = call.get("patterns", call.args[0])  # Those of a card's config resolve themselves.
+    defaults = [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
+    if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
         return files
     repeated = [file for index, file in enumerate(files) if first.setdefault(str(file), index) != index]
     if not repeated:
         return files
-    if call.get("patterns") in defaults:
+    if patterns in defaults:
         others = f", as do {len(repeated) - 1} more files" if len(repeated) > 1 else ""
         warn_once(
             f"{repeated[0]} matches two default patterns{others}. Stock loads it twice; this job, once."
         )
-    (_dropped.get() or []).append(repeated)
+    _repeated.update(map(str, repeated))
+    if (dropped := _dropped.get()) is not None:
+        dropped.extend(repeated)
     kept = list(first.values())
     return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
 
 
-def find_dataset(call: Call) -> object:
-    """From 2.16 the cache of a Hub dataset is named by its commit alone, and may hold the duplicates."""
-    if gates.loaded("datasets") < (2, 16):
-        return call()
-    dropped = [None]
+def _watch(call: Call) -> tuple[Any, bool]:
+    """The result, and whether a duplicate was dropped on the way to it."""
+    dropped: list[Any] = []
     reset = _dropped.set(dropped)
     try:
-        module = call()
+        return call(), bool(dropped)
     finally:
         _dropped.reset(reset)
-    if len(dropped) > 1:
-        module.hash = hashlib.sha1(f"{module.hash} without duplicates".encode()).hexdigest()
+
+
+def _rename(named: Any) -> None:
+    """From 2.16 the name of a cache can leave out its files, so stock's may hold the duplicates."""
+    if named.hash not in _renamed:
+        named.hash = hashlib.sha1(f"{named.hash} without duplicates".encode()).hexdigest()
+        _renamed.add(named.hash)
+
+
+def find_dataset(call: Call) -> object:
+    module, has_dropped = _watch(call)
+    if has_dropped and gates.loaded("datasets") >= (2, 16):
+        _rename(module)
         module.builder_kwargs.update({"hash": module.hash} if "hash" in module.builder_kwargs else {})
     return module
 
 
+def _configure(call: Call) -> object:
+    config, has_dropped = _watch(call)
+    if has_dropped:
+        _rename(call.args[0])
+    return config
+
+
+def build(call: Call) -> object:
+    """The row counts in a dataset's card may have been taken with the duplicates, so they prove nothing."""
+    builder = call.args[0]
+    by_split = builder.config.data_files if _repeated else None
+    if isinstance(by_split, dict) and any(
+        str(file) in _repeated for files in by_split.values() for file in files
+    ):
+        builder.info.splits = None
+    return call()
+
+
 def _changes(release: Release) -> list[Change]:
     methods = ["from_patterns"] if release >= (2, 14) else ["from_local_or_remote", "from_hf_repo"]
-    hooks = [Hook(data_files.__name__, f"DataFilesList.{name}", _resolve, ("patterns",)) for name in methods]
-    if release < (2, 16):
-        return [*hooks]
-    return [*hooks, Shared("hfpatch._patches.datasets.owners", "loading_hooks")]
+    changes: list[Change] = [
+        *(Hook(data_files.__name__, f"DataFilesList.{name}", _resolve, ("patterns",)) for name in methods),
+        Shared("hfpatch._patches.datasets.owners", "build_hooks"),
+    ]
+    if release >= (2, 16):
+        changes.append(Shared("hfpatch._patches.datasets.owners", "loading_hooks"))
+        changes.append(Hook(data_files.__name__, "DataFilesPatternsList.resolve", _resolve))
+        changes.append(Hook("datasets.builder", "DatasetBuilder._create_builder_config", _configure))
+    return changes
 
 
 CHANGES = {"datasets": _changes}

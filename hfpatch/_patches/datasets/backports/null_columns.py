@@ -3,7 +3,7 @@
 Stock fixes the types at the first batch, and fails at the first value that such a column then holds.
 Only after that failure, what has been written is copied batch by batch into the wider types, and the
 write is tried again. Shards and files that ended narrower are widened too. Features that the user gave,
-and types that conflict, keep stock's error.
+and values that conflict, are treated as on stock.
 See https://github.com/huggingface/datasets/issues/5525, /6020 and /7222
 """
 
@@ -184,7 +184,7 @@ def concatenate(call: Call) -> object:
     return call()
 
 
-def _build(call: Call) -> None:
+def build(call: Call) -> None:
     builder = call.args[0]
     reset = _inferring.set(infers := builder.info.features is None)
     try:
@@ -236,7 +236,7 @@ def _changes(release: Release) -> list[Change]:
         Shared("hfpatch._patches.datasets.owners", "writer_hooks"),
         Hook(Dataset.__module__, "Dataset.from_buffer", _from_buffer, ("buffer",)),
         Shared("hfpatch._patches.datasets.owners", "concatenation_hooks"),
-        Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
+        Shared("hfpatch._patches.datasets.owners", "build_hooks"),
     ]
     if release >= (4,):
         changes.append(Hook("datasets.packaged_modules.json.json", "Json._cast_table", _cast_json))
