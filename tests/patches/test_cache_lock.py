@@ -352,8 +352,7 @@ def test_ranks_that_all_find_a_folder_missing_end_up_with_one_save(jobs, rows):
 
     results, writes, left = jobs.run(job, rows=rows).value
     assert results == [[sum(range(rows)), results[0][1]]] * 3 and left == []
-    # The rank that makes the folder of a small save takes no lease. The other two then share one.
-    assert writes == (2 if rows == 1000 else 1)
+    assert writes == (3 if rows == 1000 else 1)  # A small one is not worth a lease.
 
 
 def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):

@@ -102,12 +102,16 @@ class Attempt:
 def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
     """With no lease, make `folder` and have ``produce(staging)`` make its files. The file `last` comes last.
 
-    False if the folder is there already, or if this cannot be done here. Nothing has changed then.
+    False if the folder holds files already, or if this cannot be done here. Nothing has changed then.
     """
     if mounts.object_store(folder):
         return False
+    is_new = not os.path.isdir(folder)
     try:
-        os.mkdir(folder)
+        with suppress(FileExistsError):  # Another rank may be doing the same.
+            os.mkdir(folder)
+        if not all(name.startswith(_filenames.SCRATCH) for name in os.listdir(folder)):
+            return False
     except OSError:
         return False
     # Inside it, since a job that lists the folder above must find nothing there that stock would not leave.
@@ -120,8 +124,9 @@ def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
             (files.publish_file if os.path.lexists(destination) else os.rename)(source, destination)
     except BaseException as error:
         files.remove(staging)
-        with suppress(OSError):
-            os.rmdir(folder)
+        if is_new:
+            with suppress(OSError):
+                os.rmdir(folder)
         if not isinstance(error, OSError) or error.errno is None:  # such as a signal handler's timeout
             raise
         return False
