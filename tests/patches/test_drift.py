@@ -32,9 +32,9 @@ def test_a_list_of_fixed_length_is_read_as_stock_reads_it_where_stock_can(jobs):
         for call in (
             lambda: load("null", column([[1, 2], None], pyarrow.float32()), "float32"),
             lambda: load("fixed", column([[1, 2]], pyarrow.float32(), 2), "float32"),
+            lambda: datasets.Dataset(dicts),
             lambda: load("card", dicts, [{"name": "k", "dtype": "int32"}]),
             lambda: load("plain", dicts),
-            lambda: datasets.Dataset(dicts),
         ):
             try:
                 seen.append([list((data := call())["v"]), repr(data.features)])
@@ -67,7 +67,7 @@ def test_a_split_record_with_an_unknown_field_opens(jobs):
         import datasets
 
         with contextlib.suppress(TypeError):
-            record = {"name": "train", "num_examples": 3, "a_later_field": [1]}
+            record = {"name": "train", "dataset_name": "d", "num_examples": 3, "a_later_field": [1]}
             return datasets.SplitDict.from_split_dict([record])["train"].num_examples
 
     assert jobs.both(job) == [None, 3]

@@ -34,6 +34,7 @@ _SINCE = {
 _HAS_LIST = dataclasses.is_dataclass(vars(stock).get("List"))  # Otherwise it is `typing`'s.
 _BUILT = "Built"  # the type of a description that holds its feature already
 
+_fixed_lists: list[object] = []  # the Arrow types of the `List`s that this process has met
 _in_parquet_loader: ContextVar[bool] = ContextVar("in_parquet_loader", default=False)
 
 
@@ -57,7 +58,11 @@ class _Lists(_Newer):
 
     def __call__(self) -> object:
         inner = stock.get_nested_type(self.feature)
-        return pyarrow.list_(inner, self.length) if hasattr(self, "length") else pyarrow.large_list(inner)
+        if not hasattr(self, "length"):
+            return pyarrow.large_list(inner)
+        if (kind := pyarrow.list_(inner, self.length)) not in _fixed_lists:
+            _fixed_lists.append(kind)
+        return kind
 
     @property
     def decode(self) -> bool:
@@ -237,7 +242,7 @@ def _from_arrow(call: Call) -> object:
         return Json()
     if pyarrow.types.is_large_list(kind) and not hasattr(stock, "LargeList"):
         return LargeList(stock.generate_from_arrow_type(kind.value_type))  # type: ignore[call-arg]
-    is_cast = gates.loaded("datasets") >= (2, 20) or _in_parquet_loader.get()
+    is_cast = gates.loaded("datasets") >= (2, 20) or _in_parquet_loader.get() or kind in _fixed_lists
     if pyarrow.types.is_fixed_size_list(kind) and not _HAS_LIST and is_cast:
         # Stock describes a fixed list of dicts as a dict of lists, and fails where it then casts to that.
         return _list(stock.generate_from_arrow_type(kind.value_type), kind.list_size)
