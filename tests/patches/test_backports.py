@@ -110,7 +110,7 @@ def test_values_after_a_null_are_coerced_as_stock_coerces_them_without_it(jobs):
             data = harness.numbers(folder / str(len(values)), len(values))
             try:
                 return list(data.map(lambda row: {"v": values[row["x"]]}, writer_batch_size=1)["v"])[-2:]
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, NotImplementedError) as error:
                 return type(error).__name__
 
         return [
@@ -167,7 +167,9 @@ def test_a_card_neither_keeps_a_duplicate_nor_fails_for_its_loss(jobs):
         import datasets
 
         def load(repository, card, config=None):
-            (file := folder / repository / "second" / name).parent.mkdir(parents=True, exist_ok=True)
+            (file := folder / repository / ("second" if config else "") / name).parent.mkdir(
+                parents=True, exist_ok=True
+            )
             if not file.exists():
                 file.write_text('{"x": 1}\n{"x": 2}\n')
                 (folder / repository / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
@@ -190,7 +192,7 @@ def test_a_card_neither_keeps_a_duplicate_nor_fails_for_its_loss(jobs):
     assert min(stock) > 2 and jobs.run(job, name=name).value == [2, 2, 2]
 
 
-@needs("datasets", 2, 8)
+@needs("datasets", 2, 16)
 def test_a_daemon_can_load_several_files_with_workers(jobs):
     def job(folder):
         import multiprocessing

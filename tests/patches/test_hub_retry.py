@@ -2,6 +2,7 @@
 
 import contextlib
 import pathlib
+import sys
 import time
 
 import pytest
@@ -35,7 +36,7 @@ def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
 
 def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(jobs):
     def job():
-        import requests
+        import importlib
 
         def requests_made(
             status, method="GET", host="127.0.0.1", caller="datasets.load", refusals=1, **headers
@@ -51,7 +52,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
             began = clock[0]
             eval(
                 "send(method, url)",
-                {"__name__": caller, "send": requests.request, "method": method, "url": url},
+                {"__name__": caller, "send": client.request, "method": method, "url": url},
             )
             return len(asked), clock[0] - began
 
@@ -61,6 +62,9 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
 
             from hfpatch._patches.datasets.backports import hub_retry
 
+            client = importlib.import_module(
+                next(name for name in hub_retry._TRANSPORTS if name in sys.modules)
+            )
             hub_retry.time = types.SimpleNamespace(
                 monotonic=lambda: clock[0], sleep=lambda s: clock.insert(0, clock[0] + s)
             )

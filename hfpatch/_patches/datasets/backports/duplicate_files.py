@@ -54,15 +54,20 @@ def _watch(call: Call) -> tuple[Any, bool]:
 
 
 def _rename(named: Any) -> None:
-    """From 2.16 the name of a cache can leave out its files, so stock's may hold the duplicates."""
+    """The name of a cache can leave out its files, so stock's may hold the duplicates."""
     if named.hash not in _renamed:
         named.hash = hashlib.sha1(f"{named.hash} without duplicates".encode()).hexdigest()
         _renamed.add(named.hash)
 
 
 def find_dataset(call: Call) -> object:
+    if gates.loaded("datasets") < (2, 14):
+        return call()
     module, has_dropped = _watch(call)
-    if has_dropped and gates.loaded("datasets") >= (2, 16):
+    # Before 2.16 only a card's configs are named without their files.
+    if has_dropped and (
+        gates.loaded("datasets") >= (2, 16) or module.builder_configs_parameters.metadata_configs
+    ):
         _rename(module)
         module.builder_kwargs.update({"hash": module.hash} if "hash" in module.builder_kwargs else {})
     return module
@@ -92,8 +97,9 @@ def _changes(release: Release) -> list[Change]:
         *(Hook(data_files.__name__, f"DataFilesList.{name}", _resolve, ("patterns",)) for name in methods),
         Shared("hfpatch._patches.datasets.owners", "build_hooks"),
     ]
-    if release >= (2, 16):
+    if release >= (2, 14):
         changes.append(Shared("hfpatch._patches.datasets.owners", "loading_hooks"))
+    if release >= (2, 16):
         changes.append(Hook(data_files.__name__, "DataFilesPatternsList.resolve", _resolve))
         changes.append(Hook("datasets.builder", "DatasetBuilder._create_builder_config", _configure))
     return changes
