@@ -185,3 +185,13 @@ def test_an_async_function_has_one_event_loop(jobs):
         return len(set(harness.numbers(folder).map(work, writer_batch_size=10)["loop"]))
 
     assert jobs.both(job, env={"HFPATCH_ENABLE": "map-resume"}) == [1, 1]
+
+
+@needs("datasets", 2, 10)
+def test_a_joined_file_has_stocks_mode(jobs):
+    def job(folder):
+        os.umask(0o002)
+        mapped = harness.numbers(folder).map(lambda batch: batch, batched=True, batch_size=10)
+        return os.stat(mapped.cache_files[0]["filename"]).st_mode & 0o777
+
+    assert jobs.both(job, env={"HFPATCH_ENABLE": "map-resume"}) == [0o664] * 2

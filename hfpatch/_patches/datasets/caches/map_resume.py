@@ -16,6 +16,7 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Callable, Generator, Iterator
 
+from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, pieces
 from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
@@ -84,6 +85,8 @@ class InPieces:
             folder = os.path.dirname(self._pieces.target)
             with file.create(lambda prefix: _new_file(prefix, folder), folder) as joined:
                 self._pieces.join(joined, self._first)
+            with suppress(OSError):  # Some mounts have no modes.
+                os.chmod(joined.name, 0o666 & ~processes.umask())
             self._sharing.publish(file, joined.name, os.fspath(self._options["cache_file_name"]))
             self._pieces.remove()
         finally:
