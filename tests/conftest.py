@@ -1,3 +1,4 @@
+import compileall
 import os
 import tempfile
 from pathlib import Path
@@ -8,6 +9,11 @@ pytest.register_assert_rewrite("jobs")
 
 for name in [name for name in os.environ if name.startswith("HFPATCH_")]:
     del os.environ[name]
+
+
+def pytest_configure():
+    # Under PYTHONDONTWRITEBYTECODE, every job of every test would compile an editable install again.
+    compileall.compile_dir(Path(__file__).parent.parent / "hfpatch", quiet=2)
 
 
 @pytest.fixture
