@@ -165,7 +165,7 @@ def test_formats_work_beside_a_made_up_torchvision_with_no_video_reader(jobs):
 
 
 @ONE_PIN
-@pytest.mark.skipif(not (2, 4) <= release() < (2, 14, 5), reason="was not written for fsspec 2023.5")
+@pytest.mark.skipif(not (2, 5) <= release() < (2, 14, 5), reason="was not written for fsspec 2023.5")
 def test_generated_patterns_find_what_they_did_with_the_old_fsspec(jobs):
     def job(folder):
         import itertools
@@ -220,3 +220,18 @@ def test_an_array_that_an_old_pyarrow_saved_stays_an_array_through_a_map(jobs):
         return data.features["grid"] == features["grid"], data[0]
 
     assert jobs.run(job).value == [True, {"grid": [[1, 2]], "n": 1}]
+
+
+@ONE_PIN
+@pytest.mark.skipif(not (2, 4) <= release() < (2, 5), reason="cannot load with a new fsspec")
+def test_a_pattern_that_stock_can_load_keeps_stocks_files(jobs):
+    def job(folder):
+        import datasets
+
+        (folder / "data/sub").mkdir(parents=True)
+        for name in ("data/a.txt", "data/sub/b.txt"):
+            (folder / name).write_text(name)
+        return datasets.load_dataset("text", data_files=f"{folder}/data/**/*.txt")["train"]["text"]
+
+    without = jobs.run(job, folder=jobs.folder / "without", env={"HFPATCH_DISABLE": "newer-fsspec"})
+    assert jobs.run(job).value == without.value == ["data/a.txt", "data/sub/b.txt"]

@@ -102,6 +102,7 @@ def _changes(release: Release) -> list[Hook]:
     hooks = [Hook(streaming, "fsspec.open", _open)]
     if release < (2, 14, 6):
         hooks.append(Hook("datasets.filesystems", "is_remote_filesystem", _is_remote, ("fs",)))
+    if (2, 5) <= release < (2, 14, 6):  # Only these releases ask that in every load.
         hooks.append(Hook("datasets.load", "load_dataset", _load, ("streaming",)))
     elif gates.release(fsspec.__version__) < (2023, 12):
         return hooks
