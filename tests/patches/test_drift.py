@@ -76,7 +76,7 @@ def test_a_split_record_with_an_unknown_field_opens(jobs):
 @needs("pandas", 3)
 @needs("datasets", 2, 3)
 def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
-    def job(folder):
+    def job(folder, is_strict):
         import datasets
         import pandas
 
@@ -93,7 +93,9 @@ def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
         for call in (
             lambda: cast(["1", "2", "3"], datasets.ClassLabel(names=list("12345"))),
             lambda: cast(["yes", None], datasets.ClassLabel(names=["no", "yes"])),
-            lambda: cast(["1", "0"], datasets.ClassLabel(names=["no", "yes"])),
+            lambda: cast(
+                ["1", "0", "-100"][: 2 if is_strict else 3], datasets.ClassLabel(names=["no", "yes"])
+            ),
             lambda: cast(["a.png"], datasets.Image(decode=False)),
             lambda: cast(["a.wav"], datasets.Audio(decode=False)),
             lambda: list(datasets.concatenate_datasets([parts[0].select([1, 0]), parts[1]])["v"]),
@@ -106,9 +108,10 @@ def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
                 seen.append("fails")
         return seen
 
-    stock, patched = jobs.both(job)
+    stock, patched = jobs.both(job, is_strict=release() >= (5, 2))
+    assert stock[2] in ([1, 0], [1, 0, -100])
     files = [[{"bytes": None, "path": name}] for name in ("a.png", "a.wav")]
-    assert patched == [[0, 1, 2], [1, None], [1, 0], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
+    assert patched == [[0, 1, 2], [1, None], stock[2], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
     assert stock[5] == "fails"
 
 

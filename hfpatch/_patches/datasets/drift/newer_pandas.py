@@ -49,6 +49,17 @@ def _cast_storage(call: Call) -> object:
     return call()
 
 
+def _cast_labels(call: Call) -> object:
+    """Stock reads a large string as a label's number. Names come first, but a number such as -100 stays."""
+    labels, storage = call.args[0], call.get("storage")
+    if not pyarrow.types.is_large_string(storage.type):
+        return call()
+    numbers = {name: str(number) for number, name in enumerate(labels.names or ())}
+    texts = [numbers.get(text, text) for text in storage.to_pylist()]
+    call.set("storage", pyarrow.array(texts, storage.type))
+    return call()
+
+
 def concatenate(call: Call) -> object:
     """A column that is a plain string in some parts and a large one in others becomes plain in all."""
     try:
@@ -76,7 +87,9 @@ def _changes(release: Release) -> list[Change]:
     changes = _for_arguments(release) if release < (4, 6) else []
     if gates.release(pandas.__version__) >= (3,):
         changes.append(Shared("hfpatch._patches.datasets.owners", "concatenation_hooks"))
-        for name in ("ClassLabel", "Image", "Audio", "Video", "Pdf", "Nifti"):
+        if release < (5, 2) and hasattr(features.ClassLabel, "cast_storage"):
+            changes.append(Hook(features.__name__, "ClassLabel.cast_storage", _cast_labels, ("storage",)))
+        for name in ("Image", "Audio", "Video", "Pdf", "Nifti"):
             if hasattr(getattr(features, name, None), "cast_storage"):
                 changes.append(Hook(features.__name__, f"{name}.cast_storage", _cast_storage, ("storage",)))
     return changes
