@@ -127,3 +127,15 @@ def test_a_dataset_that_the_hub_has_renamed_is_found_offline_by_its_former_name(
         return list(datasets.load_dataset("former_name", split="train", cache_dir=str(folder)))
 
     assert jobs.run(online).value == jobs.run(offline).value == hub.ROWS
+
+
+def test_the_hooked_helpers_take_their_arguments_by_name(jobs):
+    def job():
+        import datasets
+        import pyarrow
+
+        kind = datasets.Value("int32")
+        cast = datasets.table.cast_array_to_feature(pyarrow.array([1]), feature=kind)
+        return datasets.features.features.decode_nested_example(schema=kind, obj=1), cast.to_pylist()
+
+    assert jobs.both(job) == [[1, [1]]] * 2

@@ -52,11 +52,12 @@ def _json_columns(features: Any) -> dict[str, object]:
 
 def decode_nested(call: Call) -> object:
     """Stock decodes a list only if that changes its first item, which may hold nothing but `None`."""
-    feature, value = call.args[:2]
+    feature, value = call.get("schema"), call.get("obj")
     if not _has_json(feature):
         return call()
     if isinstance(value, list):
-        return [stock.decode_nested_example(_item_feature(feature), item, **call.kwargs) for item in value]
+        options = {name: each for name, each in call.arguments().items() if name not in ("schema", "obj")}
+        return [stock.decode_nested_example(_item_feature(feature), item, **options) for item in value]
     return None if value is None else call()
 
 

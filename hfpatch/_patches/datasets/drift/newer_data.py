@@ -229,7 +229,7 @@ def _from_yaml(call: Call) -> object:
 
 
 def _decode(call: Call) -> object:
-    feature, value = call.args[:2]
+    feature, value = call.get("schema"), call.get("obj")
     if isinstance(feature, (_Lists, Json)) and value is not None:
         return feature.decode_example(value)
     return json_values.decode_nested(call)
@@ -259,7 +259,9 @@ def _infer_from_parquet(call: Call) -> object:
 
 def _cast_array(call: Call) -> object:
     """Stock reads a card's `list` of a fixed length as any list, and cannot cast a fixed one to that."""
-    array, feature = call.args[:2]
+    # Its decorator hides the names of its parameters.
+    given = {**dict(zip(("array", "feature"), call.args)), **call.kwargs}
+    array, feature = given["array"], given["feature"]
     if not (isinstance(feature, list) and pyarrow.types.is_fixed_size_list(array.type)):
         return call()
     lists, kind = LargeList(feature[0]), stock.get_nested_type(feature)  # type: ignore[call-arg]
@@ -294,7 +296,7 @@ def _changes(release: Release) -> list[Hook]:
     if (2, 6) <= release < (4, 7):
         hooks.append(Hook(stock.__name__, "Features._from_yaml_list", _from_yaml, ("yaml_data",)))
     if release < (4, 7):
-        hooks.append(Hook(stock.__name__, "decode_nested_example", _decode))
+        hooks.append(Hook(stock.__name__, "decode_nested_example", _decode, ("schema", "obj")))
         hooks.append(Hook(stock.__name__, "generate_from_arrow_type", _from_arrow, ("pa_type",)))
         hooks += json_values.hooks(release)
     return hooks
