@@ -251,3 +251,12 @@ def test_the_patched_modules_can_still_be_copied_by_dill(jobs):
 
     stock, patched = jobs.both(job)
     assert patched == stock
+
+
+def test_a_star_import_gives_the_names_that_it_gives_on_stock(jobs):
+    def job():
+        exec("from datasets import *", names := {})
+        return sorted(names)
+
+    stock, patched = jobs.both(job)
+    assert patched == stock and "load_dataset" in stock
