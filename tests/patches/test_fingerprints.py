@@ -263,6 +263,11 @@ def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
             return tokenizer(row["text"], truncation=True, max_length=2)
 
         made = [data.map(encode), data.filter(lambda row: bool(encode(row))), data.map(encode).map(dict)]
+        made.append(data.map(encode, cache_file_name=str(folder / "named.arrow")))
+        made.append(data.filter(lambda row: bool(tokenizer), keep_in_memory=True))
+        made.append(
+            data.with_transform(lambda batch: tokenizer(batch["text"], truncation=True, max_length=2))
+        )
         return [each._fingerprint for each in made], harness.tally(os.environ["CALLS"], 0)
 
     env = {"CALLS": str(jobs.folder / "calls")}

@@ -23,6 +23,7 @@ class Hashing:
 
     def __init__(self, hashed: object, steadies: bool = True) -> None:
         self.steadies = steadies
+        self.steadies_tokenizers = steadies
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
         self._hashed = hashed
@@ -67,6 +68,7 @@ def dumps(call: Call) -> object:
 def update_fingerprint(call: Call) -> object:
     """If only stock's fingerprint has a cache, that one is kept."""
     hashing = Hashing(call.get("transform_args"))
+    hashing.steadies_tokenizers = _would_show_stocks_cache()
     steadied, cached = hashing.run(call), []
     if hashing.differs_from_stock:
         with or_stock("look for a cache under stock's fingerprint"):
@@ -75,6 +77,16 @@ def update_fingerprint(call: Call) -> object:
         return steadied
     stocks = Hashing(None, steadies=False).run(call)
     return stocks if stocks in cached else steadied
+
+
+def _would_show_stocks_cache() -> bool:
+    """A used tokenizer's hash repeats on stock, and may have named the caches of later steps. We can tell
+    only from a file of this step that has the fingerprint in its name.
+    """
+    running = transform.current.get()
+    if running is None or running.arguments.get("cache_file_name"):
+        return False
+    return not (running.arguments.get("keep_in_memory") and running.arguments["self"].cache_files)
 
 
 def _cached_fingerprints() -> list[str]:
