@@ -1,19 +1,26 @@
 """Compares hfpatch with stock on generated scripts.
 
-cd tests && python -m differential FIRST_SEED COUNT
+cd tests && python -m differential FIRST_SEED COUNT [--newest PYTHON] [--drifted]
 """
 
+import argparse
 import collections
 import sys
 
 from differential.compare import Comparison
 
-first, count = map(int, sys.argv[1:])
+parser = argparse.ArgumentParser()
+parser.add_argument("first", type=int)
+parser.add_argument("count", type=int)
+parser.add_argument("--newest", metavar="PYTHON", help="has the newest datasets, which judges the cures")
+parser.add_argument("--drifted", action="store_true", help="datasets is the only pin, and fails on stock")
+options = parser.parse_args()
 totals = collections.Counter()
-with Comparison() as comparison:
-    for seed in range(first, first + count):
+with Comparison(options.newest, options.drifted) as comparison:
+    for seed in range(options.first, options.first + options.count):
         result = comparison.check(seed)
         totals.update({"scripts": 1, "compared": result.compared, "not repeated by stock": result.unstable})
+        totals["compared with the newest release"] += result.judged
         totals.update({f"scripts with the listed difference {name}": 1 for name in result.listed})
         if not result.compared:
             totals["scripts that hang on stock"] += 1

@@ -1,5 +1,6 @@
 """Runs a script both ways in one place, and sorts the differences into listed and unlisted."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -14,11 +15,14 @@ from pathlib import Path
 
 from jobs import ROOT, release
 
-from differential import generate
+from differential import generate, templates
 from hfpatch._commands import runner
+from hfpatch._patches.catalog import CATALOG
 
 ABSENT = "(absent)"
 TEMPORARY = re.compile(r"(?<=[/ '])(tmp|\.hfpatch-[0-9a-f]{16})([0-9a-f]{12})?[a-z0-9_]{8}\b")  # random names
+# Releases use the random generators and share out workers in their own ways.
+_BY_CHANCE = re.compile(r"draw|random|shuffle|_split|stateful|objects|by_rank|by_part|by_variable|drop_last")
 STOCK_RUNS = 6  # of a script that differs, to learn what stock itself repeats
 
 
@@ -44,6 +48,7 @@ def _cured_at(stock):
     """The first step at which stock meets a fault that a patch cures."""
     null = "cast.* to null|to\\s+null|can't be aligned|'null'|type null|type in this file is null"
     faults = f"{null}|daemonic processes|Not enough disk space"
+    faults += "|Feature type .* not found|with a dataclass type|parse string: .yes|keyword argument .length"
     return min(
         (
             _step(key)
@@ -73,10 +78,15 @@ LISTED = {
         _rows_doubled(stock, patched)
         and (" train " in key or " test " in key or key.startswith("file cache/"))
     ),
+    "Labels named by digits": lambda key, stock, patched: (
+        _step(key) == stock["labelled at"] and " rows" in key.replace("formatted", "rows")
+    ),
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
-    "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
+    "Temporary files": lambda key, stock, patched: (
+        (key.endswith("tmpXXXXXXXX") and key not in patched) or (".hfpatch-pieces" in key and _failed(stock))
+    ),  # map-resume keeps them for the next run.
     "Empty folders": lambda key, stock, patched: key == "file missing" and "rank 1 exit status" in stock,
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
@@ -93,6 +103,7 @@ class Result:
     listed: set
     unlisted: dict  # what was seen -> stock's value and hfpatch's
     output: str
+    judged: int = 0  # values that were held to the newest release's
 
     def report(self):
         lines = [
@@ -120,6 +131,13 @@ class _Hub(BaseHTTPRequestHandler):
 
 
 class Comparison:
+    def __init__(self, newest=None, drifted=False):
+        """`newest` is a Python with the newest release, which judges the rows that only a cure gives.
+
+        In a `drifted` environment stock cannot work. The patches for newer dependencies then stand in for it.
+        """
+        self._newest, self._drifted = newest, drifted
+
     def __enter__(self):
         with ExitStack() as cleanup:
             self._home = Path(cleanup.enter_context(tempfile.TemporaryDirectory())).resolve()
@@ -131,16 +149,23 @@ class Comparison:
             environ.update(HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
             environ["PYTHONPATH"] += f":{ROOT / 'tests'}"
             self._servers = {}
-            for patched in (False, True):
-                code = "import hfpatch; " * patched + "__import__('differential.server').server.serve()"
+            others = ",".join(name for name in CATALOG if not name.startswith("newer-"))
+            sides = {
+                "stock": (sys.executable, self._drifted, {"HFPATCH_DISABLE": others}),
+                "hfpatch": (sys.executable, True, {}),
+                **({"newest": (self._newest, False, {})} if self._newest else {}),
+            }
+            for side, (python, patched, variables) in sides.items():
+                code = "import hfpatch; " if patched else ""
+                code += "__import__('differential.server').server.serve()"
                 options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
                 server = subprocess.Popen(
-                    [sys.executable, "-c", code], env=environ, cwd=self._home, **options
+                    [python, "-c", code], env={**environ, **variables}, cwd=self._home, **options
                 )
                 cleanup.callback(runner.end_all, server, self._home)
-                self._servers[patched] = server
+                self._servers[side] = server
             (self._home / "inputs").mkdir()
-            assert self._run(generate.Script(generate.SET_UP, 1), False)["rank 0 exit status"] == 0, (
+            assert self._run(generate.Script(templates.SET_UP, 1), "stock")["rank 0 exit status"] == 0, (
                 self._output()
             )
             shutil.rmtree(self._home / "inputs")
@@ -151,30 +176,63 @@ class Comparison:
     def __exit__(self, *exception):
         self._cleanup.close()
 
-    def _run(self, script, patched):
+    def _run(self, script, side):
+        shutil.rmtree(self._home / "work", ignore_errors=True)
+        shutil.copytree(self._home / "inputs", self._home / "work", symlinks=True)
+        seen = self._run_once(script, side, is_second_run=False)
+        if script.again and "hang" not in seen:
+            second = self._run_once(script, side, is_second_run=True)
+            seen = {key: value for key, value in seen.items() if not key.startswith("file ")}
+            seen.update(
+                {
+                    f"again {key}" if key.startswith(("rank", "leftover")) else key: value
+                    for key, value in second.items()
+                }
+            )
+        labelled = [number for number, call in enumerate(script.calls) if call.startswith("labelled")]
+        return {**seen, "diverged": script.diverged, "labelled at": min(labelled, default=None)}
+
+    def _run_once(self, script, side, is_second_run):
         work, probe, file = (self._home / name for name in ("work", "probe", "script.py"))
-        for folder in (work, probe):
-            shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(self._home / "inputs", work, symlinks=True)
+        shutil.rmtree(probe, ignore_errors=True)
         probe.mkdir()
         file.write_text(script.text, encoding="utf-8")
-        server = self._servers[patched]
+        file.with_name("helpers.py").write_text(script.helpers(is_second_run))
+        server = self._servers[side]
         order = {"script": str(file), "ranks": script.ranks, "folder": str(work), "probe": str(probe)}
         order["seconds"] = 120 if "'spawn'" in script.text else 40
         server.stdin.write(json.dumps(order).encode() + b"\n")
         server.stdin.flush()
-        seen = json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
-        return {**seen, "diverged": script.diverged}
+        return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
+
+    def _against_newest(self, script, stock, patched):
+        """How many rows that only a cure gives were held to the newest release's, and which differ."""
+        rows = [key for key in patched if re.fullmatch(r"rank 0 step \d+ (\w+ )?rows", key)]
+        cured = [key for key in rows if self._drifted or stock.get(key) != patched[key]]
+        cured = [key for key in cured if not _BY_CHANCE.search(script.calls[_step(key)])]
+        if not self._newest or not cured:
+            return 0, {}
+        newest = self._run(dataclasses.replace(script, again=""), "newest")
+        # After a step that only one of them can do, or that gives other rows, they have different inputs.
+        errors = [key for key in {*newest, *patched} if re.fullmatch(r"rank 0 step \d+ error", key)]
+        others = [key for key in errors if (key in newest) != (key in patched)]
+        others += [key for key in rows if newest.get(key) != patched[key]]
+        parted = min(map(_step, others), default=100)
+        judged = [key for key in cured if key in newest and _step(key) <= parted]
+        wrong = [key for key in judged if newest[key] != patched[key]]
+        return len(judged), {
+            f"{key}, beside the newest release": (newest[key], patched[key]) for key in wrong
+        }
 
     def _output(self):
         return (self._home / "probe/output").read_text(errors="replace")
 
     def check(self, seed):
         script = generate.script(seed, release())
-        stock = self._run(script, False)
+        stock = self._run(script, "stock")
         if "hang" in stock:  # This is no job that works on stock.
             return Result(seed, script.text, 0, 0, set(), {}, "")
-        patched, output = self._run(script, True), self._output()
+        patched, output = self._run(script, "hfpatch"), self._output()
         keys = list({**stock, **patched})
         different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
         listed = {
@@ -183,13 +241,15 @@ class Comparison:
         suspects = repeated = [key for key in different if key not in listed]
         for _ in range(STOCK_RUNS - 1):
             if repeated:
-                again = self._run(script, False)
+                again = self._run(script, "stock")
                 repeated = [key for key in repeated if again.get(key, ABSENT) == stock.get(key, ABSENT)]
         # The formatted rows are a part of the rows, so they are no steadier.
         racing = {key.replace(" rows", " formatted") for key in set(suspects) - set(repeated)}
         repeated = [key for key in repeated if key not in racing]
         unstable = len(suspects) - len(repeated)
         unlisted = {key: (stock.get(key, ABSENT), patched.get(key, ABSENT)) for key in repeated}
+        judged, wrong = self._against_newest(script, stock, patched)
+        names = set(listed.values())
         return Result(
-            seed, script.text, len(keys) - unstable, unstable, set(listed.values()), unlisted, output
+            seed, script.text, len(keys) - unstable, unstable, names, {**unlisted, **wrong}, output, judged
         )

@@ -3,197 +3,30 @@
 import random
 from dataclasses import dataclass
 
-PREAMBLE = """\
-import ctypes, os, random, shutil, signal, sys, time
-from contextlib import ExitStack
-from unittest import mock
-import datasets, multiprocess, numpy
-from differential import probe
+from differential.templates import HELPERS, PREAMBLE
 
-state = {{"calls": 0}}
+_IN_SCRIPT = [
+    "pure",
+    "pure",
+    "repack",
+    "nothing",
+    "stateful",
+    "drawing",
+    "drawing_late",
+    "by_rank",
+    "failing",
+]
+_IN_SCRIPT += ["objects[0]", "objects[1]"]
+_IMPORTED = ["by_part", "by_variable", "fills_class", "fills_default", "fills_attribute", "fills_table"]
+_IMPORTED += ["advances", "reads_config", "names_odd_things", "versioned"]
 
-
-def first(batch):
-    return int(numpy.ravel(batch["x"])[0])
-
-
-def spread(batch, value):
-    return value if numpy.ndim(batch["x"]) == 0 else [value] * len(batch["x"])
-
-
-def pure(batch, *extras, step):
-    probe.hold(step, first(batch), 0.15)
-    return {{"y": spread(batch, 3 * first(batch) + len(extras))}}
-
-
-def repack(batch, *extras, step):
-    return {{"x": [int(x) for x in batch["x"]][::2] * 3}}
-
-
-def nothing(batch, *extras, step):
-    probe.hold(step, first(batch))
-
-
-def stateful(batch, *extras, step):
-    state["calls"] += 1
-    probe.hold(step, first(batch))
-    return {{"y": spread(batch, state["calls"])}}
-
-
-def drawing(batch, *extras, step):
-    value = float(numpy.random.rand())
-    probe.hold(step, first(batch))
-    return {{"z": spread(batch, value)}}
-
-
-def drawing_late(batch, *extras, step):
-    probe.hold(step, first(batch))
-    return {{"z": spread(batch, random.random() if first(batch) >= 8 else 0.0)}}
-
-
-def by_rank(batch, *extras, step):
-    rank = int(os.environ["LOCAL_RANK"])
-    probe.hold(step, first(batch))
-    time.sleep(0.15 * rank * (first(batch) % 16 == 0))
-    return {{"y": spread(batch, rank)}}
-
-
-class Refusal(ValueError):
-    pass
-
-
-def failing(batch, *extras, step):
-    if numpy.max(batch["x"]) >= {fails_at}:
-        raise {error}(f"row {{first(batch)}} is bad")
-    return {{"y": spread(batch, 1)}}
-
-
-class Counter:
-    def __init__(self):
-        self.calls = 0
-
-    def __call__(self, batch, *extras, step):
-        self.calls += 1
-        probe.hold(step, first(batch))
-        return {{"y": spread(batch, self.calls)}}
-
-    def __repr__(self):
-        return f"Counter({{self.calls}})"
-
-
-class Reborn(Counter):
-    def __setstate__(self, state):
-        self.calls = 100 * len(multiprocess.current_process()._identity)
-
-
-def rows(parts):
-    for part in parts:
-        if part == {bad_part}:
-            raise OSError("no such part")
-        yield from ({{"x": 16 * part + x, "text": "é" * x}} for x in range(16))
-
-
-def resave(data, path, **options):
-    data.save_to_disk(path, **options)
-    probe.meet(f"saved-{{probe.steps}}", {ranks}, 30)
-    return datasets.load_from_disk(str(path))
-
-
-def export(data, method, path, **options):
-    getattr(data, method)(path, **options)
-    return os.path.getsize(path) > 0
-
-
-def late(data, early, value, first, **options):
-    column = lambda row, i: {{"late": early if i < first else value}}
-    return data.map(column, with_indices=True, writer_batch_size=4, **options)
-
-
-def folder(*names):
-    root = f"folder-{{os.environ['RANK']}}"
-    for name in names:
-        os.makedirs(os.path.dirname(path := f"{{root}}/{{name}}"), exist_ok=True)
-        shutil.copy2("in/0.json", path)
-    return datasets.load_dataset(root, cache_dir="cache")
-
-
-def amid(setting, data, **options):
-    with ExitStack() as undo:
-        if setting == "daemon":
-            undo.enter_context(mock.patch.dict(multiprocess.current_process()._config, daemon=True))
-        elif setting == "openmp":
-            ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).sched_yield, None, 2, 0)
-        elif setting == "read-only":
-            undo.enter_context(mock.patch("os.access", return_value=False))
-            options["keep_in_memory"] = True
-        else:
-            sizes = (4096, 4096, *[0 if setting == "no size" else 10**6] * 7, 255)
-            undo.enter_context(mock.patch("os.statvfs", return_value=os.statvfs_result(sizes)))
-            data = folder("all.json")["train"]
-        return data.map(pure, fn_kwargs={{"step": -2}}, **options)
-
-
-def overflowing(data, kind, value, **options):
-    features = datasets.Features(n=datasets.Sequence(datasets.Value(kind)))
-    options.update(remove_columns=data.column_names, features=features, with_indices=True)
-    return data.map(lambda row, i: {{"n": [value if i == 6 else 1]}}, writer_batch_size=4, **options)
-
-
-def fetch(status):
-    online = {{name: False for name in ("HF_DATASETS_OFFLINE", "HF_HUB_OFFLINE")}}
-    with mock.patch.multiple(datasets.config, create=True, **online):
-        url = f"{{os.environ['HF_ENDPOINT']}}/{{status}}"
-        with open(datasets.utils.file_utils.cached_path(url, cache_dir="downloads")) as file:
-            return file.read()
-
-
-def opt_in(name):
-    if hfpatch := sys.modules.get("hfpatch"):
-        hfpatch.deactivate()
-        os.environ["HFPATCH_ENABLE"] = name
-        hfpatch.activate()
-
-
-def main(rank):
-    multiprocess.set_start_method({method!r}, force=True)
-    random.seed({seed})
-    numpy.random.seed({seed})
-    os.umask({umask})
-    state["objects"] = objects = [Counter(), Reborn()]
-    {setting}
-    data = None
-{steps}
-    probe.finish()
-    {ending}
-
-
-if __name__ == "__main__":
-    main(int(os.environ["RANK"]))
-"""
-
-# Run once before the ranks, in the folder that they work in. It makes the inputs, all with one time.
-SET_UP = """\
-import json, os, datasets
-rows = [{"x": x, "text": "é" * (x % 16)} for x in range(48)]
-for folder in ("far/away", "with space é", "private", "in", "splits"):
-    os.makedirs(folder)
-os.symlink("far/away", "near")
-os.symlink("../far/away", "splits/a")
-data = datasets.Dataset.from_dict({name: [row[name] for row in rows] for name in rows[0]})
-for folder in ("saved", "far/saved", "private"):
-    data.save_to_disk(folder)
-for name in os.listdir("private"):
-    os.chmod(f"private/{name}", 0o600)
-for part in range(3):
-    some = data.select(range(16 * part, 16 * part + 16))
-    some.to_json(f"in/{part}.json")
-    some.to_csv(f"in/{part}.csv", index=False)
-    some.to_parquet(f"in/{part}.parquet")
-    os.system(f"gzip -nk in/{part}.json")
-for parent, _, names in os.walk("."):
-    for name in names:
-        os.utime(os.path.join(parent, name), (10**9, 10**9))
-"""
+# The item type of a list as the newest release describes it, and items.
+_NEWER_ITEMS = [
+    "{'_type': 'Value', 'dtype': 'int32'}, [1, None]",
+    "{'k': {'_type': 'Value', 'dtype': 'string'}}, [{'k': 'a'}, {'k': None}]",
+    "{'_type': 'Json'}, [{'a': 1}, [2, 'b']]",
+    "{'j': {'_type': 'Json'}}, [{'j': None}, {'j': {'a': [0.5]}}]",
+]
 
 
 @dataclass
@@ -201,6 +34,11 @@ class Script:
     text: str
     ranks: int
     diverged: bool = False
+    again: str = ""  # how it is run a second time on the same cache: "as it is" or "edited"
+    calls: tuple = ()
+
+    def helpers(self, is_second_run):
+        return HELPERS.format(version=2 if is_second_run and self.again == "edited" else 1)
 
 
 class _Writer:
@@ -211,6 +49,9 @@ class _Writer:
         self.method = "spawn" if self.ranks < 3 and chance.random() < 0.03 else "fork"
         self.seeds_differ = chance.random() < 0.3
         self.diverged = False  # the ranks hold different rows under one fingerprint
+        self.raced = False  # they have written different rows to one file
+        self.tasks_differ = chance.random() < 0.5
+        self.resumes = release >= (2, 10) and chance.random() < 0.15
         self.pools_left = 1 if self.method == "spawn" else 99
         self.outputs = ["out", "with space é/out", "near/../out2", "private", "./a/b/../b/out/"]
         self.outputs += ["file:{cwd}/out3", "file://{cwd}/out4", "{cwd}/near/out5", "~/out6"]
@@ -247,27 +88,17 @@ class _Writer:
         return f"datasets.Dataset.from_{ending.partition('.')[0]}({paths}, cache_dir={cache}{parallel})"
 
     def map(self, number):
-        function = self.chance.choice(
-            [
-                "pure",
-                "pure",
-                "repack",
-                "nothing",
-                "stateful",
-                "drawing",
-                "drawing_late",
-                "by_rank",
-                "failing",
-                "objects[0]",
-                "objects[1]",
-            ]
-        )
+        function = self.chance.choice([*_IN_SCRIPT, *(f"helpers.{name}" for name in _IMPORTED)])
         # In a worker, Python reseeds `random`; and ranks with other seeds race for the same shard files.
         alone = function == "drawing_late" or (function == "drawing" and self.seeds_differ)
-        alone = alone or self.diverged
+        # map-resume is opt-in because a worker's state or draws can then give other rows.
+        keeps_state = function.startswith(("stateful", "drawing", "objects"))
+        alone = alone or self.diverged or (self.resumes and keeps_state)
         function = "pure" if self.diverged and function in ("repack", "failing") else function
         self.diverged |= self.ranks > 1 and (
-            function == "by_rank" or (function.startswith("drawing") and self.seeds_differ)
+            function in ("by_rank", "helpers.by_part")
+            or (function == "helpers.by_variable" and self.tasks_differ)
+            or (function.startswith("drawing") and self.seeds_differ)
         )
         parallel = "" if alone else self.num_proc(*[3] * (function not in ("pure", "repack", "failing")))
         options = f"fn_kwargs={{'step': {number}}}{parallel}"
@@ -280,7 +111,34 @@ class _Writer:
         rare += [f"cache_file_name='{folder}named{number}.arrow'" for folder in ("", "near/../", "missing/")]
         rare += [f"new_fingerprint='chosen{number}'"]
         options += f", {self.chance.choice(rare)}" if self.chance.random() < 0.4 else ""
-        return f"data.map({function}, {options})"
+        call = f"data.map({function}, {options})"
+        ways = [call] * 8 + [f"settings.in_thread(lambda: {call})"]
+        if self.ranks > 1:
+            ways += [f"settings.late(lambda: {call}, {how!r})" for how in ("during", "after")]
+        elif self.method == "fork":
+            ways += [f"settings.in_fork(lambda: {call})"]
+        return self.chance.choice(ways)
+
+    def circumstance(self, number):
+        step = f"fn_kwargs={{'step': {number}}}"
+        folder = self.chance.choice(["run::1", "[a]*", "100% $HOME", "with space é", "near"])
+        held = f"data.map(by_rank, {step})"
+        ways = [
+            f"settings.suspended(lambda: data.map(pure, {step}{self.num_proc(2, 6)}))",
+            f"settings.from_folder({folder!r}, lambda: resave(data, f'saved{number}-{{rank}}')[:])",
+        ]
+        if self.ranks > 1 and self.chance.random() < 0.3:
+            self.diverged = True
+            return f"data.map(holding({held}, {number + 50}))"
+        if self.ranks == 1 and self.method == "fork":
+            restated = f"fn_kwargs={{'step': {number}, 'argument': helpers.Restated()}}"
+            umask = self.chance.choice(["0o022", "0o077"])
+            ways += [
+                f"settings.while_changed(lambda: data.map(helpers.scaled, {restated}, num_proc=8), {number})",
+                f"settings.as_two_users(data, helpers.reads_config, {umask}, {step})",
+                f"(amid('openmp', data), settings.in_fork(lambda: data.map(pure, {step}, num_proc=2)))[1]",
+            ]
+        return self.chance.choice(ways)
 
     def own_part(self, number):
         """Each rank maps its own rows, under one name."""
@@ -289,7 +147,15 @@ class _Writer:
         )
         hold = f"probe.hold({number}, 0), time.sleep(0.1 * row['x'] * (i == 0))"
         function = f"lambda row, i: {{'y': (({hold}) if i == 0 else None, 7)[1]}}"
-        return f"data.select(range(rank, len(data), 4)).map({function}, with_indices=True, {name})[:]"
+        self.raced |= self.ranks > 1
+        rows = "range(rank, len(data), 4)"
+        return self.chance.choice(
+            [
+                f"data.select({rows}).map({function}, with_indices=True, {name})[:]",
+                f"data.select({rows}, new_fingerprint='part').map({function}, with_indices=True)[:]",
+                f"named_by_hand(data.select({rows})).map({function}, with_indices=True)[:]",
+            ]
+        )
 
     def save(self, number):
         path = f"{self.outputs.pop()!r}.format(cwd=os.getcwd())"
@@ -347,6 +213,8 @@ class _Writer:
                 f"amid({setting!r}, data{self.num_proc(2, 3)})",
                 f"overflowing(data, {kind!r}, {number}{self.num_proc(2, 3)})",
                 f"fetch({choice([200, 200, 401, 403, 404, 429])})",
+                f"newer({choice(_NEWER_ITEMS)}).map(lambda row: {{'n': len(row['v'])}})",
+                *[f"labelled({choice([['1', '2'], ['yes'], ['0']])})"] * (self.release >= (2, 3)),
                 *[f"folder(*{files})"] * (self.release >= (2, 3)),
             ]
         )
@@ -356,16 +224,26 @@ def script(seed, release):
     writer = _Writer(seed, release)
     chance = writer.chance
     kinds = [writer.map] * 7 + [writer.other] * 5 + [writer.save] * 2 + [writer.export, writer.own_part]
+    kinds += [writer.circumstance] * 2
     calls = [writer.source()]
-    for number in range(1, chance.randint(3, 6)):
+    dies = writer.resumes and writer.ranks == 1 and chance.random() < 0.5
+    if dies:
+        calls.append("data.map(helpers.dies_at_first, batched=True, batch_size=4, fn_kwargs={'step': 1})")
+    for number in range(len(calls), chance.randint(3, 6)):
         # Once the ranks' rows differ, stock races for every cache file of a step that is not held open.
         calls.append((writer.map if writer.diverged else chance.choice(kinds))(number))
     calls += [] if writer.diverged else [writer.near_a_cure()]
+    again = "edited" if dies else chance.choice(["", "as it is", "edited"])
     settings = ["pass"] * 4 + [
-        "opt_in('any-num-proc')",
+        "configure(ENABLE='any-num-proc')",
+        "configure(ENABLE='all,ranks-help')",
+        "configure(SHARE='off')",
         "signal.signal(signal.SIGUSR1, print)",
         "os.environ['TOKENIZERS_PARALLELISM'] = '0'",
     ]
+    setting = "configure(ENABLE='map-resume')" if writer.resumes else chance.choice(settings)
+    if any("suspended" in call for call in calls):
+        setting += "; configure(LEASE_SECONDS='1')"
     text = PREAMBLE.format(
         ranks=writer.ranks,
         method=writer.method,
@@ -374,11 +252,15 @@ def script(seed, release):
         fails_at=chance.choice([0, 20, 40]),
         error=chance.choice(["Refusal", "KeyError", "FileNotFoundError"]),
         bad_part=chance.choice([None, None, None, 1]),
-        setting=chance.choice(settings),
+        setting=setting,
+        task="rank" if writer.tasks_differ else 0,
         steps="\n".join(
             f"    data = probe.step({number}, lambda data: {call}, data, state)"
             for number, call in enumerate(calls)
         ),
         ending=chance.choice(["pass"] * 4 + ["sys.exit(3)", "data.map(failing, fn_kwargs={'step': 9})"]),
     )
-    return Script(text, writer.ranks, writer.diverged)
+    again = (
+        "" if writer.diverged or writer.raced else again
+    )  # The cache holds whichever rank's rows came last.
+    return Script(text, writer.ranks, writer.diverged, again, tuple(calls))

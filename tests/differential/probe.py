@@ -11,12 +11,16 @@ import time
 steps = 0
 
 
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
 def meet(name, count, seconds):
     with open(os.path.join(os.environ["PROBE"], name), "ab", buffering=0) as file:
         file.write(b".")
-        deadline = time.monotonic() + seconds
-        while os.fstat(file.fileno()).st_size < count and time.monotonic() < deadline:
-            time.sleep(0.002)
+        wait_until(lambda: os.fstat(file.fileno()).st_size >= count, seconds)
 
 
 def hold(step, row, seconds=0.4):

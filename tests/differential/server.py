@@ -59,6 +59,8 @@ def start(script, rank, ranks, folder, probe):
         os.environ.update(PROBE=probe, PROBE_SIZE=str(ranks))
         main = vars(sys.modules["__main__"])
         main["__file__"] = sys.argv[0] = script
+        sys.path.insert(0, os.path.dirname(script))
+        sys.dont_write_bytecode = True  # The edited module has the same size, and may have the same time.
         exec(compile(Path(script).read_text(encoding="utf-8"), script, "exec"), main)
     except SystemExit as ending:
         code = ending.code

@@ -1,5 +1,7 @@
 """A quick slice of the differential run. docs/architecture.md has the command for the long one."""
 
+import sys
+
 import pytest
 from jobs import ROOT, needs, release
 
@@ -31,3 +33,14 @@ def test_a_difference_is_noticed(monkeypatch):
 def test_every_excused_difference_is_in_the_manual():
     page = (ROOT / "docs/differences.md").read_text()
     assert [name for name in LISTED if f"| {name} |" not in page] == []
+
+
+def test_rows_that_only_a_cure_gives_are_held_to_another_release(monkeypatch):
+    """Here the installed release is its own judge, so the made-up cure is wrong."""
+    rows = "datasets.Dataset.from_dict({'x': ['hfpatch' in sys.modules]})"
+    text = (
+        f"import sys, datasets; from differential import probe; probe.step(0, lambda _: {rows}, None, None)"
+    )
+    monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 1, calls=(rows,)))
+    with Comparison(newest=sys.executable) as comparison:
+        assert "rank 0 step 0 rows, beside the newest release" in comparison.check(0).unlisted
