@@ -20,7 +20,7 @@ _TRUSTED = frozenset(
     [
         *("datasets", "dill", "hfpatch", "huggingface_hub", "jinja2", "numpy", "pandas", "PIL", "pyarrow"),
         *("regex", "scipy", "sentencepiece", "tiktoken", "tokenizers", "torch", "torchaudio", "torchvision"),
-        *("tqdm", "transformers", "typing_extensions"),
+        *("tqdm", "transformers", "typing_extensions", "_regex"),
     ]
 )
 _DISTRIBUTED = (
@@ -76,7 +76,8 @@ def _name(value: Any) -> Sequence[object]:
 
 
 def _pattern(value: Any) -> Sequence[object]:
-    return value.pattern, int(value.flags)
+    lists = getattr(value, "named_lists", {})  # of the `regex` package
+    return value.pattern, int(value.flags), {name: sorted(words) for name, words in lists.items()}
 
 
 def _cached_function(value: Any) -> Sequence[object]:
