@@ -102,16 +102,14 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
 
     # All importing comes before the lock: a thread that waits for it may hold an import lock.
     importlib.import_module("wrapt")
-    library = vars(sys.modules[package])
-    public = [name for name in library if not name.startswith("_")]
+    known = set(vars(sys.modules[package]))
     code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
     declared: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
     changes = list(_resolved([*declared, *target.common], gates.release(version)))
     for module in {change.module for change in changes} - set(sys.modules):
         importlib.import_module(module)
-    # `from datasets import *` would now also give `datasets.io`, in the place of the job's own `io`.
-    if target.module == package and any(name not in public and name[0] != "_" for name in list(library)):
-        library.setdefault("__all__", public)
+    if target.module == package:
+        supplies.hide_submodules(package, known)
     with _lock, ExitStack() as undo:
         if (patch.name, target.module) not in _outcomes and _trigger.installed():
             for change in changes:

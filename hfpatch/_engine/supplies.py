@@ -34,6 +34,29 @@ def install(supply: Supply, undo: ExitStack) -> None:
     undo.callback(restore)
 
 
+def hide_submodules(package: str, known: set[str]) -> None:
+    """Keep the submodules that only we have imported out of ``from package import *``.
+
+    It would put `datasets.io` in the place of the job's own `io`. They can still be asked for by name.
+    """
+    namespace = vars(sys.modules[package])
+    names = [name for name in list(namespace) if name not in known and f"{package}.{name}" in sys.modules]
+    if not names:
+        return
+    hidden, previous = {name: namespace[name] for name in names}, namespace.get("__getattr__")
+
+    def lookup(name: str) -> object:
+        if name in hidden:
+            return hidden[name]
+        if previous is None:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return previous(name)
+
+    namespace["__getattr__"] = lookup
+    for name in names:
+        namespace.pop(name, None)
+
+
 def _asking_package() -> str:
     frame = sys._getframe(1)
     while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:

@@ -255,7 +255,8 @@ def test_the_patched_modules_can_still_be_copied_by_dill(jobs):
 
 def test_a_star_import_gives_the_names_that_it_gives_on_stock(jobs):
     def job():
-        exec("from datasets import *", names := {})
+        exec("import datasets.commands; from datasets import *", names := {})
+        exec("import datasets.io.json; assert datasets.io.json.JsonDatasetReader")
         return sorted(names)
 
     stock, patched = jobs.both(job)
