@@ -273,3 +273,24 @@ def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
     env = {"CALLS": str(jobs.folder / "calls")}
     stock = jobs.run(job, stock=True, env=env).value
     assert jobs.run(job, env=env).value == stock and stock[1] >= 8
+
+
+@needs("transformers")
+@pytest.mark.skipif(release() >= (4, 7), reason="stock leaves a call's settings out")
+def test_a_rank_that_loaded_a_tokenizers_map_agrees_on_a_later_named_step(jobs):
+    def job(folder):
+        import datasets
+
+        def rank(_):
+            def encode(row):
+                return tokenizer(row["text"], truncation=True, max_length=2)
+
+            data.map(encode)  # The second rank finds it cached, and leaves its tokenizer unused.
+            return data.select([0]).map(encode, cache_file_name=str(folder / "named.arrow"))._fingerprint
+
+        datasets.Dataset.from_dict({"text": ["a b a b"] * 4}).save_to_disk(str(folder / "text"))
+        data, tokenizer = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
+        return [*harness.ranks(1, rank), *harness.ranks(1, rank)]
+
+    stock, patched = jobs.both(job)
+    assert stock[0] != stock[1] and patched[0] == patched[1] and "Error" not in patched[0]

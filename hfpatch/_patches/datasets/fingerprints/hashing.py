@@ -23,11 +23,19 @@ class Hashing:
 
     def __init__(self, hashed: object, steadies: bool = True) -> None:
         self.steadies = steadies
-        self.steadies_tokenizers = steadies
+        self.sees_stocks_cache = True
+        self.tokenizers: set[int] = set()  # the ids of those that it has met
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
         self._hashed = hashed
         self._snapshot: walk.Snapshot | None = None
+
+    def may_steady(self, tokenizer: object) -> bool:
+        """A map that was shared or cached leaves its tokenizer used on some ranks only. So once one step
+        has gone by the unused tokenizer's hash, all later ones must.
+        """
+        self.tokenizers.add(id(tokenizer))
+        return self.sees_stocks_cache or id(tokenizer) in _steadied
 
     def snapshot(self) -> walk.Snapshot:
         if self._snapshot is None:
@@ -50,6 +58,7 @@ class Hashing:
 
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
+_steadied: set[int] = set()  # the ids of tokenizers
 
 
 def is_backend(kind: type) -> bool:
@@ -68,15 +77,16 @@ def dumps(call: Call) -> object:
 def update_fingerprint(call: Call) -> object:
     """If only stock's fingerprint has a cache, that one is kept."""
     hashing = Hashing(call.get("transform_args"))
-    hashing.steadies_tokenizers = _would_show_stocks_cache()
+    hashing.sees_stocks_cache = _would_show_stocks_cache()
     steadied, cached = hashing.run(call), []
     if hashing.differs_from_stock:
         with or_stock("look for a cache under stock's fingerprint"):
             cached = _cached_fingerprints()
-    if not cached or steadied in cached:
-        return steadied
-    stocks = Hashing(None, steadies=False).run(call)
-    return stocks if stocks in cached else steadied
+    if cached and steadied not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
+        return stocks
+    if hashing.sees_stocks_cache:
+        _steadied.update(hashing.tokenizers)
+    return steadied
 
 
 def _would_show_stocks_cache() -> bool:

@@ -61,10 +61,7 @@ def _route(release: Release, stock: Any) -> object:
 
 def _save(reduce: Any, stock: Any, release: Release, pickler: Any, value: object) -> None:
     made, reduced = hashing.current.get(), None
-    steadies = made is not None and (
-        made.steadies_tokenizers if reduce is tokenizers.reduce else made.steadies
-    )
-    if made is not None and steadies and (reduced := reduce(pickler, value, release, made)) is not None:
+    if made is not None and made.steadies and (reduced := reduce(pickler, value, release, made)) is not None:
         made.differs_from_stock = True
     if reduced is None and stock is not None:
         stock(pickler, value)

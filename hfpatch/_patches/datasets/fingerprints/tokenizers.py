@@ -62,7 +62,7 @@ def reduce(pickler: Any, value: Any, release: Release, made: hashing.Hashing) ->
     if hashing.is_backend(type(value)):
         if id(value) in notes.get("backends", ()):
             return _reduce_backend(value, notes["backends"][id(value)], pickler.proto)
-    else:
+    elif made.may_steady(value):
         unused, after = _calls.get(id(value), (None, None))
         if unused != after and after == _settings(value._tokenizer) and not _stored_settings_matter(made):
             notes.setdefault("backends", {})[id(value._tokenizer)] = unused
