@@ -1,0 +1,1 @@
+"""The data preparation of real frameworks."""
