@@ -94,7 +94,7 @@ def _would_show_stocks_cache() -> bool:
     only from a file of this step that has the fingerprint in its name.
     """
     running = transform.current.get()
-    if running is None or running.arguments.get("cache_file_name"):
+    if running is None or "self" not in running.arguments or running.arguments.get("cache_file_name"):
         return False
     return not (running.arguments.get("keep_in_memory") and running.arguments["self"].cache_files)
 
