@@ -84,7 +84,7 @@ def ways(case, scratch):
         return saved().cast(features, cache_file_name=str(scratch / "cast.arrow"))
 
     def json_file():
-        saved().to_json(str(scratch / "out.jsonl"), batch_size=3)
+        saved().to_json(str(scratch / "out.jsonl"), batch_size=3, num_proc=2)
         return map(json.loads, (scratch / "out.jsonl").read_text().splitlines())
 
     def exports():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
-from types import SimpleNamespace
 from typing import Any, Callable
 
 import numpy
 import pyarrow
 from datasets import Dataset, Features
 from datasets.features import features as stock
+from datasets.formatting import query_table
+from datasets.io.json import JsonDatasetWriter
 
 from hfpatch._engine.patch import Call, Hook, Release
 
@@ -96,12 +97,23 @@ def _described(schema: Any) -> dict[str, object]:
     return _json_columns(Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
 
 
-def _batch_for_json_file(call: Call) -> object:
-    """`to_json` only asks its batch for a data frame."""
-    batch = call()
-    if not (columns := _described(batch.schema)):
-        return batch
-    return SimpleNamespace(to_pandas=lambda **options: _decode_export(columns, batch.to_pandas(**options)))
+class _Writer(JsonDatasetWriter):  # type: ignore[misc]
+    """Stock's would encode the stored text once more."""
+
+    def _batch_json(self, arguments: Any) -> object:
+        offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.
+        if index and orient in ("split", "table"):
+            options = {**options, "index": index[0]}
+        rows = query_table(self.dataset.data, slice(offset, offset + self.batch_size), self.dataset._indices)
+        frame: Any = _decode_export(_json_columns(self.dataset.features), rows.to_pandas())
+        text = frame.to_json(orient=orient, lines=lines, **options)
+        return (text if text.endswith("\n") else f"{text}\n").encode(self.encoding)
+
+
+def _make_writer(call: Call) -> None:
+    call()
+    if type(writer := call.args[0]) is JsonDatasetWriter and _json_columns(writer.dataset.features):
+        writer.__class__ = _Writer
 
 
 def _from_schema(call: Call) -> object:
@@ -131,7 +143,7 @@ def hooks(release: Release) -> list[Hook]:
     exports = [name for name in ("to_dict", "to_list", "to_pandas") if hasattr(Dataset, name)]
     found = [
         Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow),
-        Hook("datasets.io.json", "query_table", _batch_for_json_file),
+        Hook("datasets.io.json", "JsonDatasetWriter.__init__", _make_writer),
         *(Hook(Dataset.__module__, f"Dataset.{name}", _export) for name in exports),
     ]
     if not hasattr(pyarrow, "json_"):
