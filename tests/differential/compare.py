@@ -48,12 +48,12 @@ def _cured_at(stock):
     """The first step at which stock meets a fault that a patch cures."""
     null = "cast.* to null|to\\s+null|can't be aligned|'null'|type null|type in this file is null"
     faults = f"{null}|daemonic processes|Not enough disk space"
-    faults += "|Feature type .* not found|with a dataclass type|parse string: .yes|keyword argument .length"
+    faults += "|Feature type .* not found|with a dataclass type|parse string: .yes|keyword argument .(length|mangle_dupe)"
     return min(
         (
             _step(key)
             for key, value in stock.items()
-            if key.endswith(" message") and re.search(faults, value, re.S)
+            if key.endswith((" message", " cause")) and re.search(faults, value, re.S)
         ),
         default=100,
     )
@@ -233,7 +233,7 @@ class Comparison:
         if "hang" in stock:  # This is no job that works on stock.
             return Result(seed, script.text, 0, 0, set(), {}, "")
         patched, output = self._run(script, "hfpatch"), self._output()
-        keys = list({**stock, **patched})
+        keys = [key for key in {**stock, **patched} if not key.endswith(" cause")]  # It has tracebacks.
         different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
         listed = {
             key: name for key in different for name, rule in LISTED.items() if rule(key, stock, patched)

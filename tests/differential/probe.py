@@ -66,7 +66,10 @@ def step(number, call, data, state):
         result = call(data)
         note(f"step {number}", describe(result))
     except Exception as error:
-        note(f"step {number}", {"error": type(error).__name__, "message": str(error)})
+        note(
+            f"step {number}",
+            {"error": type(error).__name__, "message": str(error), "cause": str(error.__cause__)},
+        )
     note(f"step {number} random state", random_state())
     note(f"step {number} state", repr(state))
     return result if hasattr(result, "_fingerprint") else data
