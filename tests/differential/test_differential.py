@@ -15,7 +15,9 @@ def forking(seeds):
     return [seed for seed in seeds if "'spawn'" not in generate.script(seed, release()).text]
 
 
-@pytest.mark.parametrize("first", [pytest.param(0, marks=pytest.mark.brief), 8])
+@pytest.mark.parametrize(
+    "first", [pytest.param(0, marks=pytest.mark.brief), pytest.param(8, marks=pytest.mark.long)]
+)
 def test_generated_scripts_cannot_tell(first):
     with Comparison() as comparison:
         results = [comparison.check(seed) for seed in forking(range(first, first + 8))]

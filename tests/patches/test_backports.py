@@ -121,7 +121,7 @@ def test_values_after_a_null_are_coerced_as_stock_coerces_them_without_it(jobs):
     assert patched == [stock, stock]
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_batches_over_2_gb_are_mapped_filtered_flattened_and_indexed(jobs):
     def job(folder):
         text = "a" * 24_000_000

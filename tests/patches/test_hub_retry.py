@@ -11,7 +11,7 @@ from jobs import needs, release
 from hfpatch._commands.scenarios import harness, hub
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_16_ranks_get_through_a_rate_limit_with_one_line_each(jobs):
     def job(folder):
         import collections

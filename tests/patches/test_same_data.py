@@ -133,7 +133,10 @@ def serve(folder, method):
         os.rename(folder / "draft", folder / "answer")
 
 
-@pytest.mark.parametrize(("method", "examples"), [("fork", 30), ("spawn", 2)])
+@pytest.mark.parametrize(
+    ("method", "examples"),
+    [("fork", 8), *(pytest.param(*way, marks=pytest.mark.long) for way in (("fork", 30), ("spawn", 2)))],
+)
 def test_results_equal_stocks(jobs, method, examples):
     import json
 
