@@ -48,7 +48,8 @@ def _cured_at(stock):
     """The first step at which stock meets a fault that a patch cures."""
     null = "cast.* to null|to\\s+null|can't be aligned|'null'|type null|type in this file is null"
     faults = f"{null}|daemonic processes|Not enough disk space"
-    faults += "|Feature type .* not found|with a dataclass type|parse string: .yes|keyword argument .(length|mangle_dupe)"
+    faults += "|Feature type .* not found|with a dataclass type|parse string: .yes"
+    faults += "|keyword argument .(length|mangle_dupe)"
     return min(
         (
             _step(key)
