@@ -89,7 +89,7 @@ class _Writer:
 
     def map(self, number):
         function = self.chance.choice([*_IN_SCRIPT, *(f"helpers.{name}" for name in _IMPORTED)])
-        if self.release < (2, 10) and function in ("helpers.advances", "helpers.fills_table"):
+        if self.release < (2, 10) and function.endswith(("advances", "fills_table", "odd_things")):
             function = "helpers.fills_class"  # Old dill fails to hash those, and the fingerprint is random.
         # In a worker, Python reseeds `random`; and ranks with other seeds race for the same shard files.
         alone = function == "drawing_late" or (function == "drawing" and self.seeds_differ)
