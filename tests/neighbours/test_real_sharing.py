@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import pytest
 from jobs import needs
 
 from hfpatch._commands.scenarios import harness, neighbours
@@ -92,6 +93,7 @@ def test_four_ranks_tokenize_once_with_a_slow_and_a_fast_tokenizer_and_get_stock
     assert counts["patch"] == [1200] * 12 and min(counts["stock"]) > 1200
 
 
+@pytest.mark.long
 @needs("sentencepiece")
 @needs("faiss-cpu")
 def test_a_function_may_hold_a_sentencepiece_processor_or_a_faiss_index(jobs):
