@@ -189,8 +189,8 @@ def test_generated_patterns_find_what_they_did_with_the_old_fsspec(jobs):
                 found[pattern] = datasets.load_dataset("text", data_files=f"{folder}/tree/{pattern}")[
                     "train"
                 ]["text"]
-            except FileNotFoundError:
-                found[pattern] = []
+            except Exception as error:  # What no match raises depends on the release.
+                found[pattern] = type(error).__name__
         return found
 
     old = jobs.folder / "old"
