@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence, Tuple, Union
 
@@ -19,6 +20,14 @@ class Call:
 
     def __call__(self) -> Any:
         return self.function(*self.args, **self.kwargs)
+
+    def within(self, variable: ContextVar[Any], value: object) -> Any:
+        """Run the original, with `variable` set to `value` meanwhile."""
+        token = variable.set(value)
+        try:
+            return self()
+        finally:
+            variable.reset(token)
 
     def through(self, wrapper: Callable[[Call], Any]) -> Call:
         """The same call, but calling it runs `wrapper`, which is given the way on."""

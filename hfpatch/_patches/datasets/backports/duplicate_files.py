@@ -46,11 +46,7 @@ def _resolve(call: Call) -> object:
 def _watch(call: Call) -> tuple[Any, bool]:
     """The result, and whether a duplicate was dropped on the way to it."""
     dropped: list[Any] = []
-    reset = _dropped.set(dropped)
-    try:
-        return call(), bool(dropped)
-    finally:
-        _dropped.reset(reset)
+    return call.within(_dropped, dropped), bool(dropped)
 
 
 def _rename(named: Any) -> None:

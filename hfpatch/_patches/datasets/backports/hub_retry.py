@@ -96,21 +96,13 @@ def look_up(call: Call) -> object:
         return call()
     first = _Try(waits=False)
     try:
-        found = _attempt(call, first)
+        found = call.within(_try, first)
         if first.used_cache or not first.was_refused:  # Otherwise it may have taken a refusal for "no file".
             return found
     except Exception:
         if not first.was_refused:
             raise
-    return _attempt(call, _Try(waits=True))
-
-
-def _attempt(call: Call, attempt: _Try) -> object:
-    reset = _try.set(attempt)
-    try:
-        return call()
-    finally:
-        _try.reset(reset)
+    return call.within(_try, _Try(waits=True))
 
 
 def _find_in_cache(call: Call) -> object:

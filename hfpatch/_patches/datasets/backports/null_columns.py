@@ -186,11 +186,8 @@ def concatenate(call: Call) -> object:
 
 def build(call: Call) -> None:
     builder = call.args[0]
-    reset = _inferring.set(infers := builder.info.features is None)
-    try:
-        call()
-    finally:
-        _inferring.reset(reset)
+    infers = builder.info.features is None
+    call.within(_inferring, infers)
     if not infers or builder.info.features is None:
         return
     folder = getattr(builder, "_output_dir", builder._cache_dir)

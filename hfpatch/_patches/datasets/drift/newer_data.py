@@ -250,11 +250,7 @@ def _from_arrow(call: Call) -> object:
 
 
 def _infer_from_parquet(call: Call) -> object:
-    reset = _in_parquet_loader.set(True)
-    try:
-        return call()
-    finally:
-        _in_parquet_loader.reset(reset)
+    return call.within(_in_parquet_loader, True)
 
 
 def _cast_array(call: Call) -> object:

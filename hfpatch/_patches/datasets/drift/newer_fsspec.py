@@ -70,11 +70,7 @@ def _root(pattern: str) -> str:
 
 
 def _load(call: Call) -> object:
-    reset = _doomed.set(not call.get("streaming"))
-    try:
-        return call()
-    finally:
-        _doomed.reset(reset)
+    return call.within(_doomed, not call.get("streaming"))
 
 
 def _find_filesystem(call: Call) -> object:

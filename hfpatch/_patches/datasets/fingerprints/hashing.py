@@ -50,11 +50,7 @@ class Hashing:
         return () if issubclass(kind, sys.modules[ARROW].Dataset) or is_tokenizer(kind) else None
 
     def run(self, call: Call) -> Any:
-        token = current.set(self)
-        try:
-            return call()
-        finally:
-            current.reset(token)
+        return call.within(current, self)
 
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
