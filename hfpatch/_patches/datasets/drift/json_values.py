@@ -13,7 +13,7 @@ from datasets.features import features as stock
 from datasets.formatting import query_table
 from datasets.io.json import JsonDatasetWriter
 
-from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.patch import Call, Hook
 
 
 def _is_json(feature: object) -> bool:
@@ -119,7 +119,9 @@ def _make_writer(call: Call) -> None:
 def _from_schema(call: Call) -> object:
     """An old pyarrow reads JSON from Parquet as bytes, and stock then drops the column's description."""
     features, schema = call(), call.get("pa_schema")
-    for name, feature in _described(schema).items():
+    if not (described := _described(schema)):
+        return features
+    for name, feature in described.items():
         if name in features and _is_json_as_bytes(schema.field(name).type, stock.get_nested_type(feature)):
             features[name] = feature
     return type(features)(features)
@@ -139,7 +141,7 @@ def _children(kind: Any) -> list[object]:
     return [each.type for each in kind] if pyarrow.types.is_struct(kind) else [kind.value_type]
 
 
-def hooks(release: Release) -> list[Hook]:
+def hooks() -> list[Hook]:
     exports = [name for name in ("to_dict", "to_list", "to_pandas") if hasattr(Dataset, name)]
     found = [
         Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow),

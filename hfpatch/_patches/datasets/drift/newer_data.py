@@ -242,9 +242,10 @@ def _from_arrow(call: Call) -> object:
         return Json()
     if pyarrow.types.is_large_list(kind) and not hasattr(stock, "LargeList"):
         return LargeList(stock.generate_from_arrow_type(kind.value_type))  # type: ignore[call-arg]
-    is_cast = gates.loaded("datasets") >= (2, 20) or _in_parquet_loader.get() or kind in _fixed_lists
-    if pyarrow.types.is_fixed_size_list(kind) and not _HAS_LIST and is_cast:
-        # Stock describes a fixed list of dicts as a dict of lists, and fails where it then casts to that.
+    if _HAS_LIST or not pyarrow.types.is_fixed_size_list(kind):
+        return call()
+    # Stock describes a fixed list of dicts as a dict of lists, and fails where it then casts to that.
+    if gates.loaded("datasets") >= (2, 20) or _in_parquet_loader.get() or kind in _fixed_lists:
         return _list(stock.generate_from_arrow_type(kind.value_type), kind.list_size)
     return call()
 
@@ -294,7 +295,7 @@ def _changes(release: Release) -> list[Hook]:
     if release < (4, 7):
         hooks.append(Hook(stock.__name__, "decode_nested_example", _decode, ("schema", "obj")))
         hooks.append(Hook(stock.__name__, "generate_from_arrow_type", _from_arrow, ("pa_type",)))
-        hooks += json_values.hooks(release)
+        hooks += json_values.hooks()
     return hooks
 
 
