@@ -85,9 +85,8 @@ LISTED = {
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
-    "Temporary files": lambda key, stock, patched: (
-        (key.endswith("tmpXXXXXXXX") and key not in patched) or (".hfpatch-pieces" in key and _failed(stock))
-    ),  # map-resume keeps them for the next run.
+    "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
+    "Pieces": lambda key, stock, patched: ".hfpatch-pieces" in key and stock["resumes"] and _failed(stock),
     "Empty folders": lambda key, stock, patched: key == "file missing" and "rank 1 exit status" in stock,
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
@@ -191,7 +190,8 @@ class Comparison:
                 }
             )
         labelled = [number for number, call in enumerate(script.calls) if call.startswith("labelled")]
-        return {**seen, "diverged": script.diverged, "labelled at": min(labelled, default=None)}
+        facts = {"diverged": script.diverged, "labelled at": min(labelled, default=None)}
+        return {**seen, **facts, "resumes": bool(re.search("ENABLE='(map-resume|all)", script.text))}
 
     def _run_once(self, script, side, is_second_run):
         work, probe, file = (self._home / name for name in ("work", "probe", "script.py"))

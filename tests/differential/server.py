@@ -5,6 +5,7 @@ Each rank runs the script as its `__main__`. The stock server never imports hfpa
 
 import atexit
 import contextlib
+import gc
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from pathlib import Path
 def serve():
     import datasets  # noqa: F401
 
+    gc.freeze()  # Or each rank's first collection copies every page that the import has filled.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     for line in sys.stdin:
         print(json.dumps(run(**json.loads(line))), file=answers)
