@@ -23,12 +23,17 @@ def test_each_shard_has_its_own_unpickling_number_and_parent(jobs):
     def job(folder):
         import multiprocess
 
+        def hold(name):
+            """On stock, a worker that has finished could take a second shard."""
+            harness.gather(folder / name, 8 if "HFPATCH_DISABLE" in os.environ else 1, 60)
+            time.sleep(0.3)
+
         class Clocked:
             def __setstate__(self, state):
                 self.seed = time.perf_counter_ns()
 
             def __call__(self, batch):
-                time.sleep(0.3)
+                hold(type(self).__name__)
                 return {"seen": [self.seed]}
 
         class Numbered(Clocked):
@@ -49,7 +54,7 @@ def test_each_shard_has_its_own_unpickling_number_and_parent(jobs):
             return sorted(set(data.map(function, batched=True, remove_columns=["x"], num_proc=8)["seen"]))
 
         def number(batch):
-            time.sleep(0.3)
+            hold("number")
             return {"seen": [multiprocess.current_process().name]}
 
         data = harness.numbers(folder)
