@@ -37,8 +37,8 @@ def in_turn(value, place, shards=1):
 def part(row, **options):
     return {"y": in_turn(PART, **options)}
 
-def lora(batch, place):
-    harness.gather(place, 2, 0.5)
+def lora(batch, place, shards, patience):
+    harness.gather(place, 2 * shards, patience)
     harness.tally(f"{place}-rows", len(batch["x"]))
     return {"y": [config.rank] * len(batch["x"])}
 
@@ -239,19 +239,33 @@ def test_a_late_task_does_not_take_the_shards_that_a_running_one_has_finished(jo
     assert jobs.both(job, env={"HFPATCH_MAX_WORKERS": "1"}) == [[[0], [1]]] * 2
 
 
-@pytest.mark.parametrize("source", ["held", "new_fingerprint", "_fingerprint", "recomputed"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "held",
+        "new_fingerprint",
+        "_fingerprint",
+        "recomputed",
+        *(pytest.param(each, marks=pytest.mark.brief) for each in ("relative", "from memory")),
+    ],
+)
 def test_rows_that_differ_under_one_fingerprint_are_not_shared_further(jobs, helpers, source):
     def job(folder, source):
         def rank(number):
-            import helpers
+            from helpers import in_turn, part  # Stock would hash the module with its variables.
 
             first, second = str(folder / "first"), str(folder / "second")
             if source == "held":
-                own = data.map(helpers.part, fn_kwargs={"place": first})
+                own = data.map(part, fn_kwargs={"place": first})
+            elif source in ("relative", "from memory"):
+                os.chdir(folder)
+                rows = data if source == "relative" else type(data).from_dict(data[:])
+                named = {"cache_file_name": "./own.arrow", "new_fingerprint": "own"}
+                own = rows.map(part, fn_kwargs={"place": first}, **named)
             elif source == "recomputed":
                 random.seed(number)
                 own = data.map(
-                    lambda _: {"y": [helpers.in_turn(int(random.random() < 0.5), first)] * 2},
+                    lambda _: {"y": [in_turn(int(random.random() < 0.5), first)] * 2},
                     batched=True,
                     load_from_cache_file=False,
                 )
@@ -263,9 +277,9 @@ def test_rows_that_differ_under_one_fingerprint_are_not_shared_further(jobs, hel
             (folder / "first-done").touch()
             harness.gather(folder / "between", 2, 60)
             if source == "held":
-                result = data.map(lambda row: {"z": helpers.in_turn(own[0]["y"], second)})
+                result = data.map(lambda row: {"z": in_turn(own[0]["y"], second)})
             else:
-                result = own.map(lambda row: {"z": helpers.in_turn(row["y"], second)})
+                result = own.map(lambda row: {"z": in_turn(row["y"], second)})
             (folder / "second-done").touch()
             return list(result["z"])
 
@@ -306,13 +320,17 @@ def test_every_rank_has_the_state_that_an_imported_function_leaves(jobs, helpers
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_lora_rank_is_shared_and_so_is_the_next_map_unless_sharing_is_off(jobs, helpers, num_proc):
     def job(folder, num_proc):
+        # Where both ranks compute, no shard ends before every shard of both has begun.
+        is_shared = not {"HFPATCH_DISABLE", "HFPATCH_SHARE"} & os.environ.keys()
+        barrier = {"shards": num_proc or 1, "patience": 0.5 if is_shared else 60}
+
         def rank(_):
             from helpers import lora
 
             mapped = data
             for name in ("first", "next"):
                 harness.gather(folder / f"before-{name}", 2, 60)
-                options = {"fn_kwargs": {"place": str(folder / name)}, "num_proc": num_proc}
+                options = {"fn_kwargs": {"place": str(folder / name), **barrier}, "num_proc": num_proc}
                 mapped = mapped.map(lora, batched=True, **options)
             return mapped[0]["y"]
 

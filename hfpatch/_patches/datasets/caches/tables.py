@@ -21,7 +21,8 @@ _unshared_files: set[str] = set()
 
 
 def note_unshared(path: str) -> None:
-    _unshared_files.add(os.path.abspath(path))
+    """Old releases keep a table's path as it was given, and later ones make it absolute."""
+    _unshared_files.update((path, os.path.abspath(path)))
 
 
 def is_table(value: object) -> bool:
@@ -30,7 +31,7 @@ def is_table(value: object) -> bool:
 
 def check_files(table: object) -> None:
     for block in _blocks(table):
-        if getattr(block, "path", None) in _unshared_files:
+        if os.fspath(getattr(block, "path", "")) in _unshared_files:
             raise Unknown(f"was made by a transform that the ranks did not share ({block.path})")
 
 

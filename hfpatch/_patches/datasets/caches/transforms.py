@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 from contextlib import contextmanager
-from typing import IO, Iterable, Iterator
+from typing import IO, Any, Iterable, Iterator
 
 from hfpatch import _filenames
 from hfpatch._engine import settings
@@ -63,8 +63,16 @@ def begin(call: TransformCall, outer: TransformCall | None = None) -> None:
         call.sharing = Sharing(call.arguments, settings.current(), hashes)
 
 
-def end(call: TransformCall, result: object) -> None:
+def end(call: TransformCall, result: Any) -> None:
     if (sharing := call.sharing) is not None:
+        # Before 2.10 stock writes the `cache_file_name` of a dataset in memory without looking for it.
+        if result is not None and call.arguments.get("cache_file_name") and not call.looks:
+            sharing.refuse("this release reads no cache of a dataset in memory")
+            sharing.missed += [
+                file["filename"]
+                for file in result.cache_files
+                if file not in call.arguments["self"].cache_files
+            ]
         with sharing.or_stock("leave the other processes"):
             sharing.end(succeeded=result is not None)
         if sharing.reason is not None and (
