@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import sys
 import time
 
@@ -392,3 +393,36 @@ def test_two_users_with_a_private_umask_each_get_their_rows(jobs, case):
         job, case=case, env={"HFPATCH_ENABLE": "map-resume" if case == "pieces" else ""}
     )
     assert patched == stock == ["exit 9" if case == "pieces" else 240, 240]
+
+
+@needs("datasets", 2, 10)
+def test_a_rank_that_is_slow_to_read_its_workers_result_still_reads_its_own(jobs):
+    def job(folder):
+        def work(row):
+            rank, pid = int(os.environ["RANK"]), int(os.environ["RANK_PID"])
+            harness.gather(folder / "inside", 4, 60)
+            if rank == 0:
+                os.kill(pid, signal.SIGSTOP)
+                (folder / "stopped").write_text(str(pid))
+            else:
+                harness.wait_until(lambda: len(list(folder.glob("numbers/cache-*.arrow"))) == 2)
+            return {"y": rank}
+
+        def wake():
+            """Once rank 1 has replaced both files, or has had time to."""
+            harness.wait_until(lambda: len(list(folder.glob("numbers/cache-*.arrow"))) == 2)
+            harness.wait_until((folder / "done").exists, 60 if "HFPATCH_DISABLE" in os.environ else 2)
+            os.kill(int((folder / "stopped").read_text()), signal.SIGCONT)
+
+        def rank(number):
+            if number == 2:
+                return wake()
+            os.environ["RANK_PID"] = str(os.getpid())
+            rows = list(data.map(work, num_proc=2)["y"])
+            (folder / "done").touch()
+            return rows
+
+        data = harness.numbers(folder, 2)
+        return harness.ranks(3, rank)[:2]
+
+    assert jobs.both(job, env={"HFPATCH_MAX_WORKERS": "2"}) == [[[1, 1], [1, 1]], [[0, 0], [1, 1]]]

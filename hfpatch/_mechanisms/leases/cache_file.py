@@ -116,6 +116,10 @@ class CacheFile:
                 os.chmod(source, 0o666 & ~processes.umask())
         files.publish_file(source, path, replaces)
 
+    def is_contested(self) -> bool:
+        """Whether another process may be waiting to publish its own rows under this name."""
+        return self._publish_lock is not None
+
     def vouch(self, work: Work) -> None:
         """Let those who wait for `work` load the file."""
         self._room.leave_receipt(self.lease.target, work.key)

@@ -16,7 +16,10 @@ from hfpatch._mechanisms.workers.failures import Failure
 from hfpatch._mechanisms.workers.task_pickle import SharedPickle, Unpickled
 
 # The kinds of message that a worker sends, each with one value.
-READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS, FINISHING, LINGERING = range(8)
+READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS, FINISHING, LINGERING, ASKING = range(9)
+
+READ = "read"  # the parent's answer to ASKING
+_READ_SECONDS = 10.0
 
 # A message travels in pieces that the kernel writes whole, so the parent never blocks on half of one.
 LAST, _MORE = b"\0", b"\1"
@@ -61,6 +64,8 @@ def serve(
     with suppress(EOFError, ConnectionError), signals.in_worker(config.blocked, config.stacks):
         _send(READY)
         while (order := connection.recv()) is not None:
+            if order == READ:
+                continue
             try:
                 if initializer is not None:
                     initializer(*config.initargs)
@@ -99,6 +104,13 @@ def report_progress() -> None:
 def report_finishing() -> None:
     """From here the task only waits for its result to reach the disk. More workers would not help."""
     _send(FINISHING)
+
+
+def wait_until_read() -> None:
+    """Give the parent time to unpickle all that was sent, which may open files by their names."""
+    if _link is not None:
+        _send(ASKING)
+        _link.connection.poll(_READ_SECONDS)
 
 
 def _send(kind: int, value: object = None) -> None:

@@ -187,6 +187,9 @@ class Supervisor:
         if kind == child.READY:
             worker.startup = elapsed
             self._send(worker, index)
+        elif kind == child.ASKING:
+            with suppress(OSError):
+                worker.connection.send(child.READ)
         elif kind == child.FAILED:
             self._errors[index] = value.rebuild(self._batch.name(index), workers.config.codec)
             self._queue.withhold_after(index)

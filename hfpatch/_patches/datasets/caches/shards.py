@@ -28,6 +28,7 @@ from hfpatch._mechanisms.leases import lease
 from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
 from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.leases.claims import Claims
+from hfpatch._mechanisms.workers import child
 from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
 from hfpatch._patches.datasets import ARROW, Step, load_shard
 from hfpatch._patches.datasets.caches import map_resume, transforms
@@ -75,6 +76,8 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
             elif content and file is not None:
                 sharing.note_progress(file, has_written=bool(file.temporary or pieces))
             yield number, done, content
+            if done and in_worker and file is not None and file.is_contested():
+                child.wait_until_read()  # The rank opens the file by its name.
 
 
 def _path(shard: Shard) -> str | None:
