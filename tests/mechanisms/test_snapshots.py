@@ -276,3 +276,26 @@ def test_looking_does_not_change_a_pickle():
     pickler.dump(held)
     assert take(held, memos=[pickler.memo]).problem is None
     assert pickle.dumps(held) == before
+
+
+@pytest.mark.parametrize(
+    ("source", "hides_code"),
+    [
+        ("def HELD(): import not_imported_yet", True),
+        ("def HELD(): eval('1')", True),
+        ("import sys\ndef HELD(): sys.modules", True),
+        ("import multiprocessing as HELD", True),
+        ("import functools\nHELD = functools.lru_cache(None)(lambda: []); HELD()", True),
+        ("HELD = (x for x in 'a')", True),
+        ("HELD = iter('a')", False),
+        ("HELD = []\nfor _ in range(50): HELD = (HELD, HELD)", False),
+    ],
+)
+def test_beside_code_that_cannot_be_read_the_order_of_any_variable_may_matter(module, source, hides_code):
+    tests = "WORDS = {'a'}\ndef work(row): return row in WORDS, row in {'b', 'c'}, HELD"
+    found = take(module(f"{source}\n{tests}").work)
+    assert found.hides_code == hides_code and found.exhausted == ("range" in source)
+    assert sorted((sorted(held), matters) for held, matters in found.sets) == [
+        (["a"], hides_code),
+        (["b", "c"], False),
+    ]

@@ -148,9 +148,10 @@ def test_a_graph_of_sets_can_still_be_hashed(jobs):
 @needs("transformers")
 @pytest.mark.brief
 def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jobs):
-    (jobs.folder / "helpers.py").write_text(
-        "def ids(tok, text):\n    return tok.backend_tokenizer.encode(text).ids"
-    )
+    for name in ("helpers.py", "late_helpers.py"):
+        (jobs.folder / name).write_text(
+            "def ids(tok, text):\n    return tok.backend_tokenizer.encode(text).ids"
+        )
 
     def job(folder):
         sys.path.insert(0, str(folder.parent))
@@ -160,6 +161,16 @@ def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jo
         datasets.Dataset.from_dict({"text": ["a b a b a b a b"]}).save_to_disk(str(folder / "text"))
         data, tok = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
         encode, lengths = tok.backend_tokenizer, []
+
+        def imports_late(row, tok):
+            from late_helpers import ids
+
+            return {"n": len(ids(tok, row["text"]))}
+
+        for most in (3, 6):
+            tok("a", truncation=True, max_length=most)
+            lengths.append(data.map(imports_late, fn_kwargs={"tok": tok})[0]["n"])
+            sys.modules.pop("late_helpers", None)  # as if only workers had imported it
         for function in (
             lambda row, tok: {"n": len(tok.backend_tokenizer.encode(row["text"]).ids)},
             lambda row, tok: {"n": len(helpers.ids(tok, row["text"]))},
@@ -171,7 +182,7 @@ def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jo
         return lengths
 
     stock, patched = jobs.both(job)
-    assert patched == stock and (release() >= (4, 7) or stock == [3, 6] * 3)
+    assert patched == stock and (release() >= (4, 7) or stock == [3, 6] * 4)
 
 
 def sets_in_functions():

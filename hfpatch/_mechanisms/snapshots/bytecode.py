@@ -17,7 +17,7 @@ _GLOBAL = frozenset(
 )
 _CLOSURE = frozenset(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
 _ATTRIBUTE = frozenset(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"])
-_TESTED_CONSTANT = "{...}"  # stands for the name of the set in `x in {"a", "b"}`
+TESTED_CONSTANT = "{...}"  # stands for the name of the set in `x in {"a", "b"}`
 _FILLERS = frozenset(["EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"])
 
 
@@ -31,7 +31,7 @@ class Uses:
     imports: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)  # a module, and what is taken
     variables: set[str | None] = field(default_factory=set)  # of the environment; None stands for any
     # Names that stand where a set's order cannot matter, as after `in`. An attribute's starts with a dot.
-    tested: set[str] = field(default_factory=lambda: {_TESTED_CONSTANT})
+    tested: set[str] = field(default_factory=lambda: {TESTED_CONSTANT})
     read: set[str] = field(default_factory=set)  # names that are read in any other way
     sets: list[tuple[str, frozenset[object]]] = field(default_factory=list)  # constants, each with a name
     words: set[str] = field(default_factory=set)  # all the names and string constants
@@ -93,7 +93,7 @@ def _note_read(found: Uses, before: Steps, step: dis.Instruction, following: Ste
     )
     if step.opname == "LOAD_CONST":
         if type(step.argval) is frozenset:
-            found.sets.append((_TESTED_CONSTANT if is_after_in else _stored_as(following), step.argval))
+            found.sets.append((TESTED_CONSTANT if is_after_in else _stored_as(following), step.argval))
         return
     # From Python 3.13 one instruction can load two local variables.
     *others, name = step.argval if type(step.argval) is tuple else (step.argval,)

@@ -14,7 +14,7 @@ import marshal
 import os
 import sys
 from dataclasses import dataclass, field
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 from hfpatch._faults import raise_if_from_signal_handler
@@ -55,6 +55,7 @@ class Snapshot:
     parts: dict[str, str | None] = field(default_factory=dict)  # digests by name; None where incomplete
     problem: str | None = None  # why it is incomplete, in plain words
     exhausted: bool = False  # the budget ran out, so the function may reach more than is listed here
+    hides_code: bool = False  # it reaches code that could not be read
     code: dict[str, list[str]] = field(default_factory=dict)  # digests of the job's functions, by name
     words: set[str] = field(default_factory=set)  # the names and strings in those functions
     sets: list[tuple[Any, bool]] = field(default_factory=list)  # the job's, with whether the order may matter
@@ -116,16 +117,18 @@ class _Walk:
             try:
                 self._visit(item)
             except Unknown as reason:
-                self._give_up(item.part, str(reason))
+                is_code = callable(item.value) or issubclass(type(item.value), (ModuleType, GeneratorType))
+                self._give_up(item.part, str(reason), hides_code=is_code)
             except _Exhausted:
-                self._give_up(item.part, "is more than can be compared in 20 ms")
+                self._give_up(item.part, "is more than can be compared in 20 ms", hides_code=False)
                 self._incomplete.update(each.part for each in self._queue)
                 self._queue.clear()
             except Exception as error:  # A library's object may refuse, or another thread be changing it.
                 raise_if_from_signal_handler(error)
                 self._give_up(item.part, f"cannot be read ({error!r})")
 
-    def _give_up(self, part: str, reason: str) -> None:
+    def _give_up(self, part: str, reason: str, hides_code: bool = True) -> None:
+        self._result.hides_code |= hides_code
         self._write(part)
         self._incomplete.add(part)
         self._result.problem = self._result.problem or f"{part} {reason}"
@@ -377,6 +380,7 @@ class _Walk:
         for item in self._sets:
             names = {item.name, "." + item.name.lstrip(".")}  # A module's variable is also its attribute.
             matters = tested.isdisjoint(names) or not read.isdisjoint(names)
+            matters = matters or (self._result.hides_code and item.name != bytecode.TESTED_CONSTANT)
             self._result.sets.append((item.value, matters))
             if matters and item.part not in self._incomplete:
                 base: Any = set if issubclass(type(item.value), set) else frozenset

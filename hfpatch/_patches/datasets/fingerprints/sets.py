@@ -45,7 +45,7 @@ def _order_may_matter(value: Any, made: Hashing) -> bool:
     found = made.snapshot()
     # By members, since pickling may have copied it.
     uses = [matters for held, matters in found.sets if held is value or held == value]
-    return bool(found.code) and (any(uses) if uses else found.exhausted)
+    return bool(found.code) and (any(uses) if uses else found.exhausted or found.hides_code)
 
 
 def _place(value: object) -> str:

@@ -28,7 +28,7 @@ _BYPASSES = {"backend_tokenizer", "_tokenizer", "save_pretrained"}
 def _stored_settings_matter(made: hashing.Hashing) -> bool:
     """Whether anything in this fingerprint goes around a tokenizer's call, which would set them anew."""
     found = made.snapshot()
-    return bool(found.exhausted or found.words & _BYPASSES or made.holds_backend)
+    return bool(found.exhausted or found.hides_code or found.words & _BYPASSES or made.holds_backend)
 
 
 def _settings(backend: Any) -> tuple[object, object]:
