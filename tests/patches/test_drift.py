@@ -59,6 +59,50 @@ def test_text_that_looks_like_json_stays_text_through_a_map(jobs):
     assert jobs.run(job).value == ["12", "[1]", 12]
 
 
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 4) <= release() < (4, 7), reason="has the feature, or loads no file offline")
+def test_json_values_keep_their_own_keys_from_a_file_and_a_jobs_own_json_feature_is_left_alone(jobs):
+    def job(folder):
+        import dataclasses
+
+        import datasets
+        import pyarrow
+
+        values = [{"a": 1}, {"b": 2, "d": 1.5}, "12", None, [1, "a"]]
+        (folder / "a.jsonl").write_text("".join(json.dumps({"v": v, "n": 1}) + "\n" for v in values))
+        described = {"v": {"_type": "Json"}, "n": {"_type": "Value", "dtype": "int64"}}
+        features = datasets.Features.from_dict(described)
+        data = datasets.Dataset.from_json(str(folder / "a.jsonl"), features=features)
+        assert data[:]["v"] == values
+
+        # An old pyarrow reads a Parquet file's JSON as bytes.
+        about = json.dumps({"info": {"features": {"v": described["v"]}}})
+        if hasattr(pyarrow, "json_"):
+            texts = datasets.Dataset.from_dict({"v": ["123", "abc"]})
+            assert texts.cast_column("v", features["v"])[:]["v"] == ["123", "abc"]
+        else:
+            table = pyarrow.table({"v": [b"[1]", None]}).replace_schema_metadata({"huggingface": about})
+            assert datasets.Dataset(table).to_dict()["v"] == [[1], None]
+
+        @dataclasses.dataclass
+        class Json(datasets.TranslationVariableLanguages):
+            _type: str = dataclasses.field(default="Json", init=False)
+
+            def __call__(self):
+                return pyarrow.string()
+
+            def encode_example(self, value):
+                return json.dumps(value)
+
+        vars(datasets.features.features).get("_FEATURE_TYPES", vars(datasets.features.features))["Json"] = (
+            Json
+        )
+        own = datasets.Dataset.from_dict({"v": [[2]]}, features=datasets.Features(v=Json()))
+        return own.data["v"].to_pylist()
+
+    assert jobs.run(job).value == ["[2]"]
+
+
 @pytest.mark.skipif(release() >= (5, 1), reason="is not patched")
 def test_a_split_record_with_an_unknown_field_opens(jobs):
     def job():

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import io
 import json
-from typing import Any, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, Callable, Iterator
 
 import numpy
 import pyarrow
@@ -15,9 +18,15 @@ from datasets.io.json import JsonDatasetWriter
 
 from hfpatch._engine.patch import Call, Hook
 
+_loading: ContextVar[dict[str, object] | None] = ContextVar("loading", default=None)  # its `Json` columns
+
+
+class OurJson:
+    """Marks hfpatch's `Json`. A job may have a feature of its own with that name."""
+
 
 def _is_json(feature: object) -> bool:
-    return getattr(feature, "_type", None) == "Json"
+    return isinstance(feature, OurJson)
 
 
 def _item_feature(feature: object) -> object:
@@ -44,7 +53,10 @@ def _convert(change: Callable[[Any, Any], object], feature: object, value: Any) 
 
 
 _encoded = functools.partial(_convert, lambda feature, value: feature.encode_example(value))
-_decoded = functools.partial(_convert, lambda _, text: json.loads(text) if isinstance(text, str) else None)
+_dumped = functools.partial(_convert, lambda _, value: None if value is None else json.dumps(value))
+_decoded = functools.partial(
+    _convert, lambda _, text: json.loads(text) if isinstance(text, (str, bytes)) else None
+)
 
 
 def _json_columns(features: Any) -> dict[str, object]:
@@ -116,6 +128,26 @@ def _make_writer(call: Call) -> None:
         writer.__class__ = _Writer
 
 
+def _load_tables(call: Call) -> object:
+    def steps(tables: Iterator[object]) -> Iterator[object]:
+        while (table := Call(next, (tables, None), {}).within(_loading, columns)) is not None:
+            yield table
+
+    columns = _json_columns(call.args[0].info.features or {})
+    return steps(call()) if columns else call()
+
+
+def _parse_lines(call: Call) -> object:
+    """Arrow would give all the values of a column the same keys, so it gets them as text."""
+    if (columns := _loading.get()) and isinstance(batch := call.args[0], io.BytesIO):
+        with suppress(ValueError):  # Stock has other ways for a file that is not one object a line.
+            rows = [
+                _dumped(columns, json.loads(line)) for line in batch.getvalue().splitlines() if line.strip()
+            ]
+            call.args = (io.BytesIO("\n".join(map(json.dumps, rows)).encode()), *call.args[1:])
+    return call()
+
+
 def _from_schema(call: Call) -> object:
     """An old pyarrow reads JSON from Parquet as bytes, and stock then drops the column's description."""
     features, schema = call(), call.get("pa_schema")
@@ -146,6 +178,8 @@ def hooks() -> list[Hook]:
     found = [
         Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow),
         Hook("datasets.io.json", "JsonDatasetWriter.__init__", _make_writer),
+        Hook("datasets.packaged_modules.json.json", "Json._generate_tables", _load_tables),
+        Hook("datasets.packaged_modules.json.json", "paj.read_json", _parse_lines),
         *(Hook(Dataset.__module__, f"Dataset.{name}", _export) for name in exports),
     ]
     if not hasattr(pyarrow, "json_"):

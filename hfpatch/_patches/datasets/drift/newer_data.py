@@ -114,8 +114,15 @@ class _Text(str):
     """A decoded string, which is never taken for JSON, whatever it looks like."""
 
 
+def _is_json_text(value: object) -> bool:
+    try:
+        return type(value) is str and bool(json.loads(value) or True)
+    except ValueError:
+        return False
+
+
 @_feature
-class Json(_Newer):
+class Json(_Newer, json_values.OurJson):
     decode: bool = True
     _type: str = field(default="Json", init=False, repr=False)
 
@@ -125,11 +132,8 @@ class Json(_Newer):
     def encode_example(self, value: object) -> object:
         if isinstance(value, bytes):  # as an old pyarrow reads it from Parquet
             return value.decode()
-        try:
-            if value is None or (type(value) is str and (json.loads(value) or True)):
-                return value
-        except ValueError:
-            pass
+        if value is None or _is_json_text(value):
+            return value
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=lambda v: v.tolist())
 
     def decode_example(self, text: Any, token_per_repo_id: object = None) -> object:
@@ -137,7 +141,11 @@ class Json(_Newer):
         return _Text(value) if self.decode and isinstance(value, str) else value
 
     def cast_storage(self, array: Any) -> object:
-        texts = pyarrow.array(map(self.encode_example, array.to_pylist()), pyarrow.string())
+        values = array.to_pylist()
+        # As from 4.7, the first five show whether a column of strings holds JSON or plain text.
+        if any(type(value) is str and not _is_json_text(value) for value in values[:5]):
+            values = [value if value is None else _Text(value) for value in values]
+        texts = pyarrow.array(map(self.encode_example, values), pyarrow.string())
         return self().wrap_array(texts) if hasattr(pyarrow, "json_") else texts
 
     def embed_storage(self, array: object, **options: object) -> object:
