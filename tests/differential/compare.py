@@ -66,6 +66,14 @@ def _rows_doubled(stock, patched):
     return key is not None and stock[key].count("'é'") > patched.get(key, stock[key]).count("'é'") > 0
 
 
+def _has_more_files(key, stock, patched):
+    """A cache file that stock lacks, or the count that `cleanup_cache_files` gives in a second run."""
+    if key.startswith("again ") and key.endswith(" value"):
+        counts = [str(each.get(key)) for each in (stock, patched)]
+        return all(map(str.isdigit, counts)) and int(counts[0]) < int(counts[1])
+    return key.startswith("file ") and key.endswith(".arrow") and key not in stock
+
+
 # The differences that these scripts can show, each under its heading in docs/differences.md.
 LISTED = {
     "Environment": lambda key, stock, patched: (
@@ -88,6 +96,9 @@ LISTED = {
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Pieces": lambda key, stock, patched: ".hfpatch-pieces" in key and stock["resumes"] and _failed(stock),
     "Empty folders": lambda key, stock, patched: key == "file missing" and "rank 1 exit status" in stock,
+    "Time to an error": lambda key, stock, patched: (
+        release() < (2, 10) and _failed(stock) and _has_more_files(key, stock, patched)
+    ),
     "Files after an error": lambda key, stock, patched: (
         key.startswith("file ") and _failed(stock) and key not in patched
     ),
