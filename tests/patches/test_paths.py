@@ -40,6 +40,37 @@ def test_odd_paths_lead_where_they_do_on_stock(jobs, rows):
     assert any(path.startswith("far/absolute/") for path in stock[1])
 
 
+@pytest.mark.brief
+def test_a_relative_cache_is_lost_by_a_change_of_folder_as_it_is_on_stock(jobs):
+    def job(folder):
+        import datasets
+
+        os.chdir(folder)
+        datasets.Dataset.from_dict({"x": range(2000)}).save_to_disk("cache")
+        data = datasets.load_from_disk("cache")
+        seen = [os.path.isabs(data.cache_files[0]["filename"])]  # Old releases keep the path as it was given.
+        for number, call in enumerate(
+            (
+                lambda: data.map(dict),
+                lambda: data.filter(bool),
+                lambda: data.shuffle(seed=1),
+                lambda: data.train_test_split(seed=1)["test"],
+                lambda: data.shuffle(seed=1, indices_cache_file_name="named/indices.arrow"),
+            )
+        ):
+            os.mkdir(folder / str(number)), os.chdir(folder / str(number))
+            try:
+                seen.append(len(call()))
+            except OSError as error:
+                seen.append(type(error).__name__)
+            seen.append(os.listdir())
+        return seen
+
+    stock, patched = jobs.both(job)
+    assert patched == stock
+    assert stock[:2] in ([False, "FileNotFoundError"], [True, 2000])
+
+
 def test_saving_over_files_keeps_their_modes_and_links(jobs):
     def job(folder):
         import datasets

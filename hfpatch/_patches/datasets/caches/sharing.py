@@ -285,12 +285,13 @@ class Sharing:
 
 
 def _refusal_to_write(arguments: dict[str, Any]) -> str | None:
-    named = arguments.get("cache_file_name")
-    if arguments.get("keep_in_memory") or not (named or arguments["self"].cache_files):
+    named, files = arguments.get("cache_file_name"), arguments["self"].cache_files
+    if arguments.get("keep_in_memory") or not (named or files):
         return "its result is kept in memory"
     # Before 3.0 stock raises if the folder is missing. A lease would create it and hide that.
-    if named and not os.path.isdir(os.path.dirname(named) or ".") and gates.loaded("datasets") < (3,):
-        return f"the folder of {named} is missing"
+    beside = named or files[0]["filename"]
+    if gates.loaded("datasets") < (3,) and not os.path.isdir(os.path.dirname(beside) or "."):
+        return f"the folder of {beside} is missing"
     return None
 
 
