@@ -217,11 +217,13 @@ class Comparison:
         server.stdin.flush()
         return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
 
-    def _against_newest(self, script, stock, patched):
+    def _against_newest(self, script, stock, patched, unstable):
         """How many rows that only a cure gives were held to the newest release's, and which differ."""
         rows = [key for key in patched if re.fullmatch(r"rank 0 step \d+ (\w+ )?rows", key)]
         cured = [key for key in rows if self._drifted or stock.get(key) != patched[key]]
-        cured = [key for key in cured if not _BY_CHANCE.search(script.calls[_step(key)])]
+        cured = [
+            key for key in cured if key not in unstable and not _BY_CHANCE.search(script.calls[_step(key)])
+        ]
         if not self._newest or not cured:
             return 0, {}
         newest = self._run(dataclasses.replace(script, again=""), "newest")
@@ -260,7 +262,7 @@ class Comparison:
         repeated = [key for key in repeated if key not in racing]
         unstable = len(suspects) - len(repeated)
         unlisted = {key: (stock.get(key, ABSENT), patched.get(key, ABSENT)) for key in repeated}
-        judged, wrong = self._against_newest(script, stock, patched)
+        judged, wrong = self._against_newest(script, stock, patched, set(suspects) - set(repeated))
         names = set(listed.values())
         return Result(
             seed, script.text, len(keys) - unstable, unstable, names, {**unlisted, **wrong}, output, judged
