@@ -1,6 +1,7 @@
 """What hub-retry repeats and what it leaves alone, against a Hub on loopback."""
 
 import contextlib
+import itertools
 import pathlib
 import sys
 import time
@@ -56,10 +57,29 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
             )
             return len(asked), clock[0] - began
 
+        def looks_up(status, ending):
+            """How many requests each of its tries makes, for a look-up that meets one refusal in each."""
+
+            def stock():
+                tries.append(requests_made(status)[0])
+                if ending == "fails":
+                    raise LookupError
+                if ending == "uses the cache":
+                    hub_retry._find_in_cache(list)
+
+            def outer():
+                return hub_retry.look_up(Call(stock, (), {}))
+
+            tries = []
+            with contextlib.suppress(LookupError):
+                hub_retry.look_up(Call(outer, (), {}))
+            return tries
+
         asked, answers, clock, serial = [], [], [1e6], iter(range(100))
         with hub.serving(lambda path: asked.append(path) or (answers and answers.pop())) as datasets:
             import types
 
+            from hfpatch._engine.patch import Call
             from hfpatch._patches.datasets.backports import hub_retry
 
             client = importlib.import_module(
@@ -82,6 +102,9 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
                     )
                 ],
                 "waited": [requests_made(status, refusals=999)[1] for status in (429, 503)],
+                "looks": [
+                    looks_up(*way) for way in itertools.product((429, 404), ("fails", "uses the cache", ""))
+                ],
                 "told": [
                     requests_made(429, Retry_After="40")[1],
                     requests_made(429, RateLimit='"api";r=0;t=50')[1],
@@ -92,6 +115,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
     assert seen["retried"] == [2] * 6 and seen["left"] == [1] * 8
     assert 630 <= seen["waited"][0] <= 660 and 0 < seen["waited"][1] <= 30
     assert [int(seconds) for seconds in seen["told"]] == [40, 50]
+    assert seen["looks"] == [[1, 2], [1], [1, 2], [1], [1], [1]]
 
 
 @pytest.mark.brief

@@ -1,0 +1,350 @@
+"""Each decision on sharing by itself. Calls in one process take turns, so nothing is left to chance."""
+
+import functools
+import os
+import random
+import shutil
+import tempfile
+import time
+
+from jobs import needs
+
+from hfpatch._commands.scenarios import harness
+
+pytestmark = needs("datasets")
+
+
+def test_each_turn_of_a_holder_and_a_waiter(jobs):
+    def job(folder):
+        from dataclasses import replace
+
+        import datasets
+
+        from hfpatch._engine import settings
+        from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+        from hfpatch._patches.datasets.caches.sharing import Sharing
+        from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
+
+        data, waits, cases = harness.numbers(folder, 2), [], []
+        WaitingRoom.wait_for_peers = lambda room, key, extra_seconds: waits.append(extra_seconds > 0)
+
+        class Rank:
+            def __init__(self, /, value=0, decides=True, share=True, **arguments):
+                self.state = state = [value]
+                arguments = {"self": data, "function": lambda: state, **arguments}
+                if arguments["function"] is None:
+                    del arguments["function"]
+                self.sharing = Sharing(arguments, replace(settings.current(), share=share), StockHashes())
+                if decides:
+                    self.sharing.decide(path)
+                self.file = self.sharing.file(path)
+
+            def find(self, *steps, in_worker=False):
+                """Each of `steps` is what the other does during one of this one's pauses."""
+                steps = list(steps)
+                found = self.sharing.find(self.file, in_worker, lambda: [steps.pop(0)()])
+                assert not steps
+                return found
+
+            def publish(self):
+                options = {"dir": os.path.dirname(path), "delete": False}
+                file = self.file.create(lambda p: tempfile.NamedTemporaryFile(prefix=p, **options), "")  # noqa: SIM115
+                file.write(f"the rows of {self.state}".encode()), file.close()
+                self.sharing.publish(self.file, file.name, path)
+
+            def finish(self):
+                self.publish(), self.sharing.hand_over(self.file), self.file.close()
+
+            def end(self, succeeded=True):
+                """Return its waits for its peers, each as whether it had held them up."""
+                waits.clear(), self.file.close(), self.sharing.end(succeeded)
+                return list(waits)
+
+        def holder(**options):
+            rank = Rank(**options)
+            assert rank.find() is False and rank.file.lease.is_taken()
+            return rank
+
+        def hidden():
+            return sorted(name.rpartition(".")[2] for name in os.listdir(place) if name.startswith("."))
+
+        @cases.append
+        def arguments_that_rule_it_out():
+            def reason(**arguments):
+                sharing = Rank(**arguments).sharing
+                assert (sharing.work is None) == (sharing.shared is None) == (not sharing.hashes.keeps_memos)
+                return sharing.reason or "shared"
+
+            in_memory = {"self": datasets.Dataset.from_dict({"x": [1]})}
+            assert reason() == reason(**in_memory, cache_file_name=path) == "shared"
+            assert reason(cache_file_name="bare.arrow") == reason(load_from_cache_file=True) == "shared"
+            assert "in memory" in reason(**in_memory) and "in memory" in reason(keep_in_memory=True)
+            assert ("missing" in reason(cache_file_name="no/c.arrow")) == (datasets.__version__ < "3")
+            assert "is False" in reason(load_from_cache_file=False) and "is off" in reason(share=False)
+            assert "generator" in reason(generator=1)
+            assert "says nothing" in reason(test_indices_cache_file_name="a")
+            datasets.disable_caching()
+            assert "disabled" in reason() and reason(load_from_cache_file=True) == "shared"
+            assert not Rank().sharing.reads_cache and Rank(load_from_cache_file=True).sharing.reads_cache
+            datasets.enable_caching()
+
+        @cases.append
+        def pieces_are_a_cache_too():
+            os.mkdir(place / ".c.arrow.hfpatch-pieces")
+            Rank().sharing.note_missing([path])
+            assert hidden() == ["hfpatch-pieces"]
+            Rank(load_from_cache_file=False).sharing.note_missing([path])
+
+        @cases.append
+        def alone_nothing_is_checked_and_nobody_is_waited_for():
+            rank = holder()
+            rank.state.append(1), rank.sharing.decide(path), rank.publish(), rank.sharing.hand_over(rank.file)
+            assert rank.sharing.key == Rank().sharing.key and hidden() == ["hfpatch-lease"]
+            assert rank.sharing.reason is None and rank.sharing.missed == [path] and rank.end() == []
+
+        @cases.append
+        def a_waiter_loads_the_holders_file():
+            first, second = holder(), Rank()
+            assert second.find(list, list, first.finish) is True and second.file.lease.watch is None
+            assert first.end() == [False] and second.end(succeeded=False) == []
+            assert first.sharing.reason is second.sharing.reason is None
+
+        @cases.append
+        def a_waiter_takes_over_from_a_holder_that_has_failed():
+            first, second = holder(), Rank()
+            fail = lambda: (first.sharing.hand_over(first.file), first.file.close())  # noqa: E731
+            assert second.find(fail) is False and second.file.lease.is_taken()
+            assert first.end() == [] and second.sharing.room(path).receipt(path) is None
+            second.end()
+
+        @cases.append
+        def other_work_is_not_waited_for_and_the_later_file_is_not_shared():
+            first, second = holder(), Rank(1)
+            assert second.find() is False and second.sharing.reason.endswith(
+                "differs from this process in state"
+            )
+            second.finish(), first.finish()
+            assert "has written other rows" in first.sharing.reason and second.end() == first.end() == []
+
+        @cases.append
+        def a_holder_that_has_stalled_is_left():
+            first, second = holder(), Rank()
+            second.file.lease.holder._timing = replace(settings.current(), stall_seconds=0.01)
+            assert second.sharing.find(second.file, False) is False and "no progress" in second.sharing.reason
+            first.end(), second.end()
+
+        def declined(change, notice, words):
+            first, second, third = holder(), Rank(), Rank()
+
+            def third_comes():
+                assert third.find(lambda: (change(first), notice(first))) is False
+
+            assert second.find(third_comes) is False and words in first.sharing.reason
+            assert all("has run the function" in rank.sharing.reason for rank in (second, third))
+            assert not first.file.lease.is_taken() and not (place / ".c.arrow.hfpatch-lease").exists()
+            first.sharing.note_progress(first.file, has_written=True)
+            assert "hfpatch-lease" in hidden()  # It guards its files against `clean`.
+            assert first.end() == [True] and second.end() == third.end() == []
+
+        def later(rank):
+            rank.sharing.note_progress(rank.file, has_written=True)
+            assert rank.sharing.reason is None  # The next look is not due yet.
+            rank.sharing._next_look = 0
+            rank.sharing.note_progress(rank.file, has_written=True)
+            assert rank.sharing._next_look > time.monotonic()
+
+        def draws(_):
+            random.random()
+
+        for way in (
+            (lambda rank: rank.state.append(1), Rank.finish, "has changed state"),
+            (lambda rank: rank.state.append(iter("")), Rank.finish, "once the function has run"),
+            (lambda rank: rank.state.append(1), later, "has changed state"),
+            (draws, lambda rank: rank.file.lease.watch(), "generator of random"),
+            (draws, Rank.publish, "generator of random"),
+            (id, lambda rank: rank.sharing.note_progress(rank.file, False), "returns nothing"),
+        ):
+            cases.append(functools.partial(declined, *way))
+
+        @cases.append
+        def the_heartbeat_takes_no_snapshot_and_a_reason_stays():
+            rank = holder()
+            rank.state.append(1), rank.file.lease.watch()
+            assert rank.sharing.reason is None
+            rank.sharing.refuse("first"), rank.sharing.refuse("second"), random.random()
+            assert not rank.sharing.check(rank.file) and rank.file.lease.is_taken()
+            rank.sharing.note_progress(rank.file, has_written=False)
+            assert rank.sharing.reason == "first" and rank.end() == []
+
+        @cases.append
+        def a_worker_or_a_shuffle_may_change_its_process():
+            for rank, in_worker in ((Rank(), True), (Rank(function=None), False)):
+                rank.find(in_worker=in_worker), random.random(), rank.state.append(1)
+                assert rank.file.lease.watch is None and rank.sharing.check(rank.file)
+                rank.end()
+
+        @cases.append
+        def a_shard_of_a_running_map_is_a_cache_only_for_the_same_work():
+            def cached(*value, **options):
+                return Rank(*value, decides=False, **options).sharing.is_cached(path)
+
+            first = Rank(num_proc=2)
+            first.sharing.enter_room_for_workers(path)
+            assert not cached(num_proc=2)
+            first.find(in_worker=True), first.finish()
+            assert cached(num_proc=2) and cached(1) and not cached(1, num_proc=2)
+            os.unlink(next(place.glob(".*waiters/*.receipt")))
+            assert cached(1, num_proc=2)
+            assert first.end() == [] and "has computed" in first.sharing.reason
+
+        @cases.append
+        def a_map_with_workers_is_shared_only_if_each_shard_has_its_receipt():
+            Rank(keep_in_memory=True).sharing.enter_room_for_workers(path)
+            assert not hidden()
+            for succeeded, writes, reason in (
+                (False, False, ""),
+                (True, False, "returns nothing"),
+                (True, True, ""),
+            ):
+                rank = Rank(num_proc=2)
+                rank.sharing.enter_room_for_workers(path), rank.sharing.note_missing([path])
+                if writes:
+                    rank.find(in_worker=True), rank.finish()
+                rank.end(succeeded)
+                assert (rank.sharing.reason or "").endswith(reason) and bool(rank.sharing.reason) == bool(
+                    reason
+                )
+                assert rank.sharing.missed == [path]
+
+        @cases.append
+        def a_file_without_a_lease_is_published_under_a_lock_unless_it_is_trivial():
+            for is_trivial, share, locks in ((None, True, True), (True, True, False), (True, False, True)):
+                rank = Rank(share=share)
+                rank.sharing.is_trivial = is_trivial or rank.sharing.is_trivial
+                rank.publish()
+                assert bool(hidden()) == locks
+                rank.end()
+
+        for number, case in enumerate(cases):
+            (place := folder / str(number)).mkdir()
+            path = str(place / "c.arrow")
+            case()
+            assert not hidden(), case
+        return len(cases)
+
+    assert jobs.run(job).value == 18
+
+
+def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
+    def job(folder):
+        import datasets
+        import pyarrow
+        from datasets.table import ConcatenationTable, InMemoryTable
+
+        from hfpatch._mechanisms.snapshots.libraries import Unknown
+        from hfpatch._patches.datasets.caches import tables, work
+        from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
+
+        saved = harness.numbers(folder / "a", 4)
+        here = str(folder / "a/numbers")
+
+        def parts(data=saved, function=None, place=here, hashes=None, **arguments):
+            data._fingerprint = "set by hand"
+            arguments.update(self=data, function=function)
+            try:
+                return {
+                    **work.of_input(arguments, place),
+                    **work.of_function(arguments, hashes or StockHashes(), place),
+                }
+            except Unknown as reason:
+                return str(reason)
+
+        def memory(*values):
+            return datasets.Dataset.from_dict({"x": list(values)})
+
+        def holding(value):
+            return lambda: value
+
+        def joined(*values):
+            return datasets.concatenate_datasets([saved, memory(*values)])
+
+        def added(*values):
+            table = saved.data.append_column("y", pyarrow.chunked_array([values]))
+            return datasets.Dataset(table)
+
+        def ways():
+            yield from ({"data": data} for data in (saved, saved.select([0, 1]), saved.select([1, 2])))
+            yield from ({"data": saved.select(rows, keep_in_memory=True)} for rows in ([1, 0], [2, 0]))
+            yield from ({"data": make(0, 0, 0, n)} for make in (memory, joined, added) for n in (1, 2))
+            yield from ({"data": saved.rename_column("x", name)} for name in "yz")
+            yield {"data": saved.cast_column("x", datasets.Value("int64")).with_format("numpy")}
+            yield from (
+                {"function": holding(held)} for held in (1, memory(1), memory(2), saved, memory(1).data)
+            )
+            yield from ({"fn_kwargs": {name: n}} for name in ("n", "the function") for n in (1, 2))
+            yield from ({"cache_file_name": "c", "batch_size": n} for n in (1, 2))
+            yield from (
+                {"new_fingerprint": "f", "features": datasets.Features(x=datasets.Value(kind))}
+                for kind in ("int8", "int16")
+            )
+
+        first, second = ([work.named(parts(**way)).key for way in ways()] for _ in range(2))
+        assert first == second and len(set(first)) == len(first)
+
+        # What says nothing of the rows does not count.
+        assert parts(batch_size=1, cache_file_name=None) == parts(batch_size=2)
+        assert parts(cache_file_name="a", desc="a") == parts(cache_file_name="b", desc="b")
+        shutil.copytree(folder / "a", folder / "b")
+        mounted, there = datasets.load_from_disk(str(folder / "b/numbers")), str(folder / "b/numbers")
+        assert parts(mounted, place=there) == parts() != parts(mounted)
+        tagged = saved.data.replace_schema_metadata({"a": "b"})
+        assert tables.digest(tagged, here) == tables.digest(saved.data, here)
+        schemas = (pyarrow.schema([("x", kind)]) for kind in ("int8", "int16"))
+        assert len({tables.digest(saved.data.cast(schema), here) for schema in schemas}) == 2
+
+        # Stock's hash is relied on only for what the walk cannot read.
+        for held, is_relied_on in ((1, False), (range(9).__iter__(), True)):
+            hashes, function = StockHashes(function := holding(held)), function
+            from hfpatch._patches.datasets.call import TransformCall, inside
+
+            with inside(TransformCall("map", {}, type("Sharing", (), {"hashes": hashes}))):
+                datasets.fingerprint.Hasher.hash(function)
+            assert (
+                isinstance(parts(function=function, hashes=hashes), dict)
+                and hashes.is_relied_on == is_relied_on
+            )
+        assert "cannot be compared" in parts(function=holding(iter("")))
+        assert work.describe(here, memory(1).data, True) == []
+
+        # What cannot be compared.
+        coded = InMemoryTable(pyarrow.table({"x": pyarrow.array(["a"]).dictionary_encode()}))
+        for table, words in (
+            (coded, "cannot be compared"),
+            (memory("x" * 2**26, "x" * 99).data, "too much data"),
+        ):
+            try:
+                words = tables.digest(table, here) * 0 + f"no error of {words}"
+            except Unknown as reason:
+                words = words not in str(reason)
+            assert not words
+        tables.note_unshared(mounted.cache_files[0]["filename"])
+        both = datasets.Dataset(ConcatenationTable.from_tables([saved.data, mounted.data]))
+        assert all(
+            "did not share" in parts(**way) for way in ({"data": both}, {"function": holding(mounted)})
+        )
+
+        # The words for a difference.
+        one, two = parts(function=holding(1)), parts(function=holding(2))
+        assert work.difference(one, work.named(two).outline) == "value"
+        assert work.difference(one, work.named(one).outline) == "what the function reaches"
+        assert work.listed([work._HASHED, "a"]) == "a" and work.listed([work._HASHED]) == work._HASHED
+        filtering = functools.partial(datasets.arrow_dataset.get_indices_from_mask_function, holding)
+        names = [work.function_name(each) for each in (filtering, functools.partial(holding, parts), saved)]
+        assert [name.rpartition(".")[2] for name in names] == ["holding", "holding", "Dataset"]
+
+        os.umask(0o022)
+        readable = parts()
+        os.umask(0o077)
+        return len(first), list(parts().keys() - readable.keys())
+
+    assert jobs.run(job).value == [27, ["its user, whose umask keeps the files private"]]
