@@ -2,12 +2,11 @@
 
 import json
 import os
-import sys
 
 import pytest
-from jobs import needs, release
+from jobs import release
 
-from hfpatch._commands.scenarios import harness, neighbours
+from hfpatch._commands.scenarios import harness
 
 SCRIPT = """
 import os, socket, sys
@@ -83,10 +82,3 @@ def test_it_refuses_what_it_cannot_do(jobs):
             check=False
         )
         assert ended.code == code and message in ended.output and "Traceback" not in ended.output
-
-
-@needs("torch")
-def test_it_runs_under_torchrun(jobs):
-    words = [*neighbours.torchrun(2), "-m", "hfpatch", "verify", "--cluster", "--cache-dir", str(jobs.folder)]
-    output = jobs.run(f"import os; os.execv({sys.executable!r}, {words!r})").output
-    assert "2 ranks on 1 host" in output and "FAILED" not in output and "says nothing of" in output

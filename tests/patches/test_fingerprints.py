@@ -288,6 +288,7 @@ def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
 
 @needs("transformers")
 @pytest.mark.skipif(release() >= (4, 7), reason="stock leaves a call's settings out")
+@pytest.mark.brief
 def test_a_rank_that_loaded_a_tokenizers_map_agrees_on_a_later_named_step(jobs):
     def job(folder):
         import datasets

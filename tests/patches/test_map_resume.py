@@ -175,6 +175,7 @@ def test_a_rerun_never_gets_rows_from_before_a_change(jobs, change):
 
 
 @needs("datasets", 3, 3)
+@pytest.mark.brief
 def test_an_async_function_has_one_event_loop(jobs):
     def job(folder):
         import asyncio

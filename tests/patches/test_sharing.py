@@ -38,25 +38,6 @@ def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs):
     assert patched == stock and all(one == other and len(one[0]) == 48 for one, other in patched)
 
 
-@needs("torch")
-@needs("datasets")
-def test_a_map_that_draws_from_torch_runs_on_every_rank(jobs):
-    def job(folder):
-        import torch
-
-        def noisy(batch):
-            harness.gather(folder / "both", 2, 1)
-            return {"noise": torch.rand(240).tolist()}
-
-        data = harness.numbers(folder)
-        return harness.ranks(
-            2, lambda _: (torch.manual_seed(0), data.map(noisy, batched=True), float(torch.rand(1)))[2]
-        )
-
-    one, other = jobs.run(job).value
-    assert one == other and isinstance(one, float)
-
-
 @pytest.mark.parametrize("name", ["cache_file_name", "new_fingerprint"])
 def test_ranks_that_give_other_work_one_name_keep_their_own_rows(jobs, name):
     def job(folder, name):

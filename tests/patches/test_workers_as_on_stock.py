@@ -357,6 +357,7 @@ def test_a_late_worker_sees_the_job_as_it_was_when_the_map_began(jobs, own_pickl
 
 
 @needs("datasets", 3, 3, 2)
+@pytest.mark.brief
 def test_a_slow_finalizer_finishes_where_stock_waits_for_it(jobs):
     def job(folder):
         from hfpatch._mechanisms.workers import worker_set
