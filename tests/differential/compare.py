@@ -228,7 +228,7 @@ class Comparison:
             return 0, {}
         newest = self._run(dataclasses.replace(script, again=""), "newest")
         # After a step that only one of them can do, or that gives other rows, they have different inputs.
-        errors = [key for key in {*newest, *patched} if re.fullmatch(r"rank 0 step \d+ error", key)]
+        errors = [key for key in {*newest, *patched} if re.fullmatch(r"rank \d step \d+ error", key)]
         others = [key for key in errors if (key in newest) != (key in patched)]
         others += [key for key in rows if newest.get(key) != patched[key]]
         parted = min(map(_step, others), default=100)
