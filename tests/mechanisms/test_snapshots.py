@@ -296,6 +296,6 @@ def test_beside_code_that_cannot_be_read_the_order_of_any_variable_may_matter(mo
     found = take(module(f"{source}\n{tests}").work)
     assert found.hides_code == hides_code and found.exhausted == ("range" in source)
     assert sorted((sorted(held), matters) for held, matters in found.sets) == [
-        (["a"], hides_code),
+        (["a"], hides_code or found.exhausted),
         (["b", "c"], False),
     ]

@@ -211,6 +211,27 @@ def sets_in_functions():
         def __call__(self, row):
             return {"y": list(self.words)}
 
+    class Encoder:
+        """Its tables use up the budget before its code is read."""
+
+        def __init__(self):
+            self.words = labels
+            self.numbers, self.names = ({str(number): number for number in range(30_000)} for _ in "ab")
+
+        def __call__(self, row):
+            return {"y": list(self.words).index(row["x"])}
+
+    def position(name):
+        return list(labels).index(name)
+
+    def beside_tables(row):
+        return {"y": position(row["x"]) if row["x"] in labels else len(encoder.numbers)}
+
+    def by_name(row):
+        return {"y": row["x"] in held.words and list(vars(held)["words"])}
+
+    encoder, held = Encoder(), Tested(labels)
+
     def local(row):
         words = {"a", "b", "c", "d", "e", "f", "g", "h"}
         return {"y": row["x"] in words}
@@ -228,7 +249,7 @@ def sets_in_functions():
     seeing = fingerprints(
         lambda row: {"y": list(labels).index(row["x"])},
         lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
-        Listed(),
+        *(Listed(), encoder, beside_tables, by_name),
     )
     return (
         [*blind, *fingerprints(tested, **given), *fingerprints(Tested(labels))],

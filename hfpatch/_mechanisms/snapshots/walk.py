@@ -39,6 +39,13 @@ _KEYWORDS = (".keywords", "fn_kwargs", "gen_kwargs")  # Their members become the
 _GENERATED = ("__repr__", "__eq__", "__hash__")  # In a dataclass, these read every field.
 # These run code, or find variables, that no bytecode names.
 _DYNAMIC = frozenset(["eval", "exec", "globals", "__import__", "import_module", "modules"])
+# These read attributes or local variables that no bytecode names.
+_REFLECTIVE = frozenset(
+    [
+        *("getattr", "attrgetter", "__getattribute__", "getmembers"),
+        *("vars", "locals", "__dict__", "__getstate__", "asdict", "astuple"),
+    ]
+)
 # Python's notes on a class or a module, which running code does not use. Pickling adds `__slotnames__`.
 _BOOKKEEPING = frozenset(
     [
@@ -377,10 +384,12 @@ class _Walk:
         used = [uses for code, uses in self._uses.items() if code.co_name not in _GENERATED]
         tested = set().union(*(uses.tested for uses in used))
         read = set().union(*(uses.read for uses in used))
+        found = self._result
+        has_unseen_reads = found.hides_code or found.exhausted or not found.words.isdisjoint(_REFLECTIVE)
         for item in self._sets:
             names = {item.name, "." + item.name.lstrip(".")}  # A module's variable is also its attribute.
             matters = tested.isdisjoint(names) or not read.isdisjoint(names)
-            matters = matters or (self._result.hides_code and item.name != bytecode.TESTED_CONSTANT)
+            matters = matters or (has_unseen_reads and item.name != bytecode.TESTED_CONSTANT)
             self._result.sets.append((item.value, matters))
             if matters and item.part not in self._incomplete:
                 base: Any = set if issubclass(type(item.value), set) else frozenset

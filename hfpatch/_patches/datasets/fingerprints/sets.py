@@ -43,9 +43,11 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
 def _order_may_matter(value: Any, made: Hashing) -> bool:
     """A set that the job's code does not reach is a library's own, or is hashed just for its members."""
     found = made.snapshot()
+    if found.exhausted or found.hides_code:
+        # What was not read may use any set, except the constant of `x in {...}`.
+        return not any(held is value and not matters for held, matters in found.sets)
     # By members, since pickling may have copied it.
-    uses = [matters for held, matters in found.sets if held is value or held == value]
-    return bool(found.code) and (any(uses) if uses else found.exhausted or found.hides_code)
+    return bool(found.code) and any(matters for held, matters in found.sets if held is value or held == value)
 
 
 def _place(value: object) -> str:
