@@ -40,7 +40,7 @@ def _step(key):
 
 def _pool_breaks_at(stock):
     """The first step that fails on stock because its pool cannot unpickle a task or a result."""
-    broken = (key for key, value in stock.items() if value == "RemoteError" or "abruptly died" in str(value))
+    broken = (key for key, value in stock.items() if re.search("RemoteError|abruptly died", str(value)))
     return min(map(_step, broken), default=100)
 
 
