@@ -1,40 +1,13 @@
 """The snapshot sees what a function can reach, allows only what it knows, and runs none of the job's code."""
 
 import functools
-import os
+import itertools
 import pickle
 import sys
-import textwrap
-import types
+from types import SimpleNamespace
 
 import pytest
-
-from hfpatch._mechanisms.snapshots import walk
-
-
-@pytest.fixture
-def module(monkeypatch):
-    """Gives a function that imports source as one of the job's modules."""
-
-    def load(source, name="helpers"):
-        loaded = types.ModuleType(name)
-        monkeypatch.setitem(sys.modules, name, loaded)
-        exec(textwrap.dedent(source), vars(loaded))
-        return loaded
-
-    return load
-
-
-def take(function, **options):
-    return walk.take({"the function": function}, **options)
-
-
-def changed(before, after):
-    assert before.problem is after.problem is None
-    return [
-        name for name in {**before.parts, **after.parts} if before.parts.get(name) != after.parts.get(name)
-    ]
-
+from snapshotting import changed, memo_of, take
 
 STATE = """
     import collections, dataclasses, enum, functools, logging, pathlib, re, threading, typing
@@ -127,6 +100,7 @@ def test_a_change_shows_in_the_part_that_names_it(module, change, part):
         ("os.getenv('O'.join(row))", True),
         ("os.environ['O' + row]", True),
         ("os.getenv(row)", True),
+        ("os.environ.pop('ONE')", True),
         ("dict(os.environ)", True),
         ("ENV['ONE']", True),
         ("os.path.expandvars('$ONE')", True),
@@ -148,7 +122,7 @@ def test_a_variable_counts_if_the_code_names_it_and_all_do_if_it_could_be_any(
     [
         *((use, False) for use in ("row in WORDS", "len(WORDS)", "sorted(WORDS)", "WORDS.isdisjoint(row)")),
         *((use, True) for use in ("list(WORDS)", "row in WORDS and min(WORDS)", "sorted(WORDS, key=len)")),
-        *((use, True) for use in ("len(row(WORDS))", "len(row, WORDS)", "WORDS.copy()")),
+        *((use, True) for use in ("len(row(WORDS))", "len(row, WORDS)", "WORDS.copy()", "len(WORDS[row])")),
     ],
 )
 def test_the_order_of_a_set_counts_unless_the_code_cannot_see_it(module, use, counts):
@@ -230,9 +204,7 @@ def test_what_a_pickle_covers_may_be_of_any_type_but_what_it_drops_is_still_seen
     )
 
     def hashed():
-        pickler = pickle._Pickler(open(os.devnull, "wb"))  # noqa: SIM115
-        pickler.dump(helpers.held)
-        return take(helpers.held, memos=[pickler.memo])
+        return take(helpers.held, memos=[memo_of(helpers.held)])
 
     assert take(helpers.held).problem is not None
     before = hashed()
@@ -272,9 +244,7 @@ def test_looking_runs_none_of_the_jobs_code(module):
 def test_looking_does_not_change_a_pickle():
     held = [functools.partial(max, 1), ValueError("a")]
     before = pickle.dumps(held)
-    pickler = pickle._Pickler(open(os.devnull, "wb"))  # noqa: SIM115
-    pickler.dump(held)
-    assert take(held, memos=[pickler.memo]).problem is None
+    assert take(held, memos=[memo_of(held)]).problem is None
     assert pickle.dumps(held) == before
 
 
@@ -288,6 +258,7 @@ def test_looking_does_not_change_a_pickle():
         ("import functools\nHELD = functools.lru_cache(None)(lambda: []); HELD()", True),
         ("HELD = (x for x in 'a')", True),
         ("HELD = iter('a')", False),
+        ("HELD = list(range(10**6))", False),
         ("HELD = []\nfor _ in range(50): HELD = (HELD, HELD)", False),
     ],
 )
@@ -299,3 +270,115 @@ def test_beside_code_that_cannot_be_read_the_order_of_any_variable_may_matter(mo
         (["a"], hides_code or found.exhausted),
         (["b", "c"], False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("source", "matters"),
+    [
+        ("HELD = [{'a'}]\ndef work(row): return HELD", True),
+        (
+            "class HELD:\n    words = {'a'}\ndef work(row): return row in HELD.words",
+            False,
+        ),
+        ("WORDS = {'a'}\ndef work(row): return row in WORDS, row.WORDS", True),
+        ("WORDS = {'a'}\ndef work(row): return row in WORDS, vars(row)", True),
+        ("WORDS = {'a'}\ndef work(row): return row in WORDS, row(WORDS, 'in')", True),
+        ("WORDS = {'a'}\ndef work(row): return row in WORDS, row < WORDS", True),
+        ("def work(row, words={'a'}):\n    words = words if row in words else 0", True),
+        ("def work(row, words={'a'}):\n    is_in = row in words\n    words = None", False),
+    ],
+)
+def test_a_set_is_followed_by_its_name_wherever_the_job_holds_it(module, source, matters):
+    assert take(module(source).work).sets == [({"a"}, matters)]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 9), reason="builds such a set as it runs")
+@pytest.mark.parametrize(
+    ("line", "matters"),
+    [
+        ("words = {'a', 'b', 'c'}", False),
+        ("words = row({'a', 'b', 'c'})", True),
+        ("row.words = {'a', 'b', 'c'}", True),
+    ],
+)
+def test_a_constant_set_takes_the_name_of_the_variable_that_it_is_stored_in(module, line, matters):
+    work = module(f"def work(row):\n    {line}\n    return row in words, row in row.words").work
+    assert take(work).sets == [({"a", "b", "c"}, matters)]
+
+
+def test_a_closure_counts_past_an_empty_cell_and_only_for_what_it_takes_of_a_module(module):
+    other = module("PART = NOT_USED = 0", "other")
+    source = """
+        def make():
+            import other
+            def work(): return absent, other.PART
+            return work
+            absent = 0
+    """
+    work = module(source).make()
+    before = take(work)
+    other.PART = other.NOT_USED = 1
+    assert changed(before, take(work)) == ["other.PART"]
+
+
+def test_a_relative_import_is_followed(module):
+    other, helpers = module("PART = 0", "job.other"), module("def work():\n    from .other import PART")
+    helpers.__package__ = "job"
+    before = take(helpers.work)
+    other.PART = 1
+    assert changed(before, take(helpers.work)) == ["job.other.PART"]
+
+
+@pytest.mark.parametrize(
+    ("source", "counts"),
+    [
+        ("def work(row): return hash(row)", True),
+        ("def work(row): return len(row)", False),
+        ("hash = len\ndef work(row): return hash(row)", False),
+        ("class work:\n    def __hash__(self): return hash(self.name)", False),
+    ],
+)
+def test_the_hash_seed_counts_where_a_hash_could_reach_the_rows(module, source, counts):
+    assert ("the hash seed" in take(module(source).work).parts) == counts
+
+
+def test_keyword_arguments_count_by_name():
+    first, other = (take(functools.partial(max, key=None, default=number)) for number in (0, 1))
+    assert changed(first, other) == ["the function.keywords.default"]
+
+
+def test_attributes_that_are_deep_or_many_count_with_their_names_but_get_no_part():
+    def deep(name):
+        return functools.reduce(
+            lambda inner, _: SimpleNamespace(a=inner), "abc", SimpleNamespace(**{name: 0})
+        )
+
+    def wide(name):
+        return SimpleNamespace(**{f"{name}{number}": 0 for number in range(500)})
+
+    assert changed(take(deep("x")), take(deep("y"))) == ["the function.a.a.a"]
+    assert changed(take(wide("x")), take(wide("y"))) == ["the function"]
+
+
+def test_each_entry_of_a_dict_costs_twice_what_a_member_of_a_list_does():
+    assert take([0] * 60_000).problem is None
+    assert "too large" in take(dict.fromkeys(range(60_000))).problem
+
+
+def test_the_whole_pickle_is_searched_once_and_only_for_a_large_table(module):
+    helpers = module("PART = 0\ndef helper(): return PART")
+    small, long, large = [[0]], [[0] for _ in range(200)], [[0] * 50_001 for _ in range(100)]
+    memos = [memo_of([small, long, large, helpers.helper, dict.fromkeys(map(str, range(10_000)))])]
+    found = [take(held, memos=memos) for held in (small, long, large)]
+    assert [each.problem for each in found] == [None] * 3
+    assert ["helpers.PART" in each.parts for each in found] == [False, True, True]
+
+
+def test_a_native_subclass_with_hidden_state_is_not_taken_for_plain(module):
+    source = "class Plain: pass\nclass Table(dict): pass\nclass Tight(dict): __slots__ = ()"
+    helpers = module(source)
+    for held in (helpers.Plain(), helpers.Table(), helpers.Tight(), SimpleNamespace()):
+        assert take(held).problem is None
+    for native in (enumerate, reversed, itertools.chain, itertools.cycle):
+        for kind in (native, type("Mine", (native,), {})):
+            assert "cannot be compared" in take(kind("a")).problem

@@ -1,6 +1,6 @@
 """The modules that are mutated, each with the tests that have to notice."""
 
-_SNAPSHOTS = ["tests/mechanisms/test_snapshots.py"]
+_SNAPSHOTS = ["tests/mechanisms/test_snapshots.py", "tests/mechanisms/test_snapshots_of_libraries.py"]
 _CLEAN = ["tests/package/test_clean.py"]
 _ROOMS = ["tests/mechanisms/test_pieces_and_rooms.py"]
 _DECISIONS = "tests/patches/test_sharing_decisions.py::"

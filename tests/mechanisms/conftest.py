@@ -1,0 +1,18 @@
+import sys
+import textwrap
+import types
+
+import pytest
+
+
+@pytest.fixture
+def module(monkeypatch):
+    """Gives a function that imports source as one of the job's modules."""
+
+    def load(source, name="helpers"):
+        loaded = types.ModuleType(name)
+        monkeypatch.setitem(sys.modules, name, loaded)
+        exec(textwrap.dedent(source), vars(loaded))
+        return loaded
+
+    return load

@@ -1,0 +1,24 @@
+"""What the tests of snapshots have in common."""
+
+import io
+import pickle
+
+from hfpatch._mechanisms.snapshots import walk
+
+
+def take(function, **options):
+    return walk.take({"the function": function}, **options)
+
+
+def changed(before, after):
+    assert before.problem is after.problem is None
+    return [
+        name for name in {**before.parts, **after.parts} if before.parts.get(name) != after.parts.get(name)
+    ]
+
+
+def memo_of(value):
+    """What a pickler remembers once it has saved `value`."""
+    pickler = pickle._Pickler(io.BytesIO())
+    pickler.dump(value)
+    return pickler.memo
