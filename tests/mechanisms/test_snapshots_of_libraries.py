@@ -160,3 +160,15 @@ def test_a_tokenizer_counts_by_its_settings_and_vocabulary_and_not_by_its_use(mo
     before = take(held)
     exec(change, {"held": held})
     assert bool(changed(before, take(held))) == counts
+
+
+@pytest.mark.parametrize(
+    ("use", "counts"), [("HELD.backend_tokenizer.encode(row)", True), ("HELD(row)", False)]
+)
+def test_stored_truncation_counts_if_the_code_goes_around_the_tokenizers_call(module, use, counts):
+    module(BACKEND, "tokenizers"), module(TOKENIZER, "transformers")
+    source = "from transformers import PreTrainedTokenizerBase as Kind\nHELD, SLOW = Kind(), Kind()"
+    helpers = module(f"{source}\ndel SLOW._tokenizer\ndef work(row): return SLOW, {use}")
+    before = take(helpers.work)
+    helpers.HELD._tokenizer.truncation = 4
+    assert changed(before, take(helpers.work)) == ["helpers.HELD"] * counts

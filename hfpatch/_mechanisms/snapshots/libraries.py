@@ -29,6 +29,8 @@ _DISTRIBUTED = (
 )
 _ACCELERATE_LOGGING = "accelerate.logging"  # Its loggers only ask for the rank to keep the others quiet.
 _STANDARD = os.path.dirname(os.__file__) + os.sep
+# These go around a tokenizer's call, which would set its truncation and padding anew.
+TOKENIZER_BYPASSES = frozenset(["backend_tokenizer", "_tokenizer", "save_pretrained"])
 _SAMPLE = 1000  # entries of a vocabulary
 _LARGEST_ARRAY = 2**23  # bytes
 
@@ -109,6 +111,14 @@ def _tokenizer(value: object) -> Sequence[object]:
             entries = each if type(each) is list else each.items()
             state[name] = len(each), repr(list(itertools.islice(entries, 0, None, len(each) // _SAMPLE)))
     return (state,)
+
+
+def stored_settings(value: object) -> str | None:
+    """The truncation and padding in the backend of a fast tokenizer. None for any other object."""
+    if reader(type(value)) is not _tokenizer:
+        return None
+    backend: Any = objects.layout(type(value)).attributes(value).get("_tokenizer")
+    return repr((backend.truncation, backend.padding)) if reader(type(backend)) is _backend else None
 
 
 def _backend(value: Any) -> Sequence[object]:

@@ -102,6 +102,7 @@ class _Walk:
         self._uses: dict[CodeType, bytecode.Uses] = {}
         self._modules: list[ModuleType] = []  # of trusted libraries
         self._sets: list[_Item] = []
+        self._stored_settings: list[tuple[str, str]] = []  # of tokenizers, each with its part
         self._has_scanned_memos = False
 
     def run(self, roots: Mapping[str, object]) -> Snapshot:
@@ -111,6 +112,7 @@ class _Walk:
             self._search_library(module)
             self._drain()
         self._note_orders()
+        self._note_tokenizers()
         self._note_environment()
         for part, tokens in self._tokens.items():
             # Later versions of marshal's format tell equal strings apart by their identity.
@@ -317,6 +319,8 @@ class _Walk:
         layout, reader = self._types[id(kind)]
         place = self._place_in_memos(value)
         self._write(item.part, module, name, place)
+        if reader is not None and (settings := libraries.stored_settings(value)):
+            self._stored_settings.append((item.part, settings))
         described = self._describe(value, place is not None)
         if described is None and reader is not None:
             described = () if place else reader(value)
@@ -396,6 +400,11 @@ class _Walk:
                 first = [each for each, _ in zip(base.__iter__(item.value), range(_FEW_MEMBERS))]
                 atoms = [each for each in first if id(type(each)) in objects.ATOMS]
                 self._write(_ORDER + item.part, *atoms)
+
+    def _note_tokenizers(self) -> None:
+        if not self._result.words.isdisjoint(libraries.TOKENIZER_BYPASSES):
+            for part, settings in self._stored_settings:
+                self._write(part, settings)
 
     def _note_environment(self) -> None:
         for part, (words, read) in libraries.PROCESS_STATE.items():

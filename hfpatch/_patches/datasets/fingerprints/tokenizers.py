@@ -12,6 +12,7 @@ import weakref
 from typing import Any
 
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._mechanisms.snapshots import libraries
 from hfpatch._patches.datasets.fingerprints import hashing
 
 _HEAD_END = b',"added_tokens":'  # In the backend's JSON, truncation and padding come before this.
@@ -22,13 +23,12 @@ _calls: dict[int, tuple[Any, Any]] = {}
 # What each pickler has come across. Not kept in its `__dict__`, since touching that slows it by a tenth.
 _notes: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
-_BYPASSES = {"backend_tokenizer", "_tokenizer", "save_pretrained"}
-
 
 def _stored_settings_matter(made: hashing.Hashing) -> bool:
     """Whether anything in this fingerprint goes around a tokenizer's call, which would set them anew."""
     found = made.snapshot()
-    return bool(found.exhausted or found.hides_code or found.words & _BYPASSES or made.holds_backend)
+    bypasses = found.words & libraries.TOKENIZER_BYPASSES
+    return bool(found.exhausted or found.hides_code or bypasses or made.holds_backend)
 
 
 def _settings(backend: Any) -> tuple[object, object]:
