@@ -382,3 +382,28 @@ def test_a_native_subclass_with_hidden_state_is_not_taken_for_plain(module):
     for native in (enumerate, reversed, itertools.chain, itertools.cycle):
         for kind in (native, type("Mine", (native,), {})):
             assert "cannot be compared" in take(kind("a")).problem
+
+
+@pytest.mark.parametrize(
+    ("use", "builds"),
+    [
+        *((use, True) for use in ("{row, 1}", "{x for x in row}", "set(row)", "frozenset(row)")),
+        *((use, False) for use in ("row in {'a', 'b'}", "row.set()", "{row: 1}")),
+    ],
+)
+def test_code_that_builds_a_set_is_known(module, use, builds):
+    assert take(module(f"def work(row): return {use}").work).builds_sets == builds
+
+
+@pytest.mark.parametrize(
+    ("use", "is_beyond"),
+    [
+        *((use, True) for use in ("other.PART", "helper", "Kind", "os.getenv('A')", "hash(row)", "sys.argv")),
+        *((use, False) for use in ("OWN", "os.sep", "os.PathLike", "pathlib.Path('a')", "PATH")),
+    ],
+)
+def test_it_knows_whether_it_reaches_more_than_stock_hashes(module, use, is_beyond):
+    module("PART = 0\ndef helper(): pass\nclass Kind: pass", "other")
+    source = "import os, pathlib, sys, other\nfrom other import helper, Kind\nOWN, PATH = 0, pathlib.Path()"
+    work = module(f"{source}\ndef work(row): return {use}", "__mp_main__").work
+    assert (take(work).beyond_stocks_hash() is not None) == is_beyond

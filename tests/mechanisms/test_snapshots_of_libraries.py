@@ -1,10 +1,11 @@
 """Of a trusted library, a snapshot sees what the job gave it and what differs between ranks."""
 
+import collections
 import mmap
 import random
 import string
 import sys
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 from snapshotting import changed, memo_of, take
@@ -44,7 +45,16 @@ def test_the_sets_of_a_library_are_its_own_and_those_of_the_job_are_not(module):
     mine = module("class Mine: pass").Mine()
     thing.given, mine.words = mine, {"mine"}
     found = take([thing, library.wrap({"c"}), numpy.array([{"d"}])])
-    assert found.problem is None and found.sets == [({"mine"}, True)]
+    assert found.problem is None and sorted(min(held) for held, _ in found.sets) == [*"abcd", "mine"]
+    assert [part for part in found.parts if "order" in part] == ["the order of the function"]
+    assert not any("order" in part for part in take([library.wrap({"c"}), numpy.array([{"d"}])]).parts)
+    del thing.given
+    assert not any("order" in part for part in take(thing).parts)
+
+
+@pytest.mark.parametrize("carry", [MappingProxyType, collections.UserDict, collections.ChainMap])
+def test_the_standard_library_only_carries_the_jobs_sets(carry):
+    assert any("order" in part for part in take(carry({"labels": {"a"}})).parts)
 
 
 def test_a_librarys_object_counts_whole_unless_it_is_hashed():

@@ -188,6 +188,7 @@ def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jo
 def sets_in_functions():
     import dataclasses
     import functools
+    import types
 
     import datasets
 
@@ -230,7 +231,12 @@ def sets_in_functions():
     def by_name(row):
         return {"y": row["x"] in held.words and list(vars(held)["words"])}
 
+    def twice(row):
+        names = [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]  # noqa: C416
+        return {"y": row["x"] in {"a", "b", "c", "d", "e", "f", "g", "h"} and names, "z": len(encoder.names)}
+
     encoder, held = Encoder(), Tested(labels)
+    tasks = types.MappingProxyType({"letters": labels})
 
     def local(row):
         words = {"a", "b", "c", "d", "e", "f", "g", "h"}
@@ -249,7 +255,9 @@ def sets_in_functions():
     seeing = fingerprints(
         lambda row: {"y": list(labels).index(row["x"])},
         lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
-        *(Listed(), encoder, beside_tables, by_name),
+        lambda row: {"y": list(tasks["letters"])},
+        lambda row: {"y": row["x"] in labels and list(set(letters))},
+        *(Listed(), encoder, beside_tables, by_name, twice),
     )
     return (
         [*blind, *fingerprints(tested, **given), *fingerprints(Tested(labels))],
@@ -277,6 +285,33 @@ def test_labels_from_a_sets_order_decode_on_every_run(jobs):
         return sum(list(labels)[row["y"]] == row["x"] for row in data)
 
     assert [jobs.run(job).value for _ in range(2)] == [8, 8]
+
+
+LABELS = """
+LABELS = frozenset("abcdefghijklmnop")
+BY_CHANCE, IN_ORDER = list(LABELS), sorted(LABELS)
+def by_chance(name): return BY_CHANCE.index(name)
+def in_order(name): return IN_ORDER.index(name)
+"""
+
+
+@pytest.mark.brief
+def test_a_sorted_set_brings_the_imported_tables_into_the_fingerprint(jobs):
+    (jobs.folder / "labels.py").write_text(LABELS)
+
+    def job(modules):
+        sys.path.insert(0, modules)
+        import datasets
+        from labels import LABELS, by_chance, in_order
+
+        data = datasets.Dataset.from_dict({"x": ["a"]})
+        return [
+            data.map(lambda row, number=number: {"y": row["x"] in LABELS and number(row["x"])})._fingerprint
+            for number in (by_chance, in_order)
+        ]
+
+    one, other = (job.wait().value for job in [jobs.start(job, modules=str(jobs.folder)) for _ in "ab"])
+    assert one[0] != other[0] and one[1] == other[1]
 
 
 @needs("transformers")

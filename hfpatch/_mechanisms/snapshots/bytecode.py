@@ -34,6 +34,7 @@ class Uses:
     tested: set[str] = field(default_factory=lambda: {TESTED_CONSTANT})
     read: set[str] = field(default_factory=set)  # names that are read in any other way
     sets: list[tuple[str, frozenset[object]]] = field(default_factory=list)  # constants, each with a name
+    builds_sets: bool = False  # other than from a constant
     words: set[str] = field(default_factory=set)  # all the names and string constants
 
 
@@ -73,8 +74,11 @@ def uses(code: CodeType) -> Uses:
             elif step.opname == "IMPORT_NAME":
                 level, taken = steps[index - 2].argval, steps[index - 1].argval
                 found.imports.append(("." * level + step.argval, taken or ()))
+            elif step.opname == "BUILD_SET":
+                found.builds_sets |= type(steps[index + 1].argval) is not frozenset
             if "LOAD_" in step.opname or step.opname == "IMPORT_FROM":
                 _note_read(found, steps[max(0, index - 2) : index], step, steps[index + 1 : index + 5])
+    found.builds_sets |= not found.globals.isdisjoint([("set",), ("frozenset",)])
     return found
 
 

@@ -54,6 +54,10 @@ def is_trusted(module: str) -> bool:
     )
 
 
+def is_standard(module: str) -> bool:
+    return is_trusted(module) and module.partition(".")[0] not in _TRUSTED
+
+
 def reader(kind: type) -> Callable[[Any], Sequence[object]] | None:
     """The function that gives the plain data that stands for an instance, if the type is known."""
     for base in objects.lineage(kind):

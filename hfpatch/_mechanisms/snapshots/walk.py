@@ -27,6 +27,7 @@ Describe = Callable[[Any, bool], Optional[Sequence[object]]]
 
 # What the names of some parts start with. The others are the job's variables.
 NO_VARIABLES = _CODE, _ORDER, _ENVIRONMENT = "the code of ", "the order of ", "the environment variable "
+_HASH_SEED = "the hash seed"
 
 # About what each step takes, in microseconds.
 BUDGET = 20_000
@@ -63,9 +64,18 @@ class Snapshot:
     problem: str | None = None  # why it is incomplete, in plain words
     exhausted: bool = False  # the budget ran out, so the function may reach more than is listed here
     hides_code: bool = False  # it reaches code that could not be read
+    builds_sets: bool = False  # as it runs
+    imports_from_job: bool = False  # it reaches a module of the job other than the script
     code: dict[str, list[str]] = field(default_factory=dict)  # digests of the job's functions, by name
     words: set[str] = field(default_factory=set)  # the names and strings in those functions
-    sets: list[tuple[Any, bool]] = field(default_factory=list)  # the job's, with whether the order may matter
+    sets: list[tuple[Any, bool]] = field(default_factory=list)  # each with whether its order may matter
+
+    def beyond_stocks_hash(self) -> str | None:
+        """A digest of the whole, if it has parts that stock's hash leaves out. Otherwise None."""
+        of_process = (_ENVIRONMENT, _HASH_SEED, *libraries.PROCESS_STATE, "sys.argv")
+        if self.imports_from_job or any(name.startswith(of_process) for name in self.parts):
+            return hashlib.sha1(repr(sorted(self.parts.items())).encode()).hexdigest()[:16]
+        return None
 
 
 def take(
@@ -83,7 +93,7 @@ class _Item(NamedTuple):
     value: Any
     name: str = ""  # by which code refers to it; that of an instance's attribute starts with a dot
     depth: int = 0  # of attributes below a variable
-    in_library: bool = False  # it is a piece of a trusted library's object
+    in_library: bool = False  # it is a piece of a trusted library's object; the standard one only carries
 
 
 class _Exhausted(Exception):
@@ -165,6 +175,13 @@ class _Walk:
         self._spend(_OBJECT)
         self._queue.append(_Item(part, value, name, depth))
 
+    def _prefix(self, module: str) -> str:
+        """For the names of its variables. Every module of the job that the walk meets passes here."""
+        if module in ("__main__", "__mp_main__", "builtins"):
+            return ""
+        self._result.imports_from_job |= not libraries.is_trusted(module)
+        return f"{module}."
+
     def _place_in_memos(self, value: object) -> tuple[int, int] | None:
         for number, memo in enumerate(self._memos):
             if id(value) in memo:
@@ -175,7 +192,7 @@ class _Walk:
         value, kind = item.value, type(item.value)
         if id(kind) in objects.ATOMS:
             return self._write_atoms(item.part, [value])
-        if issubclass(kind, (set, frozenset)) and not item.in_library:
+        if issubclass(kind, (set, frozenset)):
             self._sets.append(item)
         if value is os.getenv or objects.class_name(kind) == ("os", "_Environ"):
             # Under any other name, the bytecode does not show which variables are read.
@@ -215,14 +232,16 @@ class _Walk:
                 raise Unknown(f"is {name}, so what it uses cannot be seen")
             # A library's wrapper holds the job's function, and what the job gave with it.
             if "<locals>" in name or not libraries.is_trusted(str(function.__module__)):
-                self._add_children(item, list(closure.values()), in_library=True)
+                self._add_children(item, list(closure.values()), not libraries.is_standard(module))
             return
         self._spend(bytecode.length(code) * _INSTRUCTION + _CLASS)
         digest = bytecode.digest(code)
         self._write(_CODE + name, digest)
+        prefix = self._prefix(module)
         self._result.code.setdefault(name, []).append(digest)
         uses = self._uses[code] = self._uses.get(code) or bytecode.uses(code)
         self._result.words |= uses.words
+        self._result.builds_sets |= uses.builds_sets
         self._sets += [_Item(f"a set in {name}", each, variable) for variable, each in uses.sets]
         defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))
         for variable, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
@@ -236,8 +255,8 @@ class _Walk:
             if path[0] in _DYNAMIC - {"modules"} and path[0] not in function.__globals__:
                 raise Unknown(f"leads to {name}, which uses {path[0]}, so what it runs cannot be seen")
             if path == ("hash",) and "hash" not in function.__globals__ and code.co_name != "__hash__":
-                self._tokens["the hash seed"] = [hash("of any string")]
-            self._follow(_prefix(module), function.__globals__, path)
+                self._tokens[_HASH_SEED] = [hash("of any string")]
+            self._follow(prefix, function.__globals__, path)
         for imported, taken in uses.imports:
             self._follow_import(function, imported, taken)
 
@@ -245,7 +264,7 @@ class _Walk:
         """Of one of the job's modules, only the attribute that the code takes is reached."""
         value: Any = namespace.get(path[0])
         if type(value) is ModuleType and path[1:] and not _is_trusted(_module_name(value)):
-            self._follow(_prefix(_module_name(value)), objects.namespace(value), path[1:])
+            self._follow(self._prefix(_module_name(value)), objects.namespace(value), path[1:])
         elif path[0] in namespace:
             self._add_variable(prefix + path[0], value, path[0])
         elif "__getattr__" in namespace:
@@ -273,7 +292,7 @@ class _Walk:
         self._write(item.part, module, name)
         if not _is_trusted(module):
             self._add_children(item, [type(item.value), *objects.lineage(item.value)[1:]])
-            self._add_namespace(f"{_prefix(module)}{name}.", objects.class_attributes(item.value))
+            self._add_namespace(f"{self._prefix(module)}{name}.", objects.class_attributes(item.value))
 
     def _visit_module(self, item: _Item) -> None:
         name = _module_name(item.value)
@@ -283,7 +302,7 @@ class _Walk:
         elif type(item.value) is not ModuleType:
             raise Unknown(f"is the lazy module {name}, whose code cannot be seen without loading it")
         else:  # It is used as a value, so any of its attributes may be.
-            self._add_namespace(_prefix(name), objects.namespace(item.value))
+            self._add_namespace(self._prefix(name), objects.namespace(item.value))
 
     def _add_namespace(self, prefix: str, namespace: Mapping[str, object]) -> None:
         for name, value in list(namespace.items()):
@@ -315,7 +334,7 @@ class _Walk:
             self._spend(_CLASS)
             self._types[id(kind)] = objects.layout(kind), libraries.reader(kind)
             if not is_library:
-                self._add_variable(_prefix(module) + name, kind, "")
+                self._add_variable(self._prefix(module) + name, kind, "")
         layout, reader = self._types[id(kind)]
         place = self._place_in_memos(value)
         self._write(item.part, module, name, place)
@@ -325,15 +344,15 @@ class _Walk:
         if described is None and reader is not None:
             described = () if place else reader(value)
         if described is not None:
-            return self._add_children(item, described, in_library=True)
+            return self._add_children(item, described, in_library=not libraries.is_standard(module))
         if not layout.complete and not place:
-            raise Unknown(f"is or holds a {_prefix(module)}{name}, which cannot be compared")
+            raise Unknown(f"is or holds a {self._prefix(module)}{name}, which cannot be compared")
         if issubclass(layout.base, objects.CONTAINERS):
             self._visit_members(item, layout, place is not None)
         elif id(layout.base) in objects.ATOMS:  # such as a member of an IntEnum
             self._write_atoms(item.part, layout.base.__getnewargs__(value))
         attributes = layout.attributes(value)
-        in_library = item.in_library and is_library
+        in_library = is_library and (item.in_library or not libraries.is_standard(module))
         # These only carry the job's function and data.
         is_library = is_library and module not in ("builtins", "functools", "types", "argparse")
         if place and is_library:  # What a library leaves out of its own pickle is its own business.
@@ -346,7 +365,7 @@ class _Walk:
             part = f"{item.part}.{key}" if is_named else item.part
             if not is_named:
                 self._write(part, key)
-            self._queue.append(_Item(part, each, f".{key}", item.depth + 1, in_library or is_library))
+            self._queue.append(_Item(part, each, f".{key}", item.depth + 1, in_library))
 
     def _visit_members(self, item: _Item, layout: objects.Layout, is_hashed: bool) -> None:
         count = layout.base.__len__(item.value) * (2 if issubclass(layout.base, dict) else 1)
@@ -395,7 +414,7 @@ class _Walk:
             matters = tested.isdisjoint(names) or not read.isdisjoint(names)
             matters = matters or (has_unseen_reads and item.name != bytecode.TESTED_CONSTANT)
             self._result.sets.append((item.value, matters))
-            if matters and item.part not in self._incomplete:
+            if matters and not item.in_library and item.part not in self._incomplete:
                 base: Any = set if issubclass(type(item.value), set) else frozenset
                 first = [each for each, _ in zip(base.__iter__(item.value), range(_FEW_MEMBERS))]
                 atoms = [each for each in first if id(type(each)) in objects.ATOMS]
@@ -436,7 +455,3 @@ def _are_atoms(values: Iterable[object]) -> bool:
 
 def _module_name(module: ModuleType) -> str:
     return str(objects.namespace(module).get("__name__"))
-
-
-def _prefix(module: str) -> str:
-    return "" if module in ("__main__", "__mp_main__", "builtins") else f"{module}."

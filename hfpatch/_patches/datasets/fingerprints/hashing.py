@@ -47,7 +47,10 @@ class Hashing:
     def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
         kind = type(value)
         self.holds_backend = self.holds_backend or is_backend(kind)
-        return () if issubclass(kind, sys.modules[ARROW].Dataset) or is_tokenizer(kind) else None
+        if issubclass(kind, sys.modules[ARROW].Dataset) or is_tokenizer(kind):
+            attributes = objects.layout(kind).attributes(value)
+            return attributes.get("_fingerprint"), attributes.get("name_or_path")
+        return None
 
     def run(self, call: Call) -> Any:
         return call.within(current, self)

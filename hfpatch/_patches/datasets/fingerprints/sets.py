@@ -1,6 +1,8 @@
 """The part of stable-fingerprint that sorts a set whose order differs between processes.
 
 That is done only if the function cannot see the order. Otherwise two orders would share one cache.
+On stock such a set also hides that the hash leaves out imported modules, since no other process ever finds
+the cache. So what the function reaches in those is hashed with the sorted members.
 """
 
 from __future__ import annotations
@@ -37,15 +39,15 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
         members = sorted(value, key=_place)
     except Exception:
         return None
-    return (kind, (members,), *value.__reduce__()[2:])
+    beyond = made.snapshot().beyond_stocks_hash()
+    return (kind, (members, beyond) if beyond else (members,), *value.__reduce__()[2:])
 
 
 def _order_may_matter(value: Any, made: Hashing) -> bool:
-    """A set that the job's code does not reach is a library's own, or is hashed just for its members."""
+    """A set that the snapshot does not meet is a tokenizer's own. Without code, only its members count."""
     found = made.snapshot()
-    if found.exhausted or found.hides_code:
-        # What was not read may use any set, except the constant of `x in {...}`.
-        return not any(held is value and not matters for held, matters in found.sets)
+    if found.problem is not None or found.builds_sets:  # The order of those follows the same hash seed.
+        return True
     # By members, since pickling may have copied it.
     return bool(found.code) and any(matters for held, matters in found.sets if held is value or held == value)
 
