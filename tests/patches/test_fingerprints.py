@@ -362,3 +362,24 @@ def test_a_rank_that_loaded_a_tokenizers_map_agrees_on_a_later_named_step(jobs):
 
     stock, patched = jobs.both(job)
     assert stock[0] != stock[1] and patched[0] == patched[1] and "Error" not in patched[0]
+
+
+@needs("transformers")
+@pytest.mark.skipif(release() >= (4, 7), reason="stock gives the first length's rows each time")
+@pytest.mark.brief
+def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
+    (jobs.folder / "config.py").write_text("class Config:\n    length = 0")
+
+    def job(folder, modules):
+        sys.path.insert(0, modules)
+        import datasets
+        from config import Config
+
+        datasets.Dataset.from_dict({"text": ["a b a b"]}).save_to_disk(str(folder / "text"))
+        data, tokenizer, lengths = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer(), []
+        for Config.length in (1, 2, 3, 1):
+            made = data.map(lambda row: tokenizer(row["text"], truncation=True, max_length=Config.length))
+            lengths.append(len(made[0]["input_ids"]))
+        return lengths
+
+    assert jobs.both(job, modules=str(jobs.folder)) == [[1, 2, 3, 1]] * 2

@@ -6,6 +6,7 @@ Stock hashes a function and its `fn_kwargs` one by one. Whether a part may be le
 from __future__ import annotations
 
 import glob
+import hashlib
 import os
 import sys
 from contextvars import ContextVar
@@ -58,6 +59,7 @@ class Hashing:
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
 _steadied: set[int] = set()  # the ids of tokenizers
+_reached: dict[str, str | None] = {}  # by fingerprint, what an uncached step with a tokenizer reached besides
 
 
 def is_backend(kind: type) -> bool:
@@ -78,6 +80,9 @@ def update_fingerprint(call: Call) -> object:
     hashing = Hashing(call.get("transform_args"))
     hashing.sees_stocks_cache = _would_show_stocks_cache()
     steadied, cached = hashing.run(call), []
+    if hashing.tokenizers:
+        with or_stock("compare a step with the earlier ones"):
+            steadied = _apart_from_earlier_step(steadied, hashing)
     if hashing.differs_from_stock:
         with or_stock("look for a cache under stock's fingerprint"):
             cached = _cached_fingerprints()
@@ -86,6 +91,18 @@ def update_fingerprint(call: Call) -> object:
     if hashing.sees_stocks_cache:
         _steadied.update(hashing.tokenizers)
     return steadied
+
+
+def _apart_from_earlier_step(fingerprint: str, hashing: Hashing) -> str:
+    """In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
+    tokenizer. That is left out, so what the function reaches takes its place.
+    """
+    if fingerprint not in _reached and (not _input_files() or fingerprint in _cached_fingerprints()):
+        return fingerprint
+    reached = hashing.snapshot().beyond_stocks_hash()
+    if _reached.setdefault(fingerprint, reached) == reached:
+        return fingerprint
+    return hashlib.sha1(f"{fingerprint} {reached}".encode()).hexdigest()[: len(fingerprint)]
 
 
 def _would_show_stocks_cache() -> bool:
@@ -98,10 +115,15 @@ def _would_show_stocks_cache() -> bool:
     return not (running.arguments.get("keep_in_memory") and running.arguments["self"].cache_files)
 
 
-def _cached_fingerprints() -> list[str]:
-    """Of the files beside the dataset of the `map` or `filter` that is running."""
+def _input_files() -> list[str]:
+    """Of the `map` or `filter` that is running."""
     running = transform.current.get()
     files = running.arguments["self"].cache_files if running and "self" in running.arguments else []
-    folders = [glob.escape(os.path.dirname(file["filename"])) for file in files[:1]]
+    return [file["filename"] for file in files]
+
+
+def _cached_fingerprints() -> list[str]:
+    """Of the files beside the input."""
+    folders = [glob.escape(os.path.dirname(file)) for file in _input_files()[:1]]
     paths = [path for folder in folders for path in glob.glob(os.path.join(folder, "cache-*.arrow"))]
     return [os.path.basename(path)[len("cache-") :][:16] for path in paths]
