@@ -128,11 +128,13 @@ def test_a_torch_that_is_still_being_imported_has_no_generator(module):
 
 
 BACKEND = """
+    import decimal
     from types import SimpleNamespace
     class Tokenizer:
         truncation = padding = normalizer = post_processor = decoder = None
         def __init__(self):
             self.words, self.pattern = ["a", "b"], "a"
+            self.model = decimal.Context()  # Its options are native fields, as a real model's are.
             self.pre_tokenizer = SimpleNamespace(__getstate__=lambda: self.pattern)
         def get_vocab_size(self, with_added_tokens): return len(self.words)
         def id_to_token(self, number): return self.words[number]
@@ -156,6 +158,7 @@ TOKENIZER = """
         ("held.numbers['0'] = 1", True),
         ("held._tokenizer.words.reverse()", True),
         ("held._tokenizer.pattern = 'b'", True),
+        ("held._tokenizer.model.prec = 3", True),
         ("held._tokenizer = None", True),
         ("held.inner.truncation = 4", True),
         ("held._tokenizer.truncation = 4", False),

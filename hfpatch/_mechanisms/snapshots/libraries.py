@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import sys
+from types import GetSetDescriptorType
 from typing import Any, Callable, Sequence
 
 from hfpatch._mechanisms.snapshots import objects
@@ -135,7 +136,13 @@ def _vocabulary_and_steps(backend: Any) -> Sequence[object]:
     added: dict[int, object] = getattr(backend, "get_added_tokens_decoder", dict)()  # from tokenizers 0.14
     steps = (backend.normalizer, backend.pre_tokenizer, backend.post_processor, backend.decoder)
     states = [None if step is None else step.__getstate__() for step in steps]
-    return size, sample, repr(sorted(added.items())), states
+    model = backend.model
+    options = [
+        (name, getattr(model, name))
+        for name, field in sorted(objects.class_attributes(type(model)).items())
+        if type(field) is GetSetDescriptorType and not name.startswith("_")
+    ]
+    return size, sample, repr([sorted(added.items()), type(model).__name__, options]), states
 
 
 # By package and class. A subclass in a trusted library is known too.
