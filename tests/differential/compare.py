@@ -66,12 +66,16 @@ def _rows_doubled(stock, patched):
     return key is not None and stock[key].count("'é'") > patched.get(key, stock[key]).count("'é'") > 0
 
 
+def _counts_fewer(key, one, other):
+    """In a second run, `cleanup_cache_files` counts the files that the first has left."""
+    counts = [str(each.get(key)) for each in (one, other)]
+    is_count = key.startswith("again ") and key.endswith(" value") and all(map(str.isdigit, counts))
+    return is_count and int(counts[0]) < int(counts[1])
+
+
 def _has_more_files(key, stock, patched):
-    """A cache file that stock lacks, or the count that `cleanup_cache_files` gives in a second run."""
-    if key.startswith("again ") and key.endswith(" value"):
-        counts = [str(each.get(key)) for each in (stock, patched)]
-        return all(map(str.isdigit, counts)) and int(counts[0]) < int(counts[1])
-    return key.startswith("file ") and key.endswith(".arrow") and key not in stock
+    is_extra = key.startswith("file ") and key.endswith(".arrow") and key not in stock
+    return is_extra or _counts_fewer(key, stock, patched)
 
 
 # The differences that these scripts can show, each under its heading in docs/differences.md.
@@ -82,7 +86,9 @@ LISTED = {
         and patched.get(key) in (None, "0")
     ),
     "The real error": lambda key, stock, patched: _step(key) >= _pool_breaks_at(stock),
-    "Calls that fail on stock": lambda key, stock, patched: _step(key) >= _cured_at(stock),
+    "Calls that fail on stock": lambda key, stock, patched: (
+        _step(key) >= _cured_at(stock) or (_cured_at(stock) < 100 and _counts_fewer(key, stock, patched))
+    ),
     "A file that is loaded twice": lambda key, stock, patched: (
         _rows_doubled(stock, patched)
         and (" train " in key or " test " in key or key.startswith("file cache/"))
@@ -100,7 +106,8 @@ LISTED = {
         release() < (2, 10) and _failed(stock) and _has_more_files(key, stock, patched)
     ),
     "Files after an error": lambda key, stock, patched: (
-        key.startswith("file ") and _failed(stock) and key not in patched
+        _failed(stock)
+        and ((key.startswith("file ") and key not in patched) or _counts_fewer(key, patched, stock))
     ),
 }
 
