@@ -50,6 +50,8 @@ def _cured_at(stock):
     faults = f"{null}|daemonic processes|Not enough disk space"
     faults += "|Feature type .* not found|with a dataclass type|parse string: .yes"
     faults += "|keyword argument .(length|mangle_dupe)"
+    if stock["resumes"]:
+        faults += "|No such file or directory: ''"  # for a cache_file_name without a folder
     return min(
         (
             _step(key)
@@ -100,7 +102,9 @@ LISTED = {
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
-    "Pieces": lambda key, stock, patched: ".hfpatch-pieces" in key and stock["resumes"] and _failed(stock),
+    "Pieces": lambda key, stock, patched: (
+        ".hfpatch-pieces" in key and stock["resumes"] and (_failed(stock) or stock["draws late"])
+    ),
     "Empty folders": lambda key, stock, patched: key == "file missing" and "rank 1 exit status" in stock,
     "Time to an error": lambda key, stock, patched: (
         release() < (2, 10) and _failed(stock) and _has_more_files(key, stock, patched)
@@ -209,6 +213,7 @@ class Comparison:
             )
         labelled = [number for number, call in enumerate(script.calls) if call.startswith("labelled")]
         facts = {"diverged": script.diverged, "labelled at": min(labelled, default=None)}
+        facts["draws late"] = any("drawing_late" in call for call in script.calls)
         return {**seen, **facts, "resumes": bool(re.search("ENABLE='(map-resume|all)", script.text))}
 
     def _run_once(self, script, side, is_second_run):
