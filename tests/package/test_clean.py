@@ -190,3 +190,10 @@ def test_the_table_gives_the_size_of_all_that_is_in_a_folder(cache, capsys):
 def test_the_default_folder_is_that_of_datasets(monkeypatch, variables, folder):
     monkeypatch.setattr(os, "environ", variables)
     assert survey.default_folder() == folder
+
+
+def test_a_link_does_not_lead_it_out_of_the_cache(cache, removed, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    put(elsewhere, "tmpabcd1234"), put(cache, "tmpabcd1234")
+    (cache / "link").symlink_to(elsewhere)
+    assert removed() == ["tmpabcd1234"] and (elsewhere / "tmpabcd1234").exists()

@@ -98,6 +98,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
                         {"method": "POST"},
                         {"host": "localhost"},
                         {"caller": "job"},
+                        {"caller": "fsspec.spec"},
                         {"Retry_After": "9999"},
                     )
                 ],
@@ -112,7 +113,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
             }
 
     seen = jobs.run(job).value
-    assert seen["retried"] == [2] * 6 and seen["left"] == [1] * 8
+    assert seen["retried"] == [2] * 6 and seen["left"] == [1] * 9
     assert 630 <= seen["waited"][0] <= 660 and 0 < seen["waited"][1] <= 30
     assert [int(seconds) for seconds in seen["told"]] == [40, 50]
     assert seen["looks"] == [[1, 2], [1], [1, 2], [1], [1], [1]]

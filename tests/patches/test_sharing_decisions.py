@@ -110,6 +110,14 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
             assert first.sharing.reason is second.sharing.reason is None
 
         @cases.append
+        def a_waiter_shows_life_once_it_has_a_room():
+            Sharing({"self": data}, settings.current(), StockHashes()).show_life()
+            rank, shown = Rank(), []
+            rank.sharing.room(path).show_life = lambda: shown.append(True)
+            rank.sharing.show_life()
+            assert shown
+
+        @cases.append
         def a_waiter_takes_over_from_a_holder_that_has_failed():
             first, second = holder(), Rank()
             fail = lambda: (first.sharing.hand_over(first.file), first.file.close())  # noqa: E731
@@ -232,7 +240,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
             assert not hidden(), case
         return len(cases)
 
-    assert jobs.run(job).value == 18
+    assert jobs.run(job).value == 19
 
 
 def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
@@ -290,6 +298,9 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
 
         first, second = ([work.named(parts(**way)).key for way in ways()] for _ in range(2))
         assert first == second and len(set(first)) == len(first)
+
+        beside = {"fn_kwargs": {"the function": 0}}
+        assert parts(function=holding(1), **beside) != parts(function=holding(2), **beside)
 
         # What says nothing of the rows does not count.
         assert parts(batch_size=1, cache_file_name=None) == parts(batch_size=2)
