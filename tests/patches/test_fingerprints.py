@@ -236,7 +236,7 @@ def sets_in_functions():
         return {"y": row["x"] in {"a", "b", "c", "d", "e", "f", "g", "h"} and names, "z": len(encoder.names)}
 
     encoder, held = Encoder(), Tested(labels)
-    tasks = types.MappingProxyType({"letters": labels})
+    tasks, plain = types.MappingProxyType({"letters": labels}), set(letters.upper())
 
     def local(row):
         words = {"a", "b", "c", "d", "e", "f", "g", "h"}
@@ -256,6 +256,7 @@ def sets_in_functions():
         lambda row: {"y": list(labels).index(row["x"])},
         lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
         lambda row: {"y": list(tasks["letters"])},
+        lambda row: {"y": row["x"] in labels and list(plain)},
         lambda row: {"y": row["x"] in labels and list(set(letters))},
         *(Listed(), encoder, beside_tables, by_name, twice),
     )

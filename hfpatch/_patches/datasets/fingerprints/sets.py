@@ -32,7 +32,7 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     # From 2.15 stock sorts a plain set, but `<` only means "subset" between frozensets.
     if kind is set and release >= (2, 15) and (release < (2, 16) or not _holds_frozenset(value)):
         return None
-    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()) or _order_may_matter(value, made):
+    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()) or _some_order_may_matter(made):
         return None
 
     try:
@@ -43,13 +43,14 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     return (kind, (members, beyond) if beyond else (members,), *value.__reduce__()[2:])
 
 
-def _order_may_matter(value: Any, made: Hashing) -> bool:
-    """A set that the snapshot does not meet is a tokenizer's own. Without code, only its members count."""
+def _some_order_may_matter(made: Hashing) -> bool:
+    """All orders follow one hash seed, so in stock's hash one set's order can stand for another's."""
     found = made.snapshot()
-    if found.problem is not None or found.builds_sets:  # The order of those follows the same hash seed.
+    if found.problem is not None or found.builds_sets:
         return True
-    # By members, since pickling may have copied it.
-    return bool(found.code) and any(matters for held, matters in found.sets if held is value or held == value)
+    seed_is_fixed = processes.hash_seed_is_fixed()
+    listed = (held for held, matters in found.sets if matters and len(held) > 1)
+    return bool(found.code) and not all(_same_hashes_everywhere(held, seed_is_fixed) for held in listed)
 
 
 def _place(value: object) -> str:
