@@ -384,3 +384,23 @@ def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
         return lengths
 
     assert jobs.both(job, modules=str(jobs.folder)) == [[1, 2, 3, 1]] * 2
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_a_sorted_set_brings_an_imported_tokenizers_words_into_the_fingerprint(jobs):
+    source = "from hfpatch._commands.scenarios import fingerprints\nHELD = fingerprints.tokenizer()"
+    (jobs.folder / "tools.py").write_text(f"{source}\ndef encode(text): return HELD(text)")
+
+    def job(modules, added):
+        sys.path.insert(0, modules)
+        import datasets
+        from tools import HELD, encode
+
+        HELD.add_tokens(added)
+        stop, data = frozenset("abcdefghijklmnop"), datasets.Dataset.from_dict({"x": ["a"]})
+        return data.map(lambda row: encode("" if row["x"] in stop else row["x"]))._fingerprint
+
+    started = [jobs.start(job, modules=str(jobs.folder), added=list(added)) for added in ("xy", "xy", "yx")]
+    first, same, other = (job.wait().value for job in started)
+    assert first == same != other

@@ -70,11 +70,14 @@ class Snapshot:
     words: set[str] = field(default_factory=set)  # the names and strings in those functions
     sets: list[tuple[Any, bool]] = field(default_factory=list)  # each with whether its order may matter
 
+    def digest(self) -> str:
+        return hashlib.sha1(repr(sorted(self.parts.items())).encode()).hexdigest()[:16]
+
     def beyond_stocks_hash(self) -> str | None:
-        """A digest of the whole, if it has parts that stock's hash leaves out. Otherwise None."""
+        """The digest, if it has parts that stock's hash leaves out. Otherwise None."""
         of_process = (_ENVIRONMENT, _HASH_SEED, *libraries.PROCESS_STATE, "sys.argv")
         if self.imports_from_job or any(name.startswith(of_process) for name in self.parts):
-            return hashlib.sha1(repr(sorted(self.parts.items())).encode()).hexdigest()[:16]
+            return self.digest()
         return None
 
 

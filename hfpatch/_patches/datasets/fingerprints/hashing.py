@@ -48,9 +48,10 @@ class Hashing:
     def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
         kind = type(value)
         self.holds_backend = self.holds_backend or is_backend(kind)
-        if issubclass(kind, sys.modules[ARROW].Dataset) or is_tokenizer(kind):
-            attributes = objects.layout(kind).attributes(value)
-            return attributes.get("_fingerprint"), attributes.get("name_or_path")
+        if is_tokenizer(kind):  # It has a budget of its own, and its sets are not the job's.
+            return (walk.take({"the tokenizer": value}).digest(),)
+        if issubclass(kind, sys.modules[ARROW].Dataset):
+            return (objects.layout(kind).attributes(value).get("_fingerprint"),)
         return None
 
     def run(self, call: Call) -> Any:
