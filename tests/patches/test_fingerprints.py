@@ -378,12 +378,30 @@ def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
 
         datasets.Dataset.from_dict({"text": ["a b a b"]}).save_to_disk(str(folder / "text"))
         data, tokenizer, lengths = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer(), []
-        for Config.length in (1, 2, 3, 1):
-            made = data.map(lambda row: tokenizer(row["text"], truncation=True, max_length=Config.length))
-            lengths.append(len(made[0]["input_ids"]))
-        return lengths
 
-    assert jobs.both(job, modules=str(jobs.folder)) == [[1, 2, 3, 1]] * 2
+        def encode(row):
+            return dict(tokenizer(row["text"], truncation=True, max_length=Config.length))
+
+        def rows():
+            yield encode({"text": "a b a b"})
+
+        def sweep(make, previews=False):
+            for Config.length in (1, 2, 3):
+                previews and encode(data[0])
+                lengths.append(len(make()[0]["input_ids"]))
+            return lengths
+
+        def mapped():
+            return data.map(encode)
+
+        def generated():
+            return datasets.Dataset.from_generator(rows, cache_dir=str(folder / "cache"))
+
+        # The second rank finds the first one's cache.
+        ways = [[mapped, True], [mapped, True], [lambda: data.map(encode, batch_size=1)], [generated]]
+        return [harness.ranks(1, lambda _, way=way: sweep(*way))[0] for way in ways]
+
+    assert jobs.both(job, modules=str(jobs.folder)) == [[[1, 2, 3]] * 4] * 2
 
 
 @needs("transformers")

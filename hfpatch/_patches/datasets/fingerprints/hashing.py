@@ -60,7 +60,7 @@ class Hashing:
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
 _steadied: set[int] = set()  # the ids of tokenizers
-_reached: dict[str, str | None] = {}  # by fingerprint, what an uncached step with a tokenizer reached besides
+_reached: dict[str, str | None] = {}  # by hash, what the first step with a tokenizer reached besides
 
 
 def is_backend(kind: type) -> bool:
@@ -73,7 +73,13 @@ def is_tokenizer(kind: type) -> bool:
 
 
 def dumps(call: Call) -> object:
-    return call() if current.get() is not None else Hashing(call.get("obj")).run(call)
+    if current.get() is not None:
+        return call()
+    hashing = Hashing(call.get("obj"))
+    pickled = hashing.run(call)
+    if hashing.tokenizers:  # What follows the end of a pickle changes its hash and nothing else.
+        pickled += _change_since_first(hashlib.sha1(pickled).hexdigest(), hashing).encode()
+    return pickled
 
 
 def update_fingerprint(call: Call) -> object:
@@ -81,9 +87,8 @@ def update_fingerprint(call: Call) -> object:
     hashing = Hashing(call.get("transform_args"))
     hashing.sees_stocks_cache = _would_show_stocks_cache()
     steadied, cached = hashing.run(call), []
-    if hashing.tokenizers:
-        with or_stock("compare a step with the earlier ones"):
-            steadied = _apart_from_earlier_step(steadied, hashing)
+    if hashing.tokenizers and (change := _change_since_first(steadied, hashing)):
+        steadied = hashlib.sha1(f"{steadied}{change}".encode()).hexdigest()[: len(steadied)]
     if hashing.differs_from_stock:
         with or_stock("look for a cache under stock's fingerprint"):
             cached = _cached_fingerprints()
@@ -94,16 +99,17 @@ def update_fingerprint(call: Call) -> object:
     return steadied
 
 
-def _apart_from_earlier_step(fingerprint: str, hashing: Hashing) -> str:
-    """In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
-    tokenizer. That is left out, so what the function reaches takes its place.
+def _change_since_first(hashed: str, hashing: Hashing) -> str:
+    """A digest of what a step with a tokenizer reaches, if this process has had `hashed` with another.
+
+    In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
+    tokenizer. That is left out, so this takes its place.
     """
-    if fingerprint not in _reached and (not _input_files() or fingerprint in _cached_fingerprints()):
-        return fingerprint
-    reached = hashing.snapshot().beyond_stocks_hash()
-    if _reached.setdefault(fingerprint, reached) == reached:
-        return fingerprint
-    return hashlib.sha1(f"{fingerprint} {reached}".encode()).hexdigest()[: len(fingerprint)]
+    with or_stock("compare a step with the earlier ones"):
+        reached = hashing.snapshot().beyond_stocks_hash()
+        if _reached.setdefault(hashed, reached) != reached:
+            return str(reached)
+    return ""
 
 
 def _would_show_stocks_cache() -> bool:
@@ -116,15 +122,10 @@ def _would_show_stocks_cache() -> bool:
     return not (running.arguments.get("keep_in_memory") and running.arguments["self"].cache_files)
 
 
-def _input_files() -> list[str]:
-    """Of the `map` or `filter` that is running."""
+def _cached_fingerprints() -> list[str]:
+    """Of the files beside the dataset of the `map` or `filter` that is running."""
     running = transform.current.get()
     files = running.arguments["self"].cache_files if running and "self" in running.arguments else []
-    return [file["filename"] for file in files]
-
-
-def _cached_fingerprints() -> list[str]:
-    """Of the files beside the input."""
-    folders = [glob.escape(os.path.dirname(file)) for file in _input_files()[:1]]
+    folders = [glob.escape(os.path.dirname(file["filename"])) for file in files[:1]]
     paths = [path for folder in folders for path in glob.glob(os.path.join(folder, "cache-*.arrow"))]
     return [os.path.basename(path)[len("cache-") :][:16] for path in paths]
