@@ -4,6 +4,7 @@ import functools
 import itertools
 import pickle
 import sys
+import types
 from types import SimpleNamespace
 
 import pytest
@@ -122,7 +123,7 @@ def test_a_variable_counts_if_the_code_names_it_and_all_do_if_it_could_be_any(
     [
         *((use, False) for use in ("row in WORDS", "len(WORDS)", "sorted(WORDS)", "WORDS.isdisjoint(row)")),
         *((use, True) for use in ("list(WORDS)", "row in WORDS and min(WORDS)", "sorted(WORDS, key=len)")),
-        *((use, True) for use in ("len(row(WORDS))", "len(row, WORDS)", "WORDS.copy()", "len(WORDS[row])")),
+        *((use, True) for use in ("len(row(WORDS))", "len(row, WORDS)", "WORDS.copy()", "row(len, WORDS)")),
     ],
 )
 def test_the_order_of_a_set_counts_unless_the_code_cannot_see_it(module, use, counts):
@@ -280,6 +281,7 @@ def test_beside_code_that_cannot_be_read_the_order_of_any_variable_may_matter(mo
             "class HELD:\n    words = {'a'}\ndef work(row): return row in HELD.words",
             False,
         ),
+        ("def work(row): return row in H.set, set\nH = type('H', (), {})(); H.set = {'a'}", False),
         ("WORDS = {'a'}\ndef work(row): return row in WORDS, row.WORDS", True),
         ("WORDS = {'a'}\ndef work(row): return row in WORDS, vars(row)", True),
         ("WORDS = {'a'}\ndef work(row): return row in WORDS, row(WORDS, 'in')", True),
@@ -379,6 +381,7 @@ def test_a_native_subclass_with_hidden_state_is_not_taken_for_plain(module):
     helpers = module(source)
     for held in (helpers.Plain(), helpers.Table(), helpers.Tight(), SimpleNamespace()):
         assert take(held).problem is None
+    assert "cannot be compared" in take(types.CellType(0)).problem  # It is one pointer larger than `object`.
     for native in (enumerate, reversed, itertools.chain, itertools.cycle):
         for kind in (native, type("Mine", (native,), {})):
             assert "cannot be compared" in take(kind("a")).problem

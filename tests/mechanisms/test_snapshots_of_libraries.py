@@ -170,7 +170,9 @@ def test_a_tokenizer_counts_by_its_settings_and_vocabulary_and_not_by_its_use(mo
     backends = module(BACKEND, "tokenizers")
     held = module(TOKENIZER, "transformers").PreTrainedTokenizerBase()
     held.inner = backends.Tokenizer()
-    before = take(held)
+    before, another = take(held), type(held)()
+    another.inner = backends.Tokenizer()
+    assert not changed(before, take(another))
     exec(change, {"held": held})
     assert bool(changed(before, take(held))) == counts
 
