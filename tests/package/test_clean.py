@@ -197,3 +197,4 @@ def test_a_link_does_not_lead_it_out_of_the_cache(cache, removed, tmp_path_facto
     put(elsewhere, "tmpabcd1234"), put(cache, "tmpabcd1234")
     (cache / "link").symlink_to(elsewhere)
     assert removed() == ["tmpabcd1234"] and (elsewhere / "tmpabcd1234").exists()
+    assert not [item for item in survey.walk(str(cache), []) if "link/" in item.path]

@@ -189,7 +189,9 @@ def test_a_card_neither_keeps_a_duplicate_nor_fails_for_its_loss(jobs):
     name = "train/train.jsonl" if release() < (2, 19) else "train-training.jsonl"
     off = {"HFPATCH_DISABLE": "duplicate-files"}
     stock = jobs.run(job, name=name, env=off).value
-    assert min(stock) > 2 and jobs.run(job, name=name).value == [2, 2, 2]
+    alone = {"HFPATCH_DISABLE": "hub-retry,newer-hub"}  # They install one of its hooks too.
+    assert min(stock) > 2 and jobs.run(job, name=name, env=alone).value == [2, 2, 2]
+    assert jobs.run(job, name=name).value == [2, 2, 2]
 
 
 @needs("datasets", 2, 16)
