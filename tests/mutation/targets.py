@@ -1,6 +1,7 @@
 """The modules that are mutated, each with the tests that have to notice."""
 
 _SNAPSHOTS = ["tests/mechanisms/test_snapshots.py", "tests/mechanisms/test_snapshots_of_libraries.py"]
+_SNAPSHOTS += ["tests/mechanisms/test_purity.py"]
 _CLEAN = ["tests/package/test_clean.py"]
 _ROOMS = ["tests/mechanisms/test_pieces_and_rooms.py"]
 _DECISIONS = "tests/patches/test_sharing_decisions.py::"
@@ -20,6 +21,7 @@ TESTS = {
     "_commands/caches/survey.py": _CLEAN,
     "_mechanisms/leases/pieces.py": _ROOMS,
     # Naming caches
+    "_patches/datasets/fingerprints/purity.py": _SNAPSHOTS,
     "_patches/datasets/caches/work.py": _NAMES,
     "_patches/datasets/caches/tables.py": _NAMES,
     "_patches/datasets/backports/duplicate_files.py": [

@@ -255,6 +255,9 @@ def sets_in_functions():
     seeing = fingerprints(
         lambda row: {"y": list(labels).index(row["x"])},
         lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
+        lambda row: {"y": row["x"] in labels and random.random()},
+        lambda row: {"y": row["x"] in labels and os.listdir("/")},
+        lambda row: {"y": row["x"] in labels or open(row["x"])},  # noqa: SIM115
         lambda row: {"y": list(tasks["letters"])},
         lambda row: {"y": row["x"] in labels and list(plain)},
         lambda row: {"y": row["x"] in labels and list(set(letters))},
@@ -422,3 +425,26 @@ def test_a_sorted_set_brings_an_imported_tokenizers_words_into_the_fingerprint(j
     started = [jobs.start(job, modules=str(jobs.folder), added=list(added)) for added in ("xy", "xy", "yx")]
     first, same, other = (job.wait().value for job in started)
     assert first == same != other
+
+
+@needs("transformers")
+@pytest.mark.skipif(release() >= (4, 7), reason="stock repeats the first step's rows")
+@pytest.mark.brief
+def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_stock(jobs):
+    def job(folder):
+        import datasets
+
+        datasets.Dataset.from_dict({"text": ["a b a b"]}).save_to_disk(str(folder / "text"))
+        data, file = datasets.load_from_disk(str(folder / "text")), folder / "length"
+        one, other, lengths = fingerprints.tokenizer(), fingerprints.tokenizer(), []
+        for length in "123":
+            file.write_text(length)
+            made = data.map(lambda row: one(row["text"], truncation=True, max_length=int(file.read_text())))
+            lengths.append(len(made[0]["input_ids"]))
+
+        def view(row):
+            return {**other(row["text"], truncation=True), "y": random.random()}
+
+        return lengths, len({data.map(view)[0]["y"] for _ in range(3)})
+
+    assert jobs.both(job) == [[[1, 2, 3], 2]] * 2

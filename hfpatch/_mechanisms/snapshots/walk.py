@@ -67,6 +67,7 @@ class Snapshot:
     builds_sets: bool = False  # as it runs
     imports_from_job: bool = False  # it reaches a module of the job other than the script
     code: dict[str, list[str]] = field(default_factory=dict)  # digests of the job's functions, by name
+    libraries: set[str] = field(default_factory=set)  # the trusted packages that the job's code reaches
     words: set[str] = field(default_factory=set)  # the names and strings in those functions
     sets: list[tuple[Any, bool]] = field(default_factory=list)  # each with whether its order may matter
 
@@ -204,6 +205,8 @@ class _Walk:
             )
         if id(value) in self._seen:
             return self._write(item.part, "again", *self._seen[id(value)][1:])
+        if not item.in_library and (package := _package_of(value)) and libraries.is_trusted(package):
+            self._result.libraries.add(package)
         if kind is not tuple:  # Equal tuples may or may not be one object.
             self._seen[id(value)] = value, item.part, len(self._tokens[item.part])
         if kind is FunctionType:
@@ -280,6 +283,7 @@ class _Walk:
         for each in taken:
             _is_trusted(f"{name}.{each}")  # It raises for `from torch import distributed`.
         if is_trusted:
+            self._result.libraries.add(name.partition(".")[0])
             # Whether the library has been imported by now makes no difference to the rows.
             module = sys.modules.get(name if taken else name.partition(".")[0])
             self._modules += [module] if module is not None else []
@@ -445,6 +449,18 @@ def _is_trusted(module: str) -> bool:
     if libraries.is_distributed(module):
         raise Unknown(f"can reach {module}")
     return libraries.is_trusted(module)
+
+
+def _package_of(value: Any) -> str:
+    """Where a module, function or class comes from, or the class of any other object."""
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        module = _module_name(value)
+    elif kind is FunctionType or issubclass(kind, BuiltinFunctionType):
+        module = str(value.__module__ or "")
+    else:
+        module = objects.class_name(value if issubclass(kind, type) else kind)[0]
+    return module.partition(".")[0]
 
 
 def _is_bound(function: BuiltinFunctionType) -> bool:

@@ -17,6 +17,7 @@ from hfpatch._faults import or_stock
 from hfpatch._mechanisms.snapshots import objects, walk
 from hfpatch._patches.datasets import ARROW
 from hfpatch._patches.datasets import call as transform
+from hfpatch._patches.datasets.fingerprints import purity
 
 
 class Hashing:
@@ -26,8 +27,10 @@ class Hashing:
         self.steadies = steadies
         self.sees_stocks_cache = True
         self.tokenizers: set[int] = set()  # the ids of those that it has met
+        self.left_out: list[object] = []  # the settings that calls have stored in them
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
+        self._has_read_tokenizers = True  # each one whole
         self._hashed = hashed
         self._snapshot: walk.Snapshot | None = None
 
@@ -45,11 +48,16 @@ class Hashing:
             self._snapshot = walk.take(hashed if is_named else {"the value": hashed}, describe=self._describe)
         return self._snapshot
 
+    def is_pure(self) -> bool:
+        return purity.is_pure(self.snapshot()) and self._has_read_tokenizers
+
     def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
         kind = type(value)
         self.holds_backend = self.holds_backend or is_backend(kind)
         if is_tokenizer(kind):  # It has a budget of its own, and its sets are not the job's.
-            return (walk.take({"the tokenizer": value}).digest(),)
+            found = walk.take({"the tokenizer": value})
+            self._has_read_tokenizers = self._has_read_tokenizers and found.problem is None
+            return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
             return (objects.layout(kind).attributes(value).get("_fingerprint"),)
         return None
@@ -60,7 +68,7 @@ class Hashing:
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
 _steadied: set[int] = set()  # the ids of tokenizers
-_reached: dict[str, str | None] = {}  # by hash, what the first step with a tokenizer reached besides
+_reached: dict[str, str] = {}  # by hash, what the first step with a tokenizer reached besides
 
 
 def is_backend(kind: type) -> bool:
@@ -77,7 +85,8 @@ def dumps(call: Call) -> object:
         return call()
     hashing = Hashing(call.get("obj"))
     pickled = hashing.run(call)
-    if hashing.tokenizers:  # What follows the end of a pickle changes its hash and nothing else.
+    if hashing.tokenizers and transform.current.get() is None:  # as in `from_generator`
+        # What follows the end of a pickle changes its hash and nothing else.
         pickled += _change_since_first(hashlib.sha1(pickled).hexdigest(), hashing).encode()
     return pickled
 
@@ -100,15 +109,16 @@ def update_fingerprint(call: Call) -> object:
 
 
 def _change_since_first(hashed: str, hashing: Hashing) -> str:
-    """A digest of what a step with a tokenizer reaches, if this process has had `hashed` with another.
+    """What a step with a tokenizer reaches, if this process has had `hashed` with another.
 
     In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
-    tokenizer. That is left out, so this takes its place.
+    tokenizer. That is left out, so this takes its place. It comes back if the snapshot cannot tell.
     """
     with or_stock("compare a step with the earlier ones"):
-        reached = hashing.snapshot().beyond_stocks_hash()
+        left_out = None if hashing.is_pure() else hashing.left_out
+        reached = repr([hashing.snapshot().beyond_stocks_hash(), left_out])
         if _reached.setdefault(hashed, reached) != reached:
-            return str(reached)
+            return reached
     return ""
 
 

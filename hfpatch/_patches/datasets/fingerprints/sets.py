@@ -32,7 +32,9 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     # From 2.15 stock sorts a plain set, but `<` only means "subset" between frozensets.
     if kind is set and release >= (2, 15) and (release < (2, 16) or not _holds_frozenset(value)):
         return None
-    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()) or _some_order_may_matter(made):
+    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
+        return None
+    if not made.is_pure() or _some_order_may_matter(made):
         return None
 
     try:
@@ -46,7 +48,7 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
 def _some_order_may_matter(made: Hashing) -> bool:
     """All orders follow one hash seed, so in stock's hash one set's order can stand for another's."""
     found = made.snapshot()
-    if found.problem is not None or found.builds_sets:
+    if found.builds_sets:
         return True
     seed_is_fixed = processes.hash_seed_is_fixed()
     listed = (held for held, matters in found.sets if matters and len(held) > 1)

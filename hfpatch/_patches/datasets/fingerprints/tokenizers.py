@@ -66,6 +66,7 @@ def reduce(pickler: Any, value: Any, release: Release, made: hashing.Hashing) ->
         unused, after = _calls.get(id(value), (None, None))
         if unused != after and after == _settings(value._tokenizer) and not _stored_settings_matter(made):
             notes.setdefault("backends", {})[id(value._tokenizer)] = unused
+            made.left_out.append(after)
         if vars(value).get("deprecation_warnings"):  # which warnings it has shown
             return _reduce_wrapper(value, pickler.proto, release)
     return None

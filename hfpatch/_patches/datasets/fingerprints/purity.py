@@ -1,0 +1,34 @@
+"""Whether a function's rows follow from its snapshot alone, and not from a file, the clock or a draw.
+
+Stock's hash sees none of those. A job that uses them is right on stock only while its fingerprint keeps
+changing, so that fingerprint must not be steadied.
+"""
+
+from __future__ import annotations
+
+from hfpatch._mechanisms.snapshots.walk import Snapshot
+
+# The libraries that only compute, apart from what the words below name. `os`, `pathlib`, `random`, `time`,
+# pandas, Pillow and torch are among those that do more.
+_COMPUTING = frozenset(
+    [
+        *("abc", "argparse", "bisect", "builtins", "collections", "copy", "dataclasses", "decimal", "enum"),
+        *("functools", "hashlib", "heapq", "html", "itertools", "json", "logging", "math", "operator", "re"),
+        *("reprlib", "string", "textwrap", "thread", "types", "typing", "unicodedata", "warnings"),
+        *("datasets", "hfpatch", "numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers"),
+        "transformers",
+    ]
+)
+_OTHER_SOURCES = frozenset(
+    ["open", "input", "random", "shuffle", "memmap", "fromfile", "genfromtxt", "parquet"]
+)
+_READERS = ("load", "read", "from_")  # what the names of the other ways to a file start with
+
+
+def is_pure(found: Snapshot) -> bool:
+    return (
+        found.problem is None
+        and _COMPUTING.issuperset(name.lstrip("_") for name in found.libraries)
+        and found.words.isdisjoint(_OTHER_SOURCES)
+        and not any(word.startswith(_READERS) for word in found.words - {"loads"})
+    )
