@@ -18,13 +18,14 @@ SOURCE = """
     class Config:
         size: int = 1
     def imports(): import secrets
+    def streams(): import pyarrow.parquet as pq
 """
 PURE = ["json.loads(row)", "math.sqrt(row)", "numpy.mean(row)", "PATTERN.sub('', row)", "Config()"]
 DRAWS = ["random.sample(row, 1)", "choice(row)", "numpy.random.rand()", "time.time()", "datetime.now()"]
 READS = ["open(row)", "os.stat(row)", "listdir(row)", "glob(row)", "PATH.exists()", "numpy.loadtxt(row)"]
 
 
-@pytest.mark.parametrize("use", [*PURE, *DRAWS, *READS, "NATIVE", "imports()"])
+@pytest.mark.parametrize("use", [*PURE, *DRAWS, *READS, "NATIVE", "imports()", "streams()"])
 def test_a_draw_the_clock_or_a_file_makes_it_impure(module, use):
     import secrets  # noqa: F401
 

@@ -205,8 +205,8 @@ class _Walk:
             )
         if id(value) in self._seen:
             return self._write(item.part, "again", *self._seen[id(value)][1:])
-        if not item.in_library and (package := _package_of(value)) and libraries.is_trusted(package):
-            self._result.libraries.add(package)
+        if not item.in_library:
+            self._note_library(value)
         if kind is not tuple:  # Equal tuples may or may not be one object.
             self._seen[id(value)] = value, item.part, len(self._tokens[item.part])
         if kind is FunctionType:
@@ -219,6 +219,13 @@ class _Walk:
             self._write(item.part, str(value.__module__), value.__name__)
             return self._add_children(item, [value.__self__] if _is_bound(value) else [])
         return self._visit_instance(item)
+
+    def _note_library(self, value: object) -> None:
+        """A known object of another library than the standard one, such as a tokenizer, is only data."""
+        package = _package_of(value)
+        is_data = not libraries.is_standard(package) and libraries.reader(type(value)) is not None
+        if package and libraries.is_trusted(package) and not is_data:
+            self._result.libraries.add(package)
 
     # Code
 

@@ -9,19 +9,16 @@ from __future__ import annotations
 from hfpatch._mechanisms.snapshots.walk import Snapshot
 
 # The libraries that only compute, apart from what the words below name. `os`, `pathlib`, `random`, `time`,
-# pandas, Pillow and torch are among those that do more.
+# pandas, pyarrow and torch are among those that do more.
 _COMPUTING = frozenset(
     [
         *("abc", "argparse", "bisect", "builtins", "collections", "copy", "dataclasses", "decimal", "enum"),
         *("functools", "hashlib", "heapq", "html", "itertools", "json", "logging", "math", "operator", "re"),
         *("reprlib", "string", "textwrap", "thread", "types", "typing", "unicodedata", "warnings"),
-        *("datasets", "hfpatch", "numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers"),
-        "transformers",
+        *("datasets", "hfpatch", "numpy", "regex"),
     ]
 )
-_OTHER_SOURCES = frozenset(
-    ["open", "input", "random", "shuffle", "memmap", "fromfile", "genfromtxt", "parquet"]
-)
+_OTHER_SOURCES = frozenset(["open", "input", "random", "shuffle", "memmap", "fromfile", "genfromtxt"])
 _READERS = ("load", "read", "from_")  # what the names of the other ways to a file start with
 
 
