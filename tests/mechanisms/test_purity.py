@@ -31,3 +31,35 @@ def test_a_draw_the_clock_or_a_file_makes_it_impure(module, use):
 
     work = module(f"{SOURCE}\n    def work(row): return {use}").work
     assert purity.is_pure(take(work)) == (use in PURE)
+
+
+KEEP = ["SEEN[row] = 1", "SEEN['n'] += 1", "SEEN['n'] = 1", "SEEN.setdefault(row, 0)", "given.add(row)"]
+KEEP += [
+    "given[row] = 1",
+    "given.count += 1",
+    "given.seen.append(row)",
+    "global N; N = 1",
+    "nonlocal n; n = 1",
+]
+KEEP += ["FILLED[row]"]
+LEAVE = [
+    "row['y'] = SEEN[row]",
+    "del row['x']",
+    "out = []; out.append(n)",
+    "m = 1; (lambda: m)()",
+    "Holder()",
+]
+
+
+@pytest.mark.parametrize("statement", [*KEEP, *LEAVE])
+def test_state_that_outlives_the_call_makes_it_impure(module, statement):
+    source = f"""
+        import collections
+        SEEN, FILLED = {{}}, collections.defaultdict(int)
+        class Holder:
+            def __init__(self): self.value = 0
+        def make(n=0):
+            def work(row, *, given): {statement}
+            return work
+    """
+    assert purity.is_pure(take(module(source).make())) == (statement in LEAVE)

@@ -18,6 +18,21 @@ _GLOBAL = frozenset(
 _CLOSURE = frozenset(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
 _ATTRIBUTE = frozenset(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"])
 TESTED_CONSTANT = "{...}"  # stands for the name of the set in `x in {"a", "b"}`
+_MUTATORS = frozenset(
+    [
+        "add",
+        "append",
+        "appendleft",
+        "clear",
+        "discard",
+        "extend",
+        "insert",
+        "pop",
+        "remove",
+        "setdefault",
+        "update",
+    ]
+)
 _FILLERS = frozenset(["EXTENDED_ARG", "PUSH_NULL", "NOP", "PRECALL", "KW_NAMES"])
 
 
@@ -34,6 +49,7 @@ class Uses:
     tested: set[str] = field(default_factory=lambda: {TESTED_CONSTANT})
     read: set[str] = field(default_factory=set)  # names that are read in any other way
     sets: list[tuple[str, frozenset[object]]] = field(default_factory=list)  # constants, each with a name
+    may_keep_state: bool = False  # It may change something that outlives its call.
     builds_sets: bool = False  # other than from a constant
     words: set[str] = field(default_factory=set)  # all the names and string constants
 
@@ -76,10 +92,23 @@ def uses(code: CodeType) -> Uses:
                 found.imports.append(("." * level + step.argval, taken or ()))
             elif step.opname == "BUILD_SET":
                 found.builds_sets |= type(steps[index + 1].argval) is not frozenset
+            if each.co_name not in ("__init__", "__post_init__"):
+                found.may_keep_state |= _may_keep_state(code, steps[max(0, index - 2) : index], step)
             if "LOAD_" in step.opname or step.opname == "IMPORT_FROM":
                 _note_read(found, steps[max(0, index - 2) : index], step, steps[index + 1 : index + 5])
     found.builds_sets |= not found.globals.isdisjoint([("set",), ("frozenset",)])
     return found
+
+
+def _may_keep_state(function: CodeType, before: Steps, step: dis.Instruction) -> bool:
+    """Changes that are not ``row["name"] = value``, or a method of a local variable such as `out.append`."""
+    if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
+        return not ("LOAD_FAST" in before[0].opname and _is_string(before[1]))
+    if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS:
+        arguments = function.co_varnames[: function.co_argcount + function.co_kwonlyargcount]
+        return "LOAD_FAST" not in before[-1].opname or before[-1].argval in arguments
+    is_outer = step.opname == "STORE_DEREF" and step.argval in function.co_freevars
+    return is_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR")
 
 
 def _with_attributes(steps: Steps, index: int) -> tuple[str, ...]:

@@ -65,6 +65,7 @@ class Snapshot:
     exhausted: bool = False  # the budget ran out, so the function may reach more than is listed here
     hides_code: bool = False  # it reaches code that could not be read
     builds_sets: bool = False  # as it runs
+    may_keep_state: bool = False  # by what its code says, or since it reaches a defaultdict
     imports_from_job: bool = False  # it reaches a module of the job other than the script
     code: dict[str, list[str]] = field(default_factory=dict)  # digests of the job's functions, by name
     libraries: set[str] = field(default_factory=set)  # the trusted packages that the job's code reaches
@@ -255,6 +256,7 @@ class _Walk:
         uses = self._uses[code] = self._uses.get(code) or bytecode.uses(code)
         self._result.words |= uses.words
         self._result.builds_sets |= uses.builds_sets
+        self._result.may_keep_state |= uses.may_keep_state
         self._sets += [_Item(f"a set in {name}", each, variable) for variable, each in uses.sets]
         defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))
         for variable, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
@@ -382,6 +384,7 @@ class _Walk:
             self._queue.append(_Item(part, each, f".{key}", item.depth + 1, in_library))
 
     def _visit_members(self, item: _Item, layout: objects.Layout, is_hashed: bool) -> None:
+        self._result.may_keep_state |= layout.base is collections.defaultdict
         count = layout.base.__len__(item.value) * (2 if issubclass(layout.base, dict) else 1)
         if is_hashed and count > _MANY_MEMBERS:
             return self._scan_memos(item)

@@ -1,7 +1,7 @@
-"""Whether a function's rows follow from its snapshot alone, and not from a file, the clock or a draw.
+"""Whether a function's rows follow from its snapshot alone, and are all that it leaves behind.
 
-Stock's hash sees none of those. A job that uses them is right on stock only while its fingerprint keeps
-changing, so that fingerprint must not be steadied.
+Stock's hash sees no file, clock or draw, and a cache hit fills no vocabulary. A job that needs those is right on
+stock only while its fingerprint keeps changing, so that fingerprint must not be steadied.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ _READERS = ("load", "read", "from_")  # what the names of the other ways to a fi
 def is_pure(found: Snapshot) -> bool:
     return (
         found.problem is None
+        and not found.may_keep_state
         and _COMPUTING.issuperset(name.lstrip("_") for name in found.libraries)
         and found.words.isdisjoint(_OTHER_SOURCES)
         and not any(word.startswith(_READERS) for word in found.words - {"loads"})
