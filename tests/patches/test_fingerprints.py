@@ -448,3 +448,33 @@ def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_s
         return lengths, len({data.map(view)[0]["y"] for _ in range(3)})
 
     assert jobs.both(job) == [[[1, 2, 3], 2]] * 2
+
+
+@pytest.mark.brief
+def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs):
+    def job(folder, number):
+        import datasets
+
+        if not (folder / "data").exists():
+            datasets.Dataset.from_dict({"x": ["a", "b"]}).save_to_disk(str(folder / "data"))
+        data, labels, file = (
+            datasets.load_from_disk(str(folder / "data")),
+            frozenset("abcdefghijklmnop"),
+            folder / "n",
+        )
+        file.write_text(number)
+
+        def keep(row):
+            return row["x"] in labels
+
+        def read(row):
+            return {"y": file.read_text()}
+
+        kept = data.filter(keep, num_proc=2).shuffle(seed=0)
+        joined = datasets.concatenate_datasets([data, kept])
+        anew = data.map(read, load_from_cache_file=False).map(lambda row: {"z": keep(row)})
+        rows = [each[0]["y"] for each in (kept.map(read), joined.map(read), anew)]
+        return rows, kept.map(lambda row: {"y": 1})._fingerprint
+
+    first, second = (jobs.run(job, number=number).value for number in "12")
+    assert [first[0], second[0]] == [["1"] * 3, ["2"] * 3] and first[1] == second[1]

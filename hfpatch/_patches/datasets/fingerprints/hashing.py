@@ -17,7 +17,7 @@ from hfpatch._faults import or_stock
 from hfpatch._mechanisms.snapshots import objects, walk
 from hfpatch._patches.datasets import ARROW
 from hfpatch._patches.datasets import call as transform
-from hfpatch._patches.datasets.fingerprints import purity
+from hfpatch._patches.datasets.fingerprints import lineage, orders, purity
 
 
 class Hashing:
@@ -28,6 +28,8 @@ class Hashing:
         self.sees_stocks_cache = True
         self.tokenizers: set[int] = set()  # the ids of those that it has met
         self.left_out: list[object] = []  # the settings that calls have stored in them
+        self.has_recomputed_input = False
+        self.has_sorted_a_set = False
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
         self._has_read_tokenizers = True  # each one whole
@@ -50,6 +52,9 @@ class Hashing:
 
     def is_pure(self) -> bool:
         return purity.is_pure(self.snapshot()) and self._has_read_tokenizers
+
+    def may_sort_sets(self) -> bool:
+        return not self.has_recomputed_input and self.is_pure() and not orders.may_matter(self.snapshot())
 
     def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
         kind = type(value)
@@ -92,20 +97,49 @@ def dumps(call: Call) -> object:
 
 
 def update_fingerprint(call: Call) -> object:
-    """If only stock's fingerprint has a cache, that one is kept."""
+    source, running = call.get("fingerprint"), transform.current.get()
     hashing = Hashing(call.get("transform_args"))
     hashing.sees_stocks_cache = _would_show_stocks_cache()
-    steadied, cached = hashing.run(call), []
-    if hashing.tokenizers and (change := _change_since_first(steadied, hashing)):
-        steadied = hashlib.sha1(f"{steadied}{change}".encode()).hexdigest()[: len(steadied)]
-    if hashing.differs_from_stock:
+    hashing.has_recomputed_input = lineage.recomputed.leads_to(source)
+    follows_a_sorted_set = lineage.with_sorted_set.leads_to(source)
+    fingerprint = _steadied_or_stocks(call, hashing, follows_a_sorted_set)
+    if hashing.has_sorted_a_set or follows_a_sorted_set:
+        lineage.with_sorted_set.add(fingerprint)
+    if hashing.has_recomputed_input or (running and running.arguments.get("load_from_cache_file") is False):
+        lineage.recomputed.add(fingerprint)
+    return fingerprint
+
+
+def _steadied_or_stocks(call: Call, hashing: Hashing, follows_a_sorted_set: bool) -> str:
+    """If only stock's fingerprint has a cache, that one is kept."""
+    steadied: str = hashing.run(call)
+    if hashing.tokenizers:
+        steadied = _with(steadied, _change_since_first(steadied, hashing))
+    if follows_a_sorted_set:
+        with or_stock("look at a step that follows a sorted set"):
+            steadied = _with(steadied, _in_place_of_the_order(hashing))
+    cached = []
+    if hashing.differs_from_stock and not follows_a_sorted_set:
         with or_stock("look for a cache under stock's fingerprint"):
             cached = _cached_fingerprints()
     if cached and steadied not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
-        return stocks
+        return str(stocks)
     if hashing.sees_stocks_cache:
         _steadied.update(hashing.tokenizers)
     return steadied
+
+
+def _with(fingerprint: str, more: str | None) -> str:
+    return (
+        hashlib.sha1(f"{fingerprint}{more}".encode()).hexdigest()[: len(fingerprint)] if more else fingerprint
+    )
+
+
+def _in_place_of_the_order(hashing: Hashing) -> str | None:
+    """A step that could not have had a set sorted itself follows the hash seed, as it does on stock."""
+    if hashing.may_sort_sets():
+        return hashing.snapshot().beyond_stocks_hash()
+    return str((hash("of any string"), id(None)))
 
 
 def _change_since_first(hashed: str, hashing: Hashing) -> str:

@@ -1,7 +1,7 @@
 """Whether a function's rows follow from its snapshot alone, and are all that it leaves behind.
 
-Stock's hash sees no file, clock or draw, and a cache hit fills no vocabulary. A job that needs those is right on
-stock only while its fingerprint keeps changing, so that fingerprint must not be steadied.
+Stock's hash sees no file, clock or draw, and a cache hit fills no vocabulary. A job that needs those is
+right on stock only while its fingerprint keeps changing, so that fingerprint must not be steadied.
 """
 
 from __future__ import annotations

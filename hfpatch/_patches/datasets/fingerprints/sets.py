@@ -7,17 +7,12 @@ the cache. So what the function reaches in those is hashed with the sorted membe
 
 from __future__ import annotations
 
-import dataclasses
-import numbers
-import sys
 from typing import Any
 
 from hfpatch._engine.patch import Release
 from hfpatch._mechanisms.host import processes
+from hfpatch._patches.datasets.fingerprints import orders
 from hfpatch._patches.datasets.fingerprints.hashing import Hashing
-
-# Before 3.12 the hash of None is its address, which only a position-dependent build keeps fixed.
-_NONE_IS_FIXED = sys.version_info >= (3, 12) or id(None) < 2**32
 
 
 def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> object:
@@ -32,27 +27,18 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     # From 2.15 stock sorts a plain set, but `<` only means "subset" between frozensets.
     if kind is set and release >= (2, 15) and (release < (2, 16) or not _holds_frozenset(value)):
         return None
-    if _same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
+    if orders.same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
         return None
-    if not made.is_pure() or _some_order_may_matter(made):
+    if not made.may_sort_sets():
         return None
 
     try:
         members = sorted(value, key=_place)
     except Exception:
         return None
+    made.has_sorted_a_set = True
     beyond = made.snapshot().beyond_stocks_hash()
     return (kind, (members, beyond) if beyond else (members,), *value.__reduce__()[2:])
-
-
-def _some_order_may_matter(made: Hashing) -> bool:
-    """All orders follow one hash seed, so in stock's hash one set's order can stand for another's."""
-    found = made.snapshot()
-    if found.builds_sets:
-        return True
-    seed_is_fixed = processes.hash_seed_is_fixed()
-    listed = (held for held, matters in found.sets if matters and len(held) > 1)
-    return bool(found.code) and not all(_same_hashes_everywhere(held, seed_is_fixed) for held in listed)
 
 
 def _place(value: object) -> str:
@@ -71,20 +57,3 @@ def _place(value: object) -> str:
 
 def _holds_frozenset(values: Any) -> bool:
     return any(isinstance(v, frozenset) or (isinstance(v, tuple) and _holds_frozenset(v)) for v in values)
-
-
-def _same_hashes_everywhere(values: Any, seed_is_fixed: bool) -> bool:
-    def same(value: object) -> bool:
-        if value is None:
-            return _NONE_IS_FIXED
-        if type(value).__hash__ is object.__hash__:
-            return False
-        if isinstance(value, (tuple, frozenset)):
-            return all(map(same, value))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return all(
-                same(getattr(value, field.name)) for field in dataclasses.fields(value) if field.compare
-            )
-        return seed_is_fixed or isinstance(value, (numbers.Number, range))
-
-    return all(map(same, values))

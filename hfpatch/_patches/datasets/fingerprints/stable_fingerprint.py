@@ -32,7 +32,12 @@ def _hooks(release: Release) -> list[Change]:
         *([Hook(module, "dill._dill._save_with_postproc", _reattach_globals)] if lost_globals else []),
         Hook(module, "Pickler.dispatch.get", functools.partial(_route, release), raw=True),
         Hook("datasets.fingerprint", "generate_random_fingerprint", _random_fingerprint),
-        Hook("datasets.fingerprint", "update_fingerprint", hashing.update_fingerprint, ("transform_args",)),
+        Hook(
+            "datasets.fingerprint",
+            "update_fingerprint",
+            hashing.update_fingerprint,
+            ("fingerprint", "transform_args"),
+        ),
         Hook(module, "dumps", hashing.dumps, ("obj",)),
         Hook("dill.detect", "nestedglobals", _in_turn),
         MAP,
