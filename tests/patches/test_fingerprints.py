@@ -445,9 +445,15 @@ def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_s
         def view(row):
             return {**other(row["text"], truncation=True), "y": random.random()}
 
-        return lengths, len({data.map(view)[0]["y"] for _ in range(3)})
+        def masked():
+            return data.map(lambda row: third(row["text"], truncation=True)).map(
+                lambda _: {"y": random.random()}
+            )
 
-    assert jobs.both(job) == [[[1, 2, 3], 2]] * 2
+        third = fingerprints.tokenizer()
+        return lengths, [len({make()[0]["y"] for _ in range(3)}) for make in (lambda: data.map(view), masked)]
+
+    assert jobs.both(job) == [[[1, 2, 3], [2, 2]]] * 2
 
 
 @pytest.mark.brief

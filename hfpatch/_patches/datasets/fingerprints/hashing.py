@@ -30,6 +30,7 @@ class Hashing:
         self.left_out: list[object] = []  # the settings that calls have stored in them
         self.has_recomputed_input = False
         self.has_sorted_a_set = False
+        self.is_repeated = False  # This process has had the same hash, with a tokenizer in it.
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
         self._has_read_tokenizers = True  # each one whole
@@ -101,25 +102,25 @@ def update_fingerprint(call: Call) -> object:
     hashing = Hashing(call.get("transform_args"))
     hashing.sees_stocks_cache = _would_show_stocks_cache()
     hashing.has_recomputed_input = lineage.recomputed.leads_to(source)
-    follows_a_sorted_set = lineage.with_sorted_set.leads_to(source)
-    fingerprint = _steadied_or_stocks(call, hashing, follows_a_sorted_set)
-    if hashing.has_sorted_a_set or follows_a_sorted_set:
-        lineage.with_sorted_set.add(fingerprint)
+    follows_steadied = lineage.steadied.leads_to(source)
+    fingerprint = _steadied_or_stocks(call, hashing, follows_steadied)
+    if hashing.has_sorted_a_set or (hashing.is_repeated and hashing.left_out) or follows_steadied:
+        lineage.steadied.add(fingerprint)
     if hashing.has_recomputed_input or (running and running.arguments.get("load_from_cache_file") is False):
         lineage.recomputed.add(fingerprint)
     return fingerprint
 
 
-def _steadied_or_stocks(call: Call, hashing: Hashing, follows_a_sorted_set: bool) -> str:
+def _steadied_or_stocks(call: Call, hashing: Hashing, follows_steadied: bool) -> str:
     """If only stock's fingerprint has a cache, that one is kept."""
     steadied: str = hashing.run(call)
     if hashing.tokenizers:
         steadied = _with(steadied, _change_since_first(steadied, hashing))
-    if follows_a_sorted_set:
-        with or_stock("look at a step that follows a sorted set"):
+    if follows_steadied:
+        with or_stock("look at a step that follows a steadied one"):
             steadied = _with(steadied, _in_place_of_the_order(hashing))
     cached = []
-    if hashing.differs_from_stock and not follows_a_sorted_set:
+    if hashing.differs_from_stock and not follows_steadied:
         with or_stock("look for a cache under stock's fingerprint"):
             cached = _cached_fingerprints()
     if cached and steadied not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
@@ -148,6 +149,7 @@ def _change_since_first(hashed: str, hashing: Hashing) -> str:
     In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
     tokenizer. That is left out, so this takes its place. It comes back if the snapshot cannot tell.
     """
+    hashing.is_repeated = hashed in _reached
     with or_stock("compare a step with the earlier ones"):
         left_out = None if hashing.is_pure() else hashing.left_out
         reached = repr([hashing.snapshot().beyond_stocks_hash(), left_out])

@@ -25,5 +25,5 @@ class Lineage:
         return not self._fingerprints.isdisjoint(parts)
 
 
-with_sorted_set = Lineage()
+steadied = Lineage()  # by a sorted set, or by repeating a step with a tokenizer that has been used since
 recomputed = Lineage()  # with load_from_cache_file=False
