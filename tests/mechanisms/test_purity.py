@@ -41,7 +41,7 @@ KEEP += [
     "global N; N = 1",
     "nonlocal n; n = 1",
 ]
-KEEP += ["FILLED[row]"]
+KEEP += ["FILLED[row]", "SEEN.add_tokens(row)"]
 LEAVE = [
     "row['y'] = SEEN[row]",
     "del row['x']",

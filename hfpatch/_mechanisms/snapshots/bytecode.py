@@ -18,6 +18,7 @@ _GLOBAL = frozenset(
 _CLOSURE = frozenset(["LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"])
 _ATTRIBUTE = frozenset(["LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"])
 TESTED_CONSTANT = "{...}"  # stands for the name of the set in `x in {"a", "b"}`
+# Methods that change their object, by the first word of their name.
 _MUTATORS = frozenset(
     [
         "add",
@@ -29,6 +30,7 @@ _MUTATORS = frozenset(
         "insert",
         "pop",
         "remove",
+        "set",
         "setdefault",
         "update",
     ]
@@ -104,7 +106,7 @@ def _may_keep_state(function: CodeType, before: Steps, step: dis.Instruction) ->
     """Changes that are not ``row["name"] = value``, or a method of a local variable such as `out.append`."""
     if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
         return not ("LOAD_FAST" in before[0].opname and _is_string(before[1]))
-    if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _MUTATORS:
+    if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.partition("_")[0] in _MUTATORS:
         arguments = function.co_varnames[: function.co_argcount + function.co_kwonlyargcount]
         return "LOAD_FAST" not in before[-1].opname or before[-1].argval in arguments
     is_outer = step.opname == "STORE_DEREF" and step.argval in function.co_freevars
