@@ -479,8 +479,33 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
         kept = data.filter(keep, num_proc=2).shuffle(seed=0)
         joined = datasets.concatenate_datasets([data, kept])
         anew = data.map(read, load_from_cache_file=False).map(lambda row: {"z": keep(row)})
-        rows = [each[0]["y"] for each in (kept.map(read), joined.map(read), anew)]
+        in_memory = datasets.concatenate_datasets([data.map(read, keep_in_memory=True), data.map(read)])
+        holding = data.map(lambda row: {"y": kept[0] and file.read_text()})
+        made = [kept.map(read), joined.map(read), anew, holding, in_memory.filter(keep).flatten_indices()]
+        made.append(data.map(lambda row: {"y": keep(row) and anew[0]["y"]}))
+        if hasattr(datasets.Dataset, "from_generator"):
+            generated = datasets.Dataset.from_generator(
+                lambda: ({"x": x} for x in "a" if x in labels), cache_dir=str(folder)
+            )
+            made.append(generated.map(read))
+        rows = sorted({each[0]["y"] for each in made})
         return rows, kept.map(lambda row: {"y": 1})._fingerprint
 
     first, second = (jobs.run(job, number=number).value for number in "12")
-    assert [first[0], second[0]] == [["1"] * 3, ["2"] * 3] and first[1] == second[1]
+    assert [first[0], second[0]] == [["1"], ["2"]] and first[1] == second[1]
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_ranks_that_repeat_a_tokenizers_step_agree_on_the_random_step_after_it(jobs):
+    def job(folder):
+        import datasets
+
+        if not (folder / "text").exists():
+            datasets.Dataset.from_dict({"text": ["a b a b"]}).save_to_disk(str(folder / "text"))
+        data, tokenizer = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
+        tokenizer("a b", truncation=True)
+        made = [data.map(lambda row: tokenizer(row["text"], truncation=True)) for _ in range(2)]
+        return made[1].map(lambda row: {"y": random.random()})[0]["y"]
+
+    assert jobs.run(job).value == jobs.run(job).value

@@ -28,7 +28,7 @@ class Hashing:
         self.sees_stocks_cache = True
         self.tokenizers: set[int] = set()  # the ids of those that it has met
         self.left_out: list[object] = []  # the settings that calls have stored in them
-        self.has_recomputed_input = False
+        self.sources: list[object] = []  # the input's fingerprint, and those of the datasets in the snapshot
         self.has_sorted_a_set = False
         self.is_repeated = False  # This process has had the same hash, with a tokenizer in it.
         self.differs_from_stock = False
@@ -55,7 +55,25 @@ class Hashing:
         return purity.is_pure(self.snapshot()) and self._has_read_tokenizers
 
     def may_sort_sets(self) -> bool:
-        return not self.has_recomputed_input and self.is_pure() and not orders.may_matter(self.snapshot())
+        # `from_generator` takes its fingerprint from its builder, where the later steps cannot be followed.
+        if self._has("generator") or not self.is_pure():
+            return False
+        return not self.has_recomputed_input() and not orders.may_matter(self.snapshot())
+
+    def has_recomputed_input(self) -> bool:
+        return bool(lineage.recomputed) and not lineage.recomputed.isdisjoint(lineage.parts(self.sources))
+
+    def left_out_earlier(self) -> str:
+        """Of the fingerprints of the input, and of the datasets that the function holds."""
+        if not lineage.left_out:
+            return ""
+        if self._has("function"):
+            self.snapshot()
+        found = (lineage.left_out.get(each, "") for each in lineage.parts(self.sources))
+        return "".join(sorted(set(found)))
+
+    def _has(self, argument: str) -> bool:
+        return type(self._hashed) is dict and callable(self._hashed.get(argument))
 
     def _describe(self, value: object, is_hashed: bool) -> Sequence[object] | None:
         kind = type(value)
@@ -65,7 +83,8 @@ class Hashing:
             self._has_read_tokenizers = self._has_read_tokenizers and found.problem is None
             return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
-            return (objects.layout(kind).attributes(value).get("_fingerprint"),)
+            self.sources.append(objects.layout(kind).attributes(value).get("_fingerprint"))
+            return self.sources[-1:]
         return None
 
     def run(self, call: Call) -> Any:
@@ -98,36 +117,26 @@ def dumps(call: Call) -> object:
 
 
 def update_fingerprint(call: Call) -> object:
-    source, running = call.get("fingerprint"), transform.current.get()
-    hashing = Hashing(call.get("transform_args"))
-    hashing.sees_stocks_cache = _would_show_stocks_cache()
-    hashing.has_recomputed_input = lineage.recomputed.leads_to(source)
-    follows_steadied = lineage.steadied.leads_to(source)
-    fingerprint = _steadied_or_stocks(call, hashing, follows_steadied)
-    if hashing.has_sorted_a_set or (hashing.is_repeated and hashing.left_out) or follows_steadied:
-        lineage.steadied.add(fingerprint)
-    if hashing.has_recomputed_input or (running and running.arguments.get("load_from_cache_file") is False):
-        lineage.recomputed.add(fingerprint)
-    return fingerprint
-
-
-def _steadied_or_stocks(call: Call, hashing: Hashing, follows_steadied: bool) -> str:
     """If only stock's fingerprint has a cache, that one is kept."""
-    steadied: str = hashing.run(call)
+    hashing = Hashing(call.get("transform_args"))
+    hashing.sources.append(call.get("fingerprint"))
+    hashing.sees_stocks_cache = _would_show_stocks_cache()
+    fingerprint, inherited, cached = hashing.run(call), "", []
     if hashing.tokenizers:
-        steadied = _with(steadied, _change_since_first(steadied, hashing))
-    if follows_steadied:
-        with or_stock("look at a step that follows a steadied one"):
-            steadied = _with(steadied, _in_place_of_the_order(hashing))
-    cached = []
-    if hashing.differs_from_stock and not follows_steadied:
-        with or_stock("look for a cache under stock's fingerprint"):
+        fingerprint = _with(fingerprint, _change_since_first(fingerprint, hashing))
+    with or_stock("follow the earlier steps"):
+        if inherited := hashing.left_out_earlier():
+            # A step that could not be steadied itself varies as it does on stock.
+            beyond = hashing.snapshot().beyond_stocks_hash()
+            fingerprint = _with(fingerprint, beyond if hashing.may_sort_sets() else inherited)
+        elif hashing.differs_from_stock:
             cached = _cached_fingerprints()
-    if cached and steadied not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
-        return str(stocks)
-    if hashing.sees_stocks_cache:
+    if cached and fingerprint not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
+        fingerprint = stocks
+    elif hashing.sees_stocks_cache:
         _steadied.update(hashing.tokenizers)
-    return steadied
+    _note_lineage(fingerprint, hashing, inherited)
+    return fingerprint
 
 
 def _with(fingerprint: str, more: str | None) -> str:
@@ -136,11 +145,27 @@ def _with(fingerprint: str, more: str | None) -> str:
     )
 
 
-def _in_place_of_the_order(hashing: Hashing) -> str | None:
-    """A step that could not have had a set sorted itself follows the hash seed, as it does on stock."""
-    if hashing.may_sort_sets():
-        return hashing.snapshot().beyond_stocks_hash()
-    return str((hash("of any string"), id(None)))
+def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
+    if hashing.has_sorted_a_set:
+        lineage.left_out[fingerprint] = lineage.order_of_sets()
+    elif hashing.is_repeated and hashing.left_out:
+        lineage.left_out[fingerprint] = f"{inherited}{hashing.left_out}"
+    elif inherited:
+        lineage.left_out[fingerprint] = inherited
+    if hashing.has_recomputed_input() or _is_never_cached():
+        lineage.recomputed.add(fingerprint)
+
+
+def _is_never_cached() -> bool:
+    """Of the `map` or `filter` that is running."""
+    running = transform.current.get()
+    if running is None or "function" not in running.arguments or "self" not in running.arguments:
+        return False
+    arguments = running.arguments
+    has_file = arguments.get("cache_file_name") or arguments["self"].cache_files
+    return bool(
+        arguments.get("load_from_cache_file") is False or arguments.get("keep_in_memory") or not has_file
+    )
 
 
 def _change_since_first(hashed: str, hashing: Hashing) -> str:

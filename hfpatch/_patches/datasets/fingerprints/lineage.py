@@ -6,24 +6,21 @@ later steps from an old cache, and a step from the cache of an input that was co
 
 from __future__ import annotations
 
+from typing import Iterable
+
 _DIGITS = 16
 
-
-class Lineage:
-    """Some fingerprints of this process. Whoever adds one also adds those that are made from it."""
-
-    def __init__(self) -> None:
-        self._fingerprints: set[str] = set()
-
-    def add(self, fingerprint: str) -> None:
-        self._fingerprints.add(fingerprint)
-
-    def leads_to(self, source: object) -> bool:
-        """`source` is what a new fingerprint is made from. A concatenation joins those of its parts."""
-        text = source if isinstance(source, str) and self._fingerprints else ""
-        parts = (text[start : start + _DIGITS] for start in range(len(text)))
-        return not self._fingerprints.isdisjoint(parts)
+# Each has fingerprints of this process, and those that are made from them.
+left_out: dict[str, str] = {}  # with a text that varies as the part that stock would have hashed does
+recomputed: set[str] = set()  # Their rows are made anew in every run, and may be other ones.
 
 
-steadied = Lineage()  # by a sorted set, or by repeating a step with a tokenizer that has been used since
-recomputed = Lineage()  # with load_from_cache_file=False
+def order_of_sets() -> str:
+    """It differs between two processes whenever the order of a set of strings does."""
+    return str(hash("of any string"))
+
+
+def parts(sources: Iterable[object]) -> set[str]:
+    """The fingerprints in what a new one is made from. A concatenation joins those of its datasets."""
+    texts = [source for source in sources if isinstance(source, str)]
+    return {text[start : start + _DIGITS] for text in texts for start in range(len(text))}
