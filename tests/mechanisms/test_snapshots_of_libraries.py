@@ -20,6 +20,7 @@ numpy = pytest.importorskip("numpy")
     [
         "import contextlib\n@contextlib.contextmanager\ndef HELD(): yield VALUE",
         "import functools; HELD = functools.lru_cache(VALUE)",
+        "import functools; HELD = functools.lru_cache(VALUE); HELD.__qualname__ = 'as_old_dill_leaves_it'",
         "import numpy; HELD = numpy.array([VALUE])",
         "import numpy; HELD = numpy.arange(9)[VALUE:5:9]",
         "import numpy; HELD = numpy.frombuffer(bytes([VALUE]), 'u1')",

@@ -245,8 +245,7 @@ class _Walk:
             if function.__name__ in _DYNAMIC:
                 raise Unknown(f"is {name}, so what it uses cannot be seen")
             # A library's wrapper holds the job's function, and what the job gave with it.
-            if "<locals>" in name or not libraries.is_trusted(str(function.__module__)):
-                self._add_children(item, list(closure.values()), not libraries.is_standard(module))
+            self._add_children(item, list(closure.values()), not libraries.is_standard(module))
             return
         self._spend(bytecode.length(code) * _INSTRUCTION + _CLASS)
         digest = bytecode.digest(code)
