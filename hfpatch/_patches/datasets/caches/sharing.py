@@ -116,6 +116,11 @@ class Sharing:
             return receipt == self.key
         return True
 
+    def was_there_at_first(self, path: str) -> bool:
+        """Whether a file that this call has not missed is older than the call."""
+        age = time.monotonic() - self._began
+        return path not in self.missed and os.path.exists(path) and os.path.getctime(path) < time.time() - age
+
     def decide(self, path: str) -> None:
         """Take the snapshot, unless that is done or there is no need. `path` is one of the files."""
         if self.reason is None and self.work is None:

@@ -201,7 +201,8 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
         return sharing.is_cached(path)
     # On stock a worker looks at once. Ours may start after a process with other work has published there.
     in_worker = shard.get("rank") is not None
-    if not in_worker and sharing.is_cached(path):
+    # It can hash the unpickled function to another name than its rank did, so it takes what was there before.
+    if (not in_worker or sharing.was_there_at_first(path)) and sharing.is_cached(path):
         return True
     if call.method in _REORDERINGS and len(call.arguments["self"]) <= _FEW_ROWS:
         sharing.is_trivial = True
