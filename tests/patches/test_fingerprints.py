@@ -488,6 +488,12 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
                 lambda: ({"x": x} for x in "a" if x in labels), cache_dir=str(folder)
             )
             made.append(generated.map(read))
+            made.append(datasets.Dataset.from_generator(lambda: map(read, kept), cache_dir=str(folder)))
+        made.append(
+            data.map(read, cache_file_name=str(folder / f"{number}.arrow")).map(lambda row: {"z": keep(row)})
+        )
+        formatted = data.with_transform(lambda batch: {**batch, "n": [file.read_text()] * len(batch["x"])})
+        made.append(formatted.map(lambda row: {"y": keep(row) and row["n"]}).with_format(None))
         rows = sorted({each[0]["y"] for each in made})
         return rows, kept.map(lambda row: {"y": 1})._fingerprint
 
@@ -509,3 +515,26 @@ def test_ranks_that_repeat_a_tokenizers_step_agree_on_the_random_step_after_it(j
         return made[1].map(lambda row: {"y": random.random()})[0]["y"]
 
     assert jobs.run(job).value == jobs.run(job).value
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize("is_set", [True, False])
+def test_a_rerun_finds_the_cache_of_a_closure_with_workers_and_without(jobs, is_set):
+    def job(folder, is_set):
+        import datasets
+
+        if not (folder / "data").exists():
+            datasets.Dataset.from_dict({"x": ["a", "z"] * 4}).save_to_disk(str(folder / "data"))
+        data, labels = datasets.load_from_disk(str(folder / "data")), "abcdefghijklmnop"
+        labels = frozenset(labels) if is_set else labels
+
+        def keep(row):
+            harness.tally("calls")
+            return row["x"] in labels
+
+        for num_proc in (None, 2):
+            data.map(lambda row: {"y": keep(row)}, num_proc=num_proc).filter(keep, num_proc=num_proc)
+        return harness.tally("calls", 0)
+
+    first, second = (jobs.run(job, is_set=is_set).value for _ in range(2))
+    assert first >= 16 and second == 0

@@ -56,7 +56,9 @@ class Hashing:
 
     def may_sort_sets(self) -> bool:
         # `from_generator` takes its fingerprint from its builder, where the later steps cannot be followed.
-        if self._has("generator") or not self.is_pure():
+        if self.is_of_generator() or not self.is_pure():
+            return False
+        if getattr(_running_input(), "_format_kwargs", {}).get("transform"):  # It runs inside the step.
             return False
         return not self.has_recomputed_input() and not orders.may_matter(self.snapshot())
 
@@ -67,10 +69,13 @@ class Hashing:
         """Of the fingerprints of the input, and of the datasets that the function holds."""
         if not lineage.left_out:
             return ""
-        if self._has("function"):
+        if self._has("function") or self.is_of_generator():
             self.snapshot()
         found = (lineage.left_out.get(each, "") for each in lineage.parts(self.sources))
         return "".join(sorted(set(found)))
+
+    def is_of_generator(self) -> bool:
+        return self._has("generator")
 
     def _has(self, argument: str) -> bool:
         return type(self._hashed) is dict and callable(self._hashed.get(argument))
@@ -110,8 +115,11 @@ def dumps(call: Call) -> object:
         return call()
     hashing = Hashing(call.get("obj"))
     pickled = hashing.run(call)
-    if hashing.tokenizers and transform.current.get() is None:  # as in `from_generator`
-        # What follows the end of a pickle changes its hash and nothing else.
+    # What follows the end of a pickle changes its hash and nothing else.
+    if hashing.is_of_generator():
+        with or_stock("follow the earlier steps"):
+            pickled += hashing.left_out_earlier().encode()
+    if hashing.tokenizers and transform.current.get() is None:
         pickled += _change_since_first(hashlib.sha1(pickled).hexdigest(), hashing).encode()
     return pickled
 
@@ -131,6 +139,8 @@ def update_fingerprint(call: Call) -> object:
             fingerprint = _with(fingerprint, beyond if hashing.may_sort_sets() else inherited)
         elif hashing.differs_from_stock:
             cached = _cached_fingerprints()
+        if hashing.has_sorted_a_set or lineage.order_of_sets() in inherited:
+            fingerprint = _with(fingerprint, _input_files())
     if cached and fingerprint not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
         fingerprint = stocks
     elif hashing.sees_stocks_cache:
@@ -154,6 +164,20 @@ def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
         lineage.left_out[fingerprint] = inherited
     if hashing.has_recomputed_input() or _is_never_cached():
         lineage.recomputed.add(fingerprint)
+
+
+def _running_input() -> Any:
+    """The dataset of the `map` or `filter` that is running, or None."""
+    running = transform.current.get()
+    return running.arguments.get("self") if running and "function" in running.arguments else None
+
+
+def _input_files() -> str:
+    """Other rows can have the input's fingerprint, as after a `cache_file_name` or another job's save."""
+    dataset = _running_input()
+    paths = [] if dataset is None else sys.modules["datasets.table"].list_table_cache_files(dataset.data)
+    found = ((os.path.basename(path), os.stat(path)) for path in paths)
+    return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
 
 
 def _is_never_cached() -> bool:
