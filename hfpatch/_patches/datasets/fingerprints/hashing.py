@@ -1,19 +1,15 @@
-"""The part of stable-fingerprint that looks at all that goes into one fingerprint, and at the cache.
+"""The part of stable-fingerprint that looks at all that goes into one fingerprint.
 
 Stock hashes a function and its `fn_kwargs` one by one. Whether a part may be left out depends on them all.
 """
 
 from __future__ import annotations
 
-import glob
-import hashlib
-import os
 import sys
 from contextvars import ContextVar
 from typing import Any, Sequence
 
 from hfpatch._engine.patch import Call
-from hfpatch._faults import or_stock
 from hfpatch._mechanisms.snapshots import objects, walk
 from hfpatch._patches.datasets import ARROW
 from hfpatch._patches.datasets import call as transform
@@ -42,7 +38,7 @@ class Hashing:
         has gone by the unused tokenizer's hash, all later ones must.
         """
         self.tokenizers.add(id(tokenizer))
-        return self.sees_stocks_cache or id(tokenizer) in _steadied
+        return self.sees_stocks_cache or id(tokenizer) in steadied_tokenizers
 
     def snapshot(self) -> walk.Snapshot:
         if self._snapshot is None:
@@ -58,7 +54,7 @@ class Hashing:
         # `from_generator` takes its fingerprint from its builder, where the later steps cannot be followed.
         if self.is_of_generator() or not self.is_pure():
             return False
-        if getattr(_running_input(), "_format_kwargs", {}).get("transform"):  # It runs inside the step.
+        if getattr(running_input(), "_format_kwargs", {}).get("transform"):  # It runs inside the step.
             return False
         return not self.has_recomputed_input() and not orders.may_matter(self.snapshot())
 
@@ -97,8 +93,7 @@ class Hashing:
 
 
 current: ContextVar[Hashing | None] = ContextVar("hashing", default=None)
-_steadied: set[int] = set()  # the ids of tokenizers
-_reached: dict[str, str] = {}  # by hash, what the first step with a tokenizer reached besides
+steadied_tokenizers: set[int] = set()  # their ids
 
 
 def is_backend(kind: type) -> bool:
@@ -110,117 +105,7 @@ def is_tokenizer(kind: type) -> bool:
     return is_backend(kind) or "PreTrainedTokenizerBase" in names
 
 
-def dumps(call: Call) -> object:
-    if current.get() is not None:
-        return call()
-    hashing = Hashing(call.get("obj"))
-    pickled = hashing.run(call)
-    # What follows the end of a pickle changes its hash and nothing else.
-    if hashing.is_of_generator():
-        with or_stock("follow the earlier steps"):
-            pickled += hashing.left_out_earlier().encode()
-    if hashing.tokenizers and transform.current.get() is None:
-        pickled += _change_since_first(hashlib.sha1(pickled).hexdigest(), hashing).encode()
-    return pickled
-
-
-def update_fingerprint(call: Call) -> object:
-    """If only stock's fingerprint has a cache, that one is kept."""
-    hashing = Hashing(call.get("transform_args"))
-    hashing.sources.append(call.get("fingerprint"))
-    hashing.sees_stocks_cache = _would_show_stocks_cache()
-    fingerprint, inherited, cached = hashing.run(call), "", []
-    if hashing.tokenizers:
-        fingerprint = _with(fingerprint, _change_since_first(fingerprint, hashing))
-    with or_stock("follow the earlier steps"):
-        if inherited := hashing.left_out_earlier():
-            # A step that could not be steadied itself varies as it does on stock.
-            beyond = hashing.snapshot().beyond_stocks_hash()
-            fingerprint = _with(fingerprint, beyond if hashing.may_sort_sets() else inherited)
-        elif hashing.differs_from_stock:
-            cached = _cached_fingerprints()
-        if hashing.has_sorted_a_set or lineage.order_of_sets() in inherited:
-            fingerprint = _with(fingerprint, _input_files())
-    if cached and fingerprint not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
-        fingerprint = stocks
-    elif hashing.sees_stocks_cache:
-        _steadied.update(hashing.tokenizers)
-    _note_lineage(fingerprint, hashing, inherited)
-    return fingerprint
-
-
-def _with(fingerprint: str, more: str | None) -> str:
-    return (
-        hashlib.sha1(f"{fingerprint}{more}".encode()).hexdigest()[: len(fingerprint)] if more else fingerprint
-    )
-
-
-def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
-    if hashing.has_sorted_a_set:
-        lineage.left_out[fingerprint] = lineage.order_of_sets()
-    elif hashing.is_repeated and hashing.left_out:
-        lineage.left_out[fingerprint] = f"{inherited}{hashing.left_out}"
-    elif inherited:
-        lineage.left_out[fingerprint] = inherited
-    if hashing.has_recomputed_input() or _is_never_cached():
-        lineage.recomputed.add(fingerprint)
-
-
-def _running_input() -> Any:
+def running_input() -> Any:
     """The dataset of the `map` or `filter` that is running, or None."""
     running = transform.current.get()
     return running.arguments.get("self") if running and "function" in running.arguments else None
-
-
-def _input_files() -> str:
-    """Other rows can have the input's fingerprint, as after a `cache_file_name` or another job's save."""
-    dataset = _running_input()
-    paths = [] if dataset is None else sys.modules["datasets.table"].list_table_cache_files(dataset.data)
-    found = ((os.path.basename(path), os.stat(path)) for path in paths)
-    return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
-
-
-def _is_never_cached() -> bool:
-    """Of the `map` or `filter` that is running."""
-    running = transform.current.get()
-    if running is None or "function" not in running.arguments or "self" not in running.arguments:
-        return False
-    arguments = running.arguments
-    has_file = arguments.get("cache_file_name") or arguments["self"].cache_files
-    return bool(
-        arguments.get("load_from_cache_file") is False or arguments.get("keep_in_memory") or not has_file
-    )
-
-
-def _change_since_first(hashed: str, hashing: Hashing) -> str:
-    """What a step with a tokenizer reaches, if this process has had `hashed` with another.
-
-    In a sweep over an imported `max_length`, stock tells the steps apart only by what each leaves in the
-    tokenizer. That is left out, so this takes its place. It comes back if the snapshot cannot tell.
-    """
-    hashing.is_repeated = hashed in _reached
-    with or_stock("compare a step with the earlier ones"):
-        left_out = None if hashing.is_pure() else hashing.left_out
-        reached = repr([hashing.snapshot().beyond_stocks_hash(), left_out])
-        if _reached.setdefault(hashed, reached) != reached:
-            return reached
-    return ""
-
-
-def _would_show_stocks_cache() -> bool:
-    """A used tokenizer's hash repeats on stock, and may have named the caches of later steps. We can tell
-    only from a file of this step that has the fingerprint in its name.
-    """
-    running = transform.current.get()
-    if running is None or "self" not in running.arguments or running.arguments.get("cache_file_name"):
-        return False
-    return not (running.arguments.get("keep_in_memory") and running.arguments["self"].cache_files)
-
-
-def _cached_fingerprints() -> list[str]:
-    """Of the files beside the dataset of the `map` or `filter` that is running."""
-    running = transform.current.get()
-    files = running.arguments["self"].cache_files if running and "self" in running.arguments else []
-    folders = [glob.escape(os.path.dirname(file["filename"])) for file in files[:1]]
-    paths = [path for folder in folders for path in glob.glob(os.path.join(folder, "cache-*.arrow"))]
-    return [os.path.basename(path)[len("cache-") :][:16] for path in paths]

@@ -18,7 +18,7 @@ from typing import Any
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets import MAP, PY_UTILS
-from hfpatch._patches.datasets.fingerprints import hashing, sets, tokenizers
+from hfpatch._patches.datasets.fingerprints import hashing, sets, steps, tokenizers
 
 _PLAIN = frozenset([str, int, tuple, list, dict, float, bytes, bool, type(None)])
 
@@ -35,10 +35,10 @@ def _hooks(release: Release) -> list[Change]:
         Hook(
             "datasets.fingerprint",
             "update_fingerprint",
-            hashing.update_fingerprint,
+            steps.update_fingerprint,
             ("fingerprint", "transform_args"),
         ),
-        Hook(module, "dumps", hashing.dumps, ("obj",)),
+        Hook(module, "dumps", steps.dumps, ("obj",)),
         Hook("dill.detect", "nestedglobals", _in_turn),
         MAP,
     ]
