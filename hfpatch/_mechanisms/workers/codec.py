@@ -10,9 +10,12 @@ import sys
 from contextvars import ContextVar
 from typing import Any, Callable, Mapping, Tuple
 
+from hfpatch._mechanisms.host import libc
+
 packing: ContextVar[bool] = ContextVar("packing", default=False)
 
 _SMALL_BUFFER = 256  # bytes; cheaper to copy than to name
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _ALIGNMENT = 64  # what Arrow's own allocations have
 
 # Where a buffer starts, its size, and whether it is mutable, which shows in its fingerprint.
@@ -85,10 +88,10 @@ class Codec:
         name = (self._end, buffer.size, buffer.is_mutable)
         if not self._inherited:
             if self._file is None:
-                try:
-                    self._file = os.fdopen(os.memfd_create("hfpatch"), "wb")
-                except (AttributeError, OSError):
+                descriptor = libc.call("memfd_create", b"hfpatch", _CLOSE_ON_EXEC)  # conda's `os` lacks it.
+                if descriptor is None or descriptor < 0:
                     return None
+                self._file = os.fdopen(descriptor, "wb")
                 self._path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
             if not os.path.exists(self._path):
                 return None
