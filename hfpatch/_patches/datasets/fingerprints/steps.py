@@ -9,7 +9,6 @@ from __future__ import annotations
 import glob
 import hashlib
 import os
-import sys
 
 from hfpatch._engine.patch import Call
 from hfpatch._faults import or_stock
@@ -84,7 +83,7 @@ def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
 def _input_files() -> str:
     """Other rows can have the input's fingerprint, as after a `cache_file_name` or another job's save."""
     dataset = running_input()
-    paths = [] if dataset is None else sys.modules["datasets.table"].list_table_cache_files(dataset.data)
+    paths = [] if dataset is None else [file["filename"] for file in dataset.cache_files]
     found = ((os.path.basename(path), os.stat(path)) for path in paths)
     return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
 
