@@ -483,6 +483,7 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
         holding = data.map(lambda row: {"y": kept[0] and file.read_text()})
         made = [kept.map(read), joined.map(read), anew, holding, in_memory.filter(keep).flatten_indices()]
         made.append(data.map(lambda row: {"y": keep(row) and anew[0]["y"]}))
+        made.append(data.map(lambda row: {"z": keep(row)}, num_proc=2).map(read))
         if hasattr(datasets.Dataset, "from_generator"):
             generated = datasets.Dataset.from_generator(
                 lambda: ({"x": x} for x in "a" if x in labels), cache_dir=str(folder)
@@ -544,3 +545,16 @@ def test_a_rerun_finds_the_cache_of_a_closure_with_workers_and_without(jobs, is_
 
     first, second = (jobs.run(job, is_set=is_set).value for _ in range(2))
     assert first >= 16 and second == 0
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(release() >= (2, 10), reason="its workers make no fingerprint")
+def test_a_set_is_not_sorted_where_a_spawned_worker_would_name_the_later_steps(jobs):
+    def job():
+        import multiprocess
+        from datasets.fingerprint import Hasher
+
+        multiprocess.set_start_method("spawn")
+        return Hasher.hash(frozenset("abcdefghijklmnop"))
+
+    assert jobs.run(job).value != jobs.run(job).value

@@ -7,6 +7,7 @@ the cache. So what the function reaches in those is hashed with the sorted membe
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from hfpatch._engine.patch import Release
@@ -29,7 +30,7 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
         return None
     if orders.same_hashes_everywhere(value, processes.hash_seed_is_fixed()):
         return None
-    if not made.may_sort_sets():
+    if not made.may_sort_sets() or (release < (2, 10) and not _workers_are_forked()):
         return None
 
     try:
@@ -39,6 +40,12 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     made.has_sorted_a_set = True
     beyond = made.snapshot().beyond_stocks_hash()
     return (kind, (members, beyond) if beyond else (members,), *value.__reduce__()[2:])
+
+
+def _workers_are_forked() -> bool:
+    """Before 2.10 a worker makes its own fingerprint, and only a fork knows of the earlier steps."""
+    starts = sys.modules["multiprocess"]
+    return bool((starts.get_start_method(allow_none=True) or starts.get_all_start_methods()[0]) == "fork")
 
 
 def _place(value: object) -> str:

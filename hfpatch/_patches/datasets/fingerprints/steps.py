@@ -10,6 +10,7 @@ import glob
 import hashlib
 import os
 
+from hfpatch._engine import gates
 from hfpatch._engine.patch import Call
 from hfpatch._faults import or_stock
 from hfpatch._patches.datasets import call as transform
@@ -76,6 +77,12 @@ def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
         lineage.left_out[fingerprint] = f"{inherited}{hashing.left_out}"
     elif inherited:
         lineage.left_out[fingerprint] = inherited
+    # Before 2.10 a map's result joins the fingerprints that its workers made, which this process never saw.
+    if (running := transform.current.get()) is not None and gates.loaded("datasets") < (2, 10):
+        running.left_out = lineage.left_out.get(fingerprint, running.left_out)
+        if running.left_out:
+            lineage.left_out[fingerprint] = running.left_out
+        hashing.sources.append(getattr(running_input(), "_fingerprint", None))
     if hashing.has_recomputed_input() or _is_never_cached():
         lineage.recomputed.add(fingerprint)
 
