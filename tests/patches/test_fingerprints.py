@@ -499,6 +499,7 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
             cache_file_name=str(folder / f"some{number}.arrow"),
         )
         made.append(named.map(lambda row: {"y": keep(row) and str("ab".index(row["x"]) + 1)}))
+        made.append(named.select([0, 0]).map(lambda row: {"y": keep(row) and str("ab".index(row["x"]) + 1)}))
         formatted = data.with_transform(lambda batch: {**batch, "n": [file.read_text()] * len(batch["x"])})
         made.append(formatted.map(lambda row: {"y": keep(row) and row["n"]}).with_format(None))
         rows = sorted({each[0]["y"] for each in made})

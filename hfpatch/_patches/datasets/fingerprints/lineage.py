@@ -12,7 +12,7 @@ _DIGITS = 16
 
 # Each has fingerprints of this process, and those that are made from them.
 left_out: dict[str, str] = {}  # with a text that varies as the part that stock would have hashed does
-recomputed: set[str] = set()  # Their rows are made anew in every run, and may be other ones.
+recomputed: set[str] = set()  # No cache ties their rows to them, so another run may have other rows.
 
 
 def order_of_sets() -> str:

@@ -83,28 +83,29 @@ def _note_lineage(fingerprint: str, hashing: Hashing, inherited: str) -> None:
         if running.left_out:
             lineage.left_out[fingerprint] = running.left_out
         hashing.sources.append(getattr(running_input(), "_fingerprint", None))
-    if hashing.has_recomputed_input() or _is_never_cached():
+    if hashing.has_recomputed_input() or _has_no_file_of_its_own():
         lineage.recomputed.add(fingerprint)
 
 
 def _input_files() -> str:
-    """Other rows can have the input's fingerprint, as after a `cache_file_name` or another job's save."""
+    """Other rows can have the input's fingerprint, as after another job's save."""
     dataset = running_input()
     paths = [] if dataset is None else [file["filename"] for file in dataset.cache_files]
     found = ((os.path.basename(path), os.stat(path)) for path in paths)
-    return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
+    try:
+        return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
+    except OSError:  # A file can be deleted while it is mapped.
+        return lineage.order_of_sets()
 
 
-def _is_never_cached() -> bool:
-    """Of the `map` or `filter` that is running."""
-    running = transform.current.get()
-    if running is None or "function" not in running.arguments or "self" not in running.arguments:
+def _has_no_file_of_its_own() -> bool:
+    """Whether the running `map` or `filter` goes without a cache that its fingerprint names."""
+    running, dataset = transform.current.get(), running_input()
+    if running is None or dataset is None:
         return False
-    arguments = running.arguments
-    has_file = arguments.get("cache_file_name") or arguments["self"].cache_files
-    return bool(
-        arguments.get("load_from_cache_file") is False or arguments.get("keep_in_memory") or not has_file
-    )
+    given = running.arguments
+    is_elsewhere = given.get("cache_file_name") or given.get("keep_in_memory") or not dataset.cache_files
+    return bool(is_elsewhere or given.get("load_from_cache_file") is False)
 
 
 def _change_since_first(hashed: str, hashing: Hashing) -> str:
