@@ -41,13 +41,16 @@ KEEP += [
     "global N; N = 1",
     "nonlocal n; n = 1",
 ]
-KEEP += ["FILLED[row]", "SEEN.add_tokens(row)"]
+KEEP += ["FILLED[row]", "SEEN.add_tokens(row)", "given['most'] = row", "given += row"]
+KEEP += ["import heapq; heapq.heappush(given, row)", "import numpy; numpy.save(row, given)"]
 LEAVE = [
     "row['y'] = SEEN[row]",
     "del row['x']",
     "out = []; out.append(n)",
     "m = 1; (lambda: m)()",
     "Holder()",
+    "m = 0; m += given",
+    "given = given + 1",
 ]
 
 

@@ -104,13 +104,26 @@ def uses(code: CodeType) -> Uses:
 
 def _may_keep_state(function: CodeType, before: Steps, step: dis.Instruction) -> bool:
     """Changes that are not ``row["name"] = value``, or a method of a local variable such as `out.append`."""
+    arguments = function.co_varnames[: function.co_argcount + function.co_kwonlyargcount]
+    besides_row = arguments[2:] if arguments[:1] == ("self",) else arguments[1:]
     if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
-        return not ("LOAD_FAST" in before[0].opname and _is_string(before[1]))
+        is_local = "LOAD_FAST" in before[0].opname and _last_name(before[0]) not in besides_row
+        return not (is_local and _is_string(before[1]))
+    if step.opname.startswith("STORE_FAST") and before and _is_in_place(before[-1]):  # as in `words += more`
+        return (step.argval[0] if type(step.argval) is tuple else step.argval) in besides_row
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.partition("_")[0] in _MUTATORS:
-        arguments = function.co_varnames[: function.co_argcount + function.co_kwonlyargcount]
-        return "LOAD_FAST" not in before[-1].opname or before[-1].argval in arguments
+        return "LOAD_FAST" not in before[-1].opname or _last_name(before[-1]) in arguments
     is_outer = step.opname == "STORE_DEREF" and step.argval in function.co_freevars
     return is_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR")
+
+
+def _last_name(step: dis.Instruction) -> object:
+    """From Python 3.13 one instruction can name two local variables."""
+    return step.argval[-1] if type(step.argval) is tuple else step.argval
+
+
+def _is_in_place(step: dis.Instruction) -> bool:
+    return step.opname.startswith("INPLACE_") or (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
 
 
 def _with_attributes(steps: Steps, index: int) -> tuple[str, ...]:

@@ -12,14 +12,15 @@ from hfpatch._mechanisms.snapshots.walk import Snapshot
 # pandas, pyarrow and torch are among those that do more.
 _COMPUTING = frozenset(
     [
-        *("abc", "argparse", "bisect", "builtins", "collections", "copy", "dataclasses", "decimal", "enum"),
-        *("functools", "hashlib", "heapq", "html", "itertools", "json", "logging", "math", "operator", "re"),
+        *("abc", "argparse", "builtins", "collections", "copy", "dataclasses", "decimal", "enum"),
+        *("functools", "hashlib", "html", "itertools", "json", "logging", "math", "operator", "re"),
         *("reprlib", "string", "textwrap", "thread", "types", "typing", "unicodedata", "warnings"),
         *("datasets", "hfpatch", "numpy", "regex"),
     ]
 )
 _OTHER_SOURCES = frozenset(["open", "input", "random", "shuffle", "memmap", "fromfile", "genfromtxt"])
-_READERS = ("load", "read", "from_")  # what the names of the other ways to a file start with
+# What the names of the other ways to a file start with.
+_WAYS_TO_FILES = ("load", "read", "from_", "save", "dump", "write", "tofile")
 
 
 def is_pure(found: Snapshot) -> bool:
@@ -28,5 +29,5 @@ def is_pure(found: Snapshot) -> bool:
         and not found.may_keep_state
         and _COMPUTING.issuperset(name.lstrip("_") for name in found.libraries)
         and found.words.isdisjoint(_OTHER_SOURCES)
-        and not any(word.startswith(_READERS) for word in found.words - {"loads"})
+        and not any(word.startswith(_WAYS_TO_FILES) for word in found.words - {"loads", "dumps"})
     )
