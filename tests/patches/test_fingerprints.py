@@ -500,6 +500,8 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
         )
         made.append(named.map(lambda row: {"y": keep(row) and str("ab".index(row["x"]) + 1)}))
         made.append(named.select([0, 0]).map(lambda row: {"y": keep(row) and str("ab".index(row["x"]) + 1)}))
+        chosen = data.select([int(number) - 1], new_fingerprint="chosen").select([0, 0])
+        made.append(chosen.map(lambda row: {"y": keep(row) and str("ab".index(row["x"]) + 1)}))
         formatted = data.with_transform(lambda batch: {**batch, "n": [file.read_text()] * len(batch["x"])})
         made.append(formatted.map(lambda row: {"y": keep(row) and row["n"]}).with_format(None))
         rows = sorted({each[0]["y"] for each in made})

@@ -59,6 +59,8 @@ class Hashing:
         return not self.has_recomputed_input() and not orders.may_matter(self.snapshot())
 
     def has_recomputed_input(self) -> bool:
+        if any(map(lineage.is_chosen, self.sources)):
+            return True
         return bool(lineage.recomputed) and not lineage.recomputed.isdisjoint(lineage.parts(self.sources))
 
     def left_out_earlier(self) -> str:

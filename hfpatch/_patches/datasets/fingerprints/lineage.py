@@ -6,6 +6,7 @@ later steps from an old cache, and a step from the cache of an input that was co
 
 from __future__ import annotations
 
+import re
 from typing import Iterable
 
 _DIGITS = 16
@@ -18,6 +19,11 @@ recomputed: set[str] = set()  # No cache ties their rows to them, so another run
 def order_of_sets() -> str:
     """It differs between two processes whenever the order of a set of strings does."""
     return str(hash("of any string"))
+
+
+def is_chosen(source: object) -> bool:
+    """Whether the job has named it, as with `new_fingerprint`. Such a name says nothing of the rows."""
+    return isinstance(source, str) and not re.fullmatch(f"([0-9a-f]{{{_DIGITS}}})+", source)
 
 
 def parts(sources: Iterable[object]) -> set[str]:
