@@ -91,6 +91,9 @@ def _input_files() -> str:
     """Other rows can have the input's fingerprint, as after another job's save."""
     dataset = running_input()
     paths = [] if dataset is None else [file["filename"] for file in dataset.cache_files]
+    blocks = [block for row in getattr(dataset.data, "blocks", ()) for block in row] if paths else []
+    if any(type(block).__name__ == "InMemoryTable" for block in blocks):
+        return lineage.order_of_sets()  # Old releases hash only the first and last rows of such a block.
     found = ((os.path.basename(path), os.stat(path)) for path in paths)
     try:
         return "".join(f"{name} {status.st_size} {status.st_mtime}" for name, status in found)
