@@ -10,6 +10,12 @@ def take(function, **options):
     return walk.take({"the function": function}, **options)
 
 
+def take_with_values(module, source, *values):
+    """For each value, the snapshot of a function that holds the HELD that `source` makes of VALUE."""
+    works = [module(f"VALUE = {value}\n{source}\ndef work(row): return HELD").work for value in values]
+    return list(map(take, works))
+
+
 def changed(before, after):
     assert before.problem is after.problem is None
     return [

@@ -8,7 +8,7 @@ import types
 from types import SimpleNamespace
 
 import pytest
-from snapshotting import changed, memo_of, take
+from snapshotting import changed, memo_of, take, take_with_values
 
 STATE = """
     import collections, dataclasses, enum, functools, logging, pathlib, re, threading, typing
@@ -177,8 +177,7 @@ def test_anything_else_makes_it_incomplete_and_is_named(module, source, problem)
     ],
 )
 def test_common_constants_are_known_by_their_value(module, source):
-    works = [module(f"VALUE = {n}\n{source}\ndef work(row): return HELD").work for n in (1, 1, 2)]
-    first, same, other = map(take, works)
+    first, same, other = take_with_values(module, source, 1, 1, 2)
     assert not changed(first, same) and changed(first, other)
 
 

@@ -8,7 +8,7 @@ import sys
 from types import MappingProxyType, SimpleNamespace
 
 import pytest
-from snapshotting import changed, memo_of, take
+from snapshotting import changed, memo_of, take, take_with_values
 
 from hfpatch._mechanisms.snapshots import libraries
 
@@ -28,8 +28,7 @@ numpy = pytest.importorskip("numpy")
     ],
 )
 def test_what_the_job_gave_to_a_library_counts(module, source):
-    works = [module(f"VALUE = {n}\n{source}\ndef work(row): return HELD").work for n in (1, 1, 2)]
-    first, same, other = map(take, works)
+    first, same, other = take_with_values(module, source, 1, 1, 2)
     assert not changed(first, same) and changed(first, other)
 
 
