@@ -94,8 +94,8 @@ def uses(code: CodeType) -> Uses:
                 found.imports.append(("." * level + step.argval, taken or ()))
             elif step.opname == "BUILD_SET":
                 found.builds_sets |= type(steps[index + 1].argval) is not frozenset
-            if each.co_name not in ("__init__", "__post_init__"):
-                found.may_keep_state |= _may_keep_state(code, steps[max(0, index - 2) : index], step)
+            if not found.may_keep_state and each.co_name not in ("__init__", "__post_init__"):
+                found.may_keep_state = _may_keep_state(code, steps[max(0, index - 2) : index], step)
             if "LOAD_" in step.opname or step.opname == "IMPORT_FROM":
                 _note_read(found, steps[max(0, index - 2) : index], step, steps[index + 1 : index + 5])
     found.builds_sets |= not found.globals.isdisjoint([("set",), ("frozenset",)])

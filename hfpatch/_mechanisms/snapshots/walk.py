@@ -224,8 +224,9 @@ class _Walk:
     def _note_library(self, value: object) -> None:
         """A known object of another library than the standard one, such as a tokenizer, is only data."""
         package = _package_of(value)
-        is_data = not libraries.is_standard(package) and libraries.reader(type(value)) is not None
-        if package and libraries.is_trusted(package) and not is_data:
+        if not package or not libraries.is_trusted(package):
+            return
+        if libraries.is_standard(package) or libraries.reader(type(value)) is None:
             self._result.libraries.add(package)
 
     # Code
