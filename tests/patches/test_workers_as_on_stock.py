@@ -430,3 +430,19 @@ def test_a_signal_handler_can_join_the_workers(jobs, descriptors):
         return len(data.map(work, batched=True, num_proc=11, fn_kwargs={"parent": os.getpid()}))
 
     assert jobs.both(job, descriptors=descriptors) == [240, 240]
+
+
+@pytest.mark.brief
+def test_no_thread_of_ours_is_left_to_hang_pythons_exit(jobs):
+    """Python 3.9 hangs if a daemon thread asks for the GIL during the last `atexit` handler."""
+    script = """
+        import atexit, ctypes, threading
+        atexit.register(ctypes.PyDLL(None).usleep, 600_000)  # It runs last, and keeps the GIL.
+        atexit.register(lambda: print("threads:", [thread.name for thread in threading.enumerate()]))
+        import hfpatch, pathlib, tqdm
+        from hfpatch._commands.scenarios import harness
+        tqdm.tqdm.monitor_interval = 0  # Its thread can do the same.
+        harness.numbers(pathlib.Path.cwd()).map(lambda row: {"y": 1})
+    """
+    for job in (jobs.start(script, stock=True), jobs.start(script)):
+        assert "threads: ['MainThread']" in job.wait(60).output

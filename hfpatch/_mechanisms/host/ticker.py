@@ -1,0 +1,57 @@
+"""A background thread that runs only while it has work, or has just had some."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from typing import Callable, Sized
+
+_IDLE_TICKS = 25  # before the thread ends
+_EXIT_SECONDS = 1.0
+
+
+class Ticker:
+    """Calls `tick` every `seconds`, for as long as there is anything in `work`."""
+
+    def __init__(self, name: str, seconds: float, work: Sized, tick: Callable[[], None]) -> None:
+        self._name, self._seconds, self._work, self._tick = name, seconds, work, tick
+        self._reset()
+        atexit.register(self._end_if_idle)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # A signal handler may start a map while `start` runs.
+        self._running: tuple[threading.Thread, threading.Event] | None = None
+
+    def start(self) -> None:
+        """Call it after adding work. It raises RuntimeError if no thread can be started."""
+        with self._lock:
+            if self._running is None:
+                stop = threading.Event()
+                thread = threading.Thread(target=self._run, args=(stop,), name=self._name, daemon=True)
+                thread.start()
+                self._running = thread, stop
+
+    def _run(self, stop: threading.Event) -> None:
+        idle = 0
+        while not stop.wait(self._seconds):
+            with self._lock:
+                idle = 0 if self._work else idle + 1
+                if idle > _IDLE_TICKS:
+                    self._running = None
+                    return
+            self._tick()
+
+    def _end_if_idle(self) -> None:
+        """From 3.9 to 3.10.7, a daemon thread that wakes just as Python exits can hang it for ever.
+
+        See https://github.com/python/cpython/issues/96387
+        """
+        with self._lock:
+            if self._running is None or self._work:
+                return
+            (thread, stop), self._running = self._running, None
+        stop.set()
+        thread.join(_EXIT_SECONDS)
