@@ -42,6 +42,7 @@ KEEP += [
     "nonlocal n; n = 1",
 ]
 KEEP += ["FILLED[row]", "SEEN.add_tokens(row)", "given['most'] = row", "given += row"]
+KEEP += ["SEEN[n:row] = given", "del SEEN[n:row]", "SEEN[1:2] = given"]
 KEEP += ["import heapq; heapq.heappush(given, row)", "import numpy; numpy.save(row, given)"]
 LEAVE = [
     "row['y'] = SEEN[row]",

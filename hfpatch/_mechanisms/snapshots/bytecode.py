@@ -114,7 +114,7 @@ def _may_keep_state(function: CodeType, before: Steps, step: dis.Instruction) ->
     if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval.partition("_")[0] in _MUTATORS:
         return "LOAD_FAST" not in before[-1].opname or _last_name(before[-1]) in arguments
     is_outer = step.opname == "STORE_DEREF" and step.argval in function.co_freevars
-    return is_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR")
+    return is_outer or step.opname in ("STORE_GLOBAL", "STORE_ATTR", "STORE_SLICE")
 
 
 def _last_name(step: dis.Instruction) -> object:
