@@ -26,6 +26,7 @@ class Hashing:
         self.left_out: list[object] = []  # the settings that calls have stored in them
         self.sources: list[object] = []  # the input's fingerprint, and those of the datasets in the snapshot
         self.has_sorted_a_set = False
+        self._held: list[object] = []  # the fingerprints of the datasets in the snapshot
         self.is_repeated = False  # This process has had the same hash, with a tokenizer in it.
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
@@ -55,6 +56,8 @@ class Hashing:
         if self.is_of_generator() or not self.is_pure():
             return False
         if getattr(running_input(), "_format_kwargs", {}).get("transform"):  # It runs inside the step.
+            return False
+        if lineage.is_mixed(self.sources) or any(each not in lineage.left_out for each in self._held):
             return False
         return not self.has_recomputed_input() and not orders.may_matter(self.snapshot())
 
@@ -87,6 +90,7 @@ class Hashing:
             return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
             self.sources.append(objects.layout(kind).attributes(value).get("_fingerprint"))
+            self._held.append(self.sources[-1])
             return self.sources[-1:]
         return None
 

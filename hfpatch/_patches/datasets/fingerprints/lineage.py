@@ -26,6 +26,16 @@ def is_chosen(source: object) -> bool:
     return isinstance(source, str) and not re.fullmatch(f"([0-9a-f]{{{_DIGITS}}})+", source)
 
 
+def is_mixed(sources: Iterable[object]) -> bool:
+    """Whether some of these datasets carry what was left out, and some do not.
+
+    Only those that do are tied to their files. Other rows can have the fingerprint of any other.
+    """
+    texts = [source for source in sources if isinstance(source, str)]
+    starts = ((text, start) for text in texts for start in range(0, len(text), _DIGITS))
+    return len({left_out.get(text[start : start + _DIGITS]) for text, start in starts}) > 1
+
+
 def parts(sources: Iterable[object]) -> set[str]:
     """The fingerprints in what a new one is made from. A concatenation joins those of its datasets."""
     texts = [source for source in sources if isinstance(source, str)]
