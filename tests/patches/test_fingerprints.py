@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+from pathlib import Path
 
 import pytest
 from jobs import needs, release
@@ -577,3 +578,30 @@ def test_a_set_is_not_sorted_where_a_spawned_worker_would_name_the_later_steps(j
         return Hasher.hash(frozenset("abcdefghijklmnop"))
 
     assert jobs.run(job).value != jobs.run(job).value
+
+
+@needs("transformers")
+@pytest.mark.brief
+def test_every_word_of_an_imported_tokenizer_counts_after_a_sorted_set(jobs):
+    (jobs.folder / "tools.py").write_text("def encode(row): return {'ids': HELD.encode(row['x']).ids}")
+
+    def job(modules, word):
+        sys.path.insert(0, modules)
+        import datasets
+        import tokenizers
+        import tools
+        from tools import encode
+
+        words = ["?", word, *map(str, range(5000))]
+        tools.HELD = tokenizers.Tokenizer(
+            tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "?")
+        )
+        labels, data = frozenset("abcdefghijklmnop"), datasets.Dataset.from_dict({"x": ["a"]})
+        data.save_to_disk("data")
+        for file in Path("data").iterdir():
+            os.utime(file, (0, 0))
+        return datasets.load_from_disk("data").filter(lambda row: row["x"] in labels).map(encode)._fingerprint
+
+    started = [jobs.start(job, modules=str(jobs.folder), word=word) for word in "aab"]
+    first, same, other = (job.wait().value for job in started)
+    assert first == same != other

@@ -5,6 +5,7 @@ Stock hashes a function and its `fn_kwargs` one by one. Whether a part may be le
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from contextvars import ContextVar
 from typing import Any, Sequence
@@ -27,6 +28,7 @@ class Hashing:
         self.sources: list[object] = []  # the input's fingerprint, and those of the datasets in the snapshot
         self.has_sorted_a_set = False
         self._held: list[object] = []  # the fingerprints of the datasets in the snapshot
+        self._backends: list[Any] = []  # of the tokenizers in it; None for a slow one
         self.is_repeated = False  # This process has had the same hash, with a tokenizer in it.
         self.differs_from_stock = False
         self.holds_backend = False  # of a tokenizer, without the tokenizer; known once `snapshot` is taken
@@ -47,6 +49,18 @@ class Hashing:
             is_named = type(hashed) is dict and all(type(name) is str for name in hashed)
             self._snapshot = walk.take(hashed if is_named else {"the value": hashed}, describe=self._describe)
         return self._snapshot
+
+    def beyond_stocks_hash(self) -> str:
+        """What the function reaches in imported modules. A snapshot only samples their vocabularies."""
+        reached = self.snapshot().beyond_stocks_hash()
+        if not reached or not self._backends:
+            return reached
+        beyond = hashlib.sha1(reached.encode())
+        for backend in self._backends:
+            beyond.update(
+                lineage.order_of_sets().encode() if backend is None else backend.model.__getstate__()
+            )
+        return beyond.hexdigest()
 
     def is_pure(self) -> bool:
         return purity.is_pure(self.snapshot()) and self._has_read_tokenizers
@@ -87,6 +101,8 @@ class Hashing:
         if is_tokenizer(kind):  # It has a budget of its own, and its sets are not the job's.
             found = walk.take({"the tokenizer": value})
             self._has_read_tokenizers = self._has_read_tokenizers and found.problem is None
+            backend = value if is_backend(kind) else objects.layout(kind).attributes(value).get("_tokenizer")
+            self._backends.append(backend if is_backend(type(backend)) else None)
             return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
             self.sources.append(objects.layout(kind).attributes(value).get("_fingerprint"))

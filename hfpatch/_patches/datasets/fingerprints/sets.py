@@ -38,7 +38,7 @@ def reduce(pickler: object, value: Any, release: Release, made: Hashing) -> obje
     except Exception:
         return None
     made.has_sorted_a_set = True
-    beyond = made.snapshot().beyond_stocks_hash()
+    beyond = made.beyond_stocks_hash()
     return (kind, (members, beyond) if beyond else (members,), *value.__reduce__()[2:])
 
 

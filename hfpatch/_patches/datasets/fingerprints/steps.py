@@ -50,8 +50,8 @@ def update_fingerprint(call: Call) -> object:
     with or_stock("follow the earlier steps"):
         if inherited := hashing.left_out_earlier():
             # A step that could not be steadied itself varies as it does on stock.
-            beyond = hashing.snapshot().beyond_stocks_hash()
-            fingerprint = _with(fingerprint, beyond if hashing.may_sort_sets() else inherited)
+            beyond = hashing.beyond_stocks_hash() if hashing.may_sort_sets() else inherited
+            fingerprint = _with(fingerprint, beyond)
         elif hashing.differs_from_stock:
             cached = _cached_fingerprints()
         if hashing.has_sorted_a_set or lineage.order_of_sets() in inherited:
