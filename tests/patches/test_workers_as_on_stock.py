@@ -446,3 +446,18 @@ def test_no_thread_of_ours_is_left_to_hang_pythons_exit(jobs):
     """
     for job in (jobs.start(script, stock=True), jobs.start(script)):
         assert "threads: ['MainThread']" in job.wait(60).output
+
+
+@pytest.mark.brief
+def test_a_map_in_an_exit_handler_does_not_hang_pythons_exit(jobs):
+    script = """
+        import atexit, ctypes
+        atexit.register(ctypes.PyDLL(None).usleep, 600_000)
+        import hfpatch, pathlib, tqdm
+        from hfpatch._commands.scenarios import harness
+        tqdm.tqdm.monitor_interval = 0
+        data = harness.numbers(pathlib.Path.cwd())
+        atexit.register(lambda: print("rows:", len(data.map(lambda row: {"y": 1}))))
+    """
+    for job in (jobs.start(script, stock=True), jobs.start(script)):
+        assert "rows: 240" in job.wait(60).output

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 from typing import Callable, Sized
 
 _IDLE_TICKS = 25  # before the thread ends
 _EXIT_SECONDS = 1.0
+# A daemon thread that wakes just as these exit can hang them: https://github.com/python/cpython/issues/96387
+_CAN_HANG_AT_EXIT = (3, 9) <= sys.version_info < (3, 10, 8)
 
 
 class Ticker:
@@ -29,6 +32,8 @@ class Ticker:
         """Call it after adding work. It raises RuntimeError if no thread can be started."""
         with self._lock:
             if self._running is None:
+                if _CAN_HANG_AT_EXIT and _is_in_exit_handler():  # Nothing would end the thread.
+                    raise RuntimeError("Python is exiting")
                 stop = threading.Event()
                 thread = threading.Thread(target=self._run, args=(stop,), name=self._name, daemon=True)
                 thread.start()
@@ -45,13 +50,15 @@ class Ticker:
             self._tick()
 
     def _end_if_idle(self) -> None:
-        """From 3.9 to 3.10.7, a daemon thread that wakes just as Python exits can hang it for ever.
-
-        See https://github.com/python/cpython/issues/96387
-        """
         with self._lock:
             if self._running is None or self._work:
                 return
             (thread, stop), self._running = self._running, None
         stop.set()
         thread.join(_EXIT_SECONDS)
+
+
+def _is_in_exit_handler() -> bool:
+    """The main thread counts as ended by the time that it runs those."""
+    main = threading.main_thread()
+    return threading.current_thread() is main and not main.is_alive()
