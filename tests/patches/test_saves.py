@@ -80,3 +80,17 @@ def test_filtered_rows_are_saved_again_on_a_disk_with_room_for_one_copy(jobs, sm
         return len(datasets.load_from_disk(str(folder / "disk/out")))
 
     assert [jobs.run(job, stock=stock).value for stock in (True, False)] == [1000, 1000]
+
+
+def test_a_save_through_a_folder_that_is_missing_makes_it(jobs):
+    def job(folder):
+        import datasets
+
+        def save(_):
+            datasets.Dataset.from_dict({"x": [1]}).save_to_disk(path := str(folder / "runs/first/../out"))
+            return len(datasets.load_from_disk(path))
+
+        return harness.ranks(1, save), sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+
+    stock, patched = jobs.both(job)
+    assert patched == stock and "runs/first" in stock[1]

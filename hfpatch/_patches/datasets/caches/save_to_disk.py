@@ -41,6 +41,9 @@ def save(call: Call) -> object:
     # Stock is given the real path of the private folder, in which fsspec must find no "::" or wildcard.
     if folder is None or _local_folder(folder, None) != folder or not _is_ordinary(folder, parts):
         return call()
+    # Stock also makes a missing folder that ".." leaves again.
+    if os.pardir in PurePath(given).parts and not os.path.isdir(str(given).rpartition(os.pardir)[0] or "."):
+        return call()
     # Before 2.15 stock uses the path both as it was given and as fsspec reads it, as with "~" or "file:".
     if gates.loaded("datasets") < (2, 15) and folder != os.path.realpath(given):
         return call()
