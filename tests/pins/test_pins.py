@@ -235,3 +235,15 @@ def test_a_pattern_that_stock_can_load_keeps_stocks_files(jobs):
 
     without = jobs.run(job, folder=jobs.folder / "without", env={"HFPATCH_DISABLE": "newer-fsspec"})
     assert jobs.run(job).value == without.value == ["data/a.txt", "data/sub/b.txt"]
+
+
+def test_links_to_one_file_each_give_their_rows(jobs):
+    def job(folder):
+        import datasets
+
+        (folder / "rows.jsonl").write_text('{"x": 1}\n'), (folder / "mix").mkdir()
+        for number in range(3):
+            (folder / f"mix/part-{number}.jsonl").symlink_to(folder / "rows.jsonl")
+        return len(datasets.load_dataset(str(folder / "mix"), split="train"))
+
+    assert jobs.run(job, env={"HFPATCH_DISABLE": "duplicate-files"}).value == jobs.run(job).value == 3

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from datasets import data_files
@@ -29,7 +30,7 @@ def _resolve(call: Call) -> object:
     if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
         return files
     repeated = [file for index, file in enumerate(files) if first.setdefault(str(file), index) != index]
-    if not repeated:
+    if not repeated or _may_be_links(call, repeated[0]):
         return files
     if patterns in defaults:
         others = f", as do {len(repeated) - 1} more files" if len(repeated) > 1 else ""
@@ -41,6 +42,13 @@ def _resolve(call: Call) -> object:
         dropped.extend(repeated)
     kept = list(first.values())
     return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
+
+
+def _may_be_links(call: Call, file: object) -> bool:
+    """Before 2.7 a local file is listed by its real path, so several links to one look like duplicates."""
+    if gates.loaded("datasets") >= (2, 7) or not isinstance(file, Path):
+        return False
+    return any(path.is_symlink() for path in Path(call.get("base_path") or ".").rglob("*"))
 
 
 def _watch(call: Call) -> tuple[Any, bool]:
