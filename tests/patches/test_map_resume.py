@@ -196,3 +196,25 @@ def test_a_joined_file_has_stocks_mode(jobs):
         return os.stat(mapped.cache_files[0]["filename"]).st_mode & 0o777
 
     assert jobs.both(job, env={"HFPATCH_ENABLE": "map-resume"}) == [0o664] * 2
+
+
+@pytest.mark.brief
+def test_a_function_that_returns_none_for_some_rows_ends_as_on_stock(jobs):
+    def job(folder):
+        def outcome(function, **options):
+            try:
+                mapped = data.map(function, writer_batch_size=10, batch_size=10, **options)
+            except Exception as error:
+                return type(error).__name__
+            return len(mapped), mapped.column_names
+
+        data = harness.numbers(folder)
+        gaps = [[0], [9], [100], [105], [109], list(range(10)), list(range(100, 130)), [239]]
+        return [
+            *(outcome(lambda row, gap=gap: None if row["x"] in gap else {"y": 1}) for gap in gaps),
+            outcome(lambda batch: None if batch["x"][0] == 50 else {"y": batch["x"]}, batched=True),
+            outcome(lambda row: None if row["x"] == 50 else {"y": 1}, num_proc=2),
+        ]
+
+    stock, patched = jobs.both(job, env=ON)
+    assert patched == stock

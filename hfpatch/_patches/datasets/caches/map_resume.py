@@ -27,6 +27,10 @@ from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import inside
 
 
+class _Uneven(Exception):
+    """The function returns None for some rows only. What stock makes of that depends on where a shard ends."""
+
+
 class InPieces:
     """One shard. `run` is stock's shard function, and `options` are its arguments."""
 
@@ -40,7 +44,8 @@ class InPieces:
         self._features = options.get("features")
         self._first = spans[0]  # the piece whose schema the file gets
         self._in_pieces = True
-        self._untyped = False  # a column has no type yet, which null-columns can mend only in a whole shard
+        # The function is uneven, or a column has no type yet, which null-columns mends only in a whole shard.
+        self._needs_whole = False
 
     def compute(self, file: CacheFile) -> Iterator[Step]:
         """Yield what stock's shard function does, as the holder of the shard's lease."""
@@ -67,16 +72,18 @@ class InPieces:
 
     def _finish(self, file: CacheFile) -> Iterator[Step]:
         backoff = Backoff()
-        while (spans := self._ready()) and not self._untyped:
+        while spans := self._ready():
             span = self._claim(spans)
             if span is None:
                 file.lease.progress += 1  # The piece's own lease shows whether its holder moves.
                 backoff.sleep()
-            elif not (yield from self._take(span)):  # The function returns nothing, so there is no file.
-                self._give_up_pieces()
-                yield from self._compute((span[1], len(self._options["shard"])), None)
-                yield None, True, self._options["shard"]
-        if self._untyped:
+                continue
+            with suppress(_Uneven):
+                if not (yield from self._take(span)):  # The function returns nothing, so there is no file.
+                    self._give_up_pieces()
+                    yield from self._compute((span[1], len(self._options["shard"])), None)
+                    yield None, True, self._options["shard"]
+        if self._needs_whole:
             self._give_up_pieces()
             yield from self._run(**self._options)
         lock = self._pieces.lock_to_join()
@@ -98,7 +105,7 @@ class InPieces:
 
     def help(self) -> bool:
         """Compute one piece for the shard's holder. Return whether there was one."""
-        with suppress(FileNotFoundError):  # It has been joined.
+        with suppress(FileNotFoundError, _Uneven):  # It has been joined, or is to be computed whole.
             # The holder's first piece shows whether the function changes its process.
             proven = self._pieces.has(self._pieces.spans[0]) and self._sharing.shared is not None
             span = self._claim(self._ready()) if proven else None
@@ -118,6 +125,8 @@ class InPieces:
 
     def _ready(self) -> list[pieces.Span]:
         """The missing pieces that can be computed now."""
+        if self._needs_whole:
+            return []
         missing = self._pieces.missing()
         for span in self._pieces.spans if self._features is None else ():
             if span in missing:
@@ -125,17 +134,15 @@ class InPieces:
             with open(self._pieces.path(span), "rb") as file:
                 stream = sys.modules["pyarrow"].ipc.open_stream(file)
                 if next(iter(stream), None) is not None:
-                    self._first, self._untyped = (
+                    self._first, self._needs_whole = (
                         span,
                         ": null" in stream.schema.to_string(show_schema_metadata=False),
                     )
                     self._features = sys.modules["datasets"].Features.from_arrow_schema(stream.schema)
                     break
-        return missing
+        return [] if self._needs_whole else missing
 
     def _claim(self, spans: list[pieces.Span]) -> pieces.Span | None:
-        if self._untyped:
-            return None
         return next(
             (s for s in spans if self._pieces.claim(s).poll() in (Outcome.HELD, Outcome.UNLEASED)), None
         )
@@ -165,7 +172,20 @@ class InPieces:
 
     def _compute(self, span: pieces.Span, path: str | None) -> Iterator[Any]:
         options = self._options
+        # Whether the function gives rows. A piece with a file follows only pieces that have one.
+        gives = [path is not None] if span[0] else []
+
+        def function(*args: object, **kwargs: object) -> object:
+            result = options["function"](*args, **kwargs)
+            if not gives:
+                gives.append(result is not None)
+            if gives[0] != (result is not None):
+                self._needs_whole = True
+                raise _Uneven
+            return result
+
         piece = {
+            "function": function,
             "offset": options.get("offset", 0) + span[0],
             "cache_file_name": path,
             "features": self._features,
