@@ -3,7 +3,6 @@
 import os
 import random
 import sys
-from pathlib import Path
 
 import pytest
 from jobs import needs, release
@@ -596,12 +595,11 @@ def test_every_word_of_an_imported_tokenizer_counts_after_a_sorted_set(jobs):
         tools.HELD = tokenizers.Tokenizer(
             tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "?")
         )
-        labels, data = frozenset("abcdefghijklmnop"), datasets.Dataset.from_dict({"x": ["a"]})
-        data.save_to_disk("data")
-        for file in Path("data").iterdir():
-            os.utime(file, (0, 0))
-        return datasets.load_from_disk("data").filter(lambda row: row["x"] in labels).map(encode)._fingerprint
+        labels, path = frozenset("abcdefghijklmnop"), f"{modules}/data"
+        if not os.path.exists(path):
+            datasets.Dataset.from_dict({"x": ["a"]}).save_to_disk(path)
+        made = datasets.load_from_disk(path).filter(lambda row: row["x"] in labels).map(encode)
+        return made._fingerprint, made[0]["ids"]
 
-    started = [jobs.start(job, modules=str(jobs.folder), word=word) for word in "aab"]
-    first, same, other = (job.wait().value for job in started)
-    assert first == same != other
+    first, same, other = (jobs.run(job, modules=str(jobs.folder), word=word).value for word in "aab")
+    assert first == same and (first[1], other[1]) == ([1], [0])

@@ -28,7 +28,7 @@ from hfpatch._patches.datasets.call import inside
 
 
 class _Uneven(Exception):
-    """The function returns None for some rows only. What stock makes of that depends on where a shard ends."""
+    """The function returns None for some rows only. What stock then does depends on where a shard ends."""
 
 
 class InPieces:

@@ -50,7 +50,7 @@ class Hashing:
             self._snapshot = walk.take(hashed if is_named else {"the value": hashed}, describe=self._describe)
         return self._snapshot
 
-    def beyond_stocks_hash(self) -> str:
+    def beyond_stocks_hash(self) -> str | None:
         """What the function reaches in imported modules. A snapshot only samples their vocabularies."""
         reached = self.snapshot().beyond_stocks_hash()
         if not reached or not self._backends:
