@@ -238,9 +238,10 @@ def test_a_pattern_that_stock_can_load_keeps_stocks_files(jobs):
 
 
 def test_links_to_one_file_each_give_their_rows(jobs):
-    def job(folder):
+    def job():
         import datasets
 
+        folder = Path.cwd()
         (folder / "rows.jsonl").write_text('{"x": 1}\n'), (folder / "mix").mkdir()
         for number in range(3):
             (folder / f"mix/part-{number}.jsonl").symlink_to(folder / "rows.jsonl")

@@ -106,7 +106,8 @@ class Hashing:
             return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
             self.sources.append(objects.layout(kind).attributes(value).get("_fingerprint"))
-            self._held.append(self.sources[-1])
+            if self.sources[-1] != getattr(running_input(), "_fingerprint", None):  # Old releases wrap it in.
+                self._held.append(self.sources[-1])
             return self.sources[-1:]
         return None
 
