@@ -516,6 +516,9 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
         saved.save_to_disk(str(folder / "saved"))
         saved = datasets.load_from_disk(str(folder / "saved"))
         made.append(data.map(lambda row: {"y": keep(row) and saved[0]["y"]}))
+        twin = datasets.load_from_disk(str(folder / "data"))
+        twin._fingerprint = saved._fingerprint
+        made.append(twin.map(lambda row: {"y": keep(row) and saved[0]["y"] * 1}))
         both = datasets.concatenate_datasets([kept.map(lambda row: {"y": ""}), saved])
         made.append(both.select([3, 2]).flatten_indices())
         formatted = data.with_transform(lambda batch: {**batch, "n": [file.read_text()] * len(batch["x"])})

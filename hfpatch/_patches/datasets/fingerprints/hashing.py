@@ -106,7 +106,7 @@ class Hashing:
             return (found.digest(),)
         if issubclass(kind, sys.modules[ARROW].Dataset):
             self.sources.append(objects.layout(kind).attributes(value).get("_fingerprint"))
-            if self.sources[-1] != getattr(running_input(), "_fingerprint", None):  # Old releases wrap it in.
+            if not _is_input(value):
                 self._held.append(self.sources[-1])
             return self.sources[-1:]
         return None
@@ -132,3 +132,12 @@ def running_input() -> Any:
     """The dataset of the `map` or `filter` that is running, or None."""
     running = transform.current.get()
     return running.arguments.get("self") if running and "function" in running.arguments else None
+
+
+def _is_input(dataset: Any) -> bool:
+    """Old releases put it in a closure around the function, of which a worker has a copy."""
+    given = running_input()
+    return given is not None and (given._fingerprint, given.cache_files) == (
+        dataset._fingerprint,
+        dataset.cache_files,
+    )
