@@ -95,3 +95,31 @@ def test_a_save_through_a_folder_that_is_missing_makes_it(jobs):
 
     stock, patched = jobs.both(job)
     assert patched == stock and (stock[0] == [1] or release()[:2] == (2, 14))  # That one fails by itself.
+
+
+def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs):
+    def job(folder):
+        import datasets
+        from datasets.arrow_writer import ArrowWriter
+
+        def interrupted(call):
+            def finalize(writer):
+                ArrowWriter.finalize = stock
+                os.kill(os.getpid(), signal.SIGTERM)
+
+            def handle(*_):
+                raise SystemExit(len(call()))
+
+            stock, ArrowWriter.finalize = ArrowWriter.finalize, finalize
+            signal.signal(signal.SIGTERM, handle)
+            call()
+
+        def save():
+            data.save_to_disk(str(folder / "out"))
+            return datasets.load_from_disk(str(folder / "out")).select(range(7))
+
+        data = harness.numbers(folder, 3000)
+        calls = (save, lambda: data.map(dict).select(range(8)))
+        return [harness.ranks(1, lambda _, call=call: interrupted(call)) for call in calls]
+
+    assert jobs.both(job) == [[["exit 7"], ["exit 8"]]] * 2

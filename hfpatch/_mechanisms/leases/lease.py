@@ -12,6 +12,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import threading
 import time
 from contextlib import suppress
 from typing import Any, Callable
@@ -57,6 +58,7 @@ class Lease:
         self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
+        self._thread: int | None = None  # that took it
         self._pulse: pulse.Pulse | None = None
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._beats, self._next_beat = 0, 0.0
@@ -79,6 +81,14 @@ class Lease:
     def is_taken(self) -> bool:
         """Whether this process has taken it and not released it. `held` also asks if it is still ours."""
         return self._owner == os.getpid()
+
+    def is_held_further_out(self) -> bool:
+        """Whether this very thread has it in another call, as when a signal handler interrupts that one."""
+        others = (heartbeat.held.get(token) for token in self.holder.tokens)
+        return any(
+            isinstance(other, Lease) and other not in _stuck and other._thread == threading.get_ident()
+            for other in others
+        )
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
@@ -157,6 +167,7 @@ class Lease:
 
     def _create(self) -> bool:
         self._identity = {**processes.identity(), **processes.owner(), "since": int(time.time())}
+        self._thread = threading.get_ident()
         draft = _filenames.draft_lease(self.scratch)
         _made.update(files.make_folder(draft))
         try:
