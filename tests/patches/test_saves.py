@@ -123,3 +123,14 @@ def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs
         return [harness.ranks(1, lambda _, call=call: interrupted(call)) for call in calls]
 
     assert jobs.both(job) == [[["exit 7"], ["exit 8"]]] * 2
+
+
+def test_splits_of_splits_are_saved(jobs):
+    def job(folder):
+        import datasets
+
+        inner = datasets.DatasetDict(train=datasets.Dataset.from_dict({"x": [1, 2]}))
+        datasets.DatasetDict(en=inner, de=inner).save_to_disk(str(folder / "out"))
+        return datasets.load_from_disk(str(folder / "out/de")).num_rows
+
+    assert jobs.both(job) == [{"train": 2}] * 2

@@ -20,9 +20,10 @@ from typing import Any, Iterator
 
 from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Hook
+from hfpatch._faults import or_stock
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
-from hfpatch._patches.datasets import Dataset
+from hfpatch._patches.datasets import ARROW, Dataset
 
 _STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
 _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
@@ -35,17 +36,12 @@ _staging: ContextVar[str] = ContextVar("staging", default="")
 def save(call: Call) -> object:
     saved, parameter = call.get("self"), call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
-    given, folder = call.get(parameter), _local_folder(call.get(parameter), call.get("fs"))
+    given, folder = call.get(parameter), None
     if (staging := _staging.get()) and str(given).startswith(staging):  # one split of the folder being saved
         return call()
-    # Stock is given the real path of the private folder, in which fsspec must find no "::" or wildcard.
-    if folder is None or _local_folder(folder, None) != folder or not _is_ordinary(folder, parts):
-        return call()
-    # Stock also makes a missing folder that ".." leaves again.
-    if os.pardir in PurePath(given).parts and not os.path.isdir(str(given).rpartition(os.pardir)[0] or "."):
-        return call()
-    # Before 2.15 stock uses the path both as it was given and as fsspec reads it, as with "~" or "file:".
-    if gates.loaded("datasets") < (2, 15) and folder != os.path.realpath(given):
+    with or_stock("look at the folder of the save"):
+        folder = _folder_to_stage_for(given, call.get("fs"), parts)
+    if folder is None:
         return call()
 
     last = os.path.join(folder, _SPLITS if isinstance(saved, dict) else _STATE)
@@ -91,6 +87,19 @@ def save(call: Call) -> object:
 SPLITS_HOOK = Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",))
 
 
+def _folder_to_stage_for(given: Any, filesystem: object, parts: dict[str, Dataset]) -> str | None:
+    """Its real path, or None if the save is left to stock."""
+    folder = _local_folder(given, filesystem)
+    # Stock is given the real path of the private folder, in which fsspec must find no "::" or wildcard.
+    if folder is None or _local_folder(folder, None) != folder or not _is_ordinary(folder, parts):
+        return None
+    # Stock also makes a missing folder that ".." leaves again.
+    if os.pardir in PurePath(given).parts and not os.path.isdir(str(given).rpartition(os.pardir)[0] or "."):
+        return None
+    # Before 2.15 stock uses the path both as it was given and as fsspec reads it, as with "~" or "file:".
+    return None if gates.loaded("datasets") < (2, 15) and folder != os.path.realpath(given) else folder
+
+
 def _local_folder(path: object, filesystem: object) -> str | None:
     """Where fsspec, which stock writes through, would put the files."""
     if not isinstance(path, (str, PurePath)) or "file" not in getattr(filesystem, "protocol", "file"):
@@ -107,7 +116,8 @@ def _local_folder(path: object, filesystem: object) -> str | None:
 
 def _is_ordinary(folder: str, parts: dict[str, Dataset]) -> bool:
     if not all(
-        hasattr(part, "cache_files") and name == os.path.basename(name) for name, part in parts.items()
+        isinstance(part, sys.modules[ARROW].Dataset) and name == os.path.basename(name)
+        for name, part in parts.items()
     ):
         return False
     destinations = {os.path.realpath(os.path.join(folder, name)) for name in parts}
