@@ -218,3 +218,15 @@ def test_a_function_that_returns_none_for_some_rows_ends_as_on_stock(jobs):
 
     stock, patched = jobs.both(job, env=ON)
     assert patched == stock
+
+
+@needs("datasets", 3, 2)
+def test_a_column_of_a_type_that_no_feature_describes_keeps_its_values(jobs):
+    def job(folder):
+        def label(frame):
+            return frame.assign(c=(frame.x % 3 + 1).astype("category"))
+
+        data = harness.numbers(folder).with_format("pandas")
+        return data.map(label, batched=True, batch_size=10).data.column("c").to_pylist()
+
+    assert jobs.both(job, env=ON) == [[1, 2, 3] * 80] * 2

@@ -44,7 +44,8 @@ class InPieces:
         self._features = options.get("features")
         self._first = spans[0]  # the piece whose schema the file gets
         self._in_pieces = True
-        # The function is uneven, or a column has no type yet, which null-columns mends only in a whole shard.
+        # The function is uneven, or later pieces could not be given the first one's types. A column may have
+        # none yet, which null-columns mends only in a whole shard, or one that no feature describes.
         self._needs_whole = False
 
     def compute(self, file: CacheFile) -> Iterator[Step]:
@@ -134,11 +135,10 @@ class InPieces:
             with open(self._pieces.path(span), "rb") as file:
                 stream = sys.modules["pyarrow"].ipc.open_stream(file)
                 if next(iter(stream), None) is not None:
-                    self._first, self._needs_whole = (
-                        span,
-                        ": null" in stream.schema.to_string(show_schema_metadata=False),
-                    )
+                    self._first = span
                     self._features = sys.modules["datasets"].Features.from_arrow_schema(stream.schema)
+                    is_untyped = ": null" in stream.schema.to_string(show_schema_metadata=False)
+                    self._needs_whole = is_untyped or not stream.schema.equals(self._features.arrow_schema)
                     break
         return [] if self._needs_whole else missing
 
