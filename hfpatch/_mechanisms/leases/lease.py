@@ -84,7 +84,7 @@ class Lease:
 
     def is_held_further_out(self) -> bool:
         """Whether this very thread has it in another call, as when a signal handler interrupts that one."""
-        others = (heartbeat.held.get(token) for token in self.holder.tokens)
+        others = (heartbeat.held.get(os.path.basename(record)) for record in self.holder.tokens)
         return any(
             isinstance(other, Lease) and other not in _stuck and other._thread == threading.get_ident()
             for other in others
