@@ -134,3 +134,32 @@ def test_splits_of_splits_are_saved(jobs):
         return datasets.load_from_disk(str(folder / "out/de")).num_rows
 
     assert jobs.both(job) == [{"train": 2}] * 2
+
+
+def test_a_save_that_a_handler_has_interrupted_holds_no_other_process_up(jobs):
+    def job(folder):
+        import datasets
+        from datasets.arrow_writer import ArrowWriter
+
+        def finalize(writer):
+            ArrowWriter.finalize = stock
+            os.kill(os.getpid(), signal.SIGTERM)
+            return stock(writer)
+
+        def handle(*_):
+            (folder / "interrupted").touch()
+            assert harness.wait_until((folder / "saved").exists, 30)
+
+        def rank(number):
+            if number == 0:
+                signal.signal(signal.SIGTERM, handle)
+                ArrowWriter.finalize = finalize
+            else:
+                harness.wait_until((folder / "interrupted").exists)
+            data.save_to_disk(str(folder / "out"))
+            (folder / "saved").touch()
+
+        data, stock = harness.numbers(folder, 3000), ArrowWriter.finalize
+        return harness.ranks(2, rank), len(datasets.load_from_disk(str(folder / "out")))
+
+    assert jobs.both(job) == [[[None, None], 3000]] * 2

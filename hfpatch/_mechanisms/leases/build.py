@@ -50,7 +50,7 @@ class Build:
 
     def check(self) -> None:
         """Raise if the lease is lost. Call it just before publishing."""
-        if self._leased and not self.lease.held():
+        if self._leased and not self.lease.held() and not self.lease.was_given_up:
             raise Displaced(self.lease.target, time.monotonic() - self._began)
 
     def publish(self) -> None:
@@ -72,10 +72,12 @@ class Attempt:
     ) -> Iterator[Build]:
         """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then.
 
-        With `passes_stopped`, go on without the lease once its holder is found suspended.
+        With `passes_stopped`, go on without the lease once its holder is found suspended. A holder that a
+        signal handler interrupts then gives its lease up.
         """
         lease = Lease(target, timing, patience=self.patience)
         lease.holder.sweeps_silent = True  # A half-built output can be as large as the dataset.
+        lease.is_optional = passes_stopped
         claim = Claim(lease, done if self.reuse else None, passes_stopped=passes_stopped)
         outcome = claim.wait() if self.displacements < _DISPLACEMENTS else Outcome.UNLEASED
         if outcome is Outcome.DONE:

@@ -67,7 +67,7 @@ class CacheFile:
     def claim(self, work: Work, backoff: Backoff | None = None) -> Claim:
         """The file counts as done only with a receipt for this very `work`."""
         path = self.lease.target
-        self.lease.key, self.lease.outline = work.key, work.outline
+        self.lease.key, self.lease.outline, self.lease.is_optional = work.key, work.outline, True
         return Claim(
             self.lease, lambda: is_whole(path) and self._room.receipt(path) == work.key, True, backoff
         )

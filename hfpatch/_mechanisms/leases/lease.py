@@ -12,7 +12,6 @@ from __future__ import annotations
 import errno
 import json
 import os
-import threading
 import time
 from contextlib import suppress
 from typing import Any, Callable
@@ -22,6 +21,7 @@ from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.activity import Activity
 from hfpatch._mechanisms.host.backoff import Backoff
+from hfpatch._mechanisms.host.interruption import Interruption
 from hfpatch._mechanisms.leases import files, heartbeat, pulse
 from hfpatch._mechanisms.leases.holder import FORMAT, Holder, Timing
 
@@ -58,7 +58,9 @@ class Lease:
         self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
-        self._thread: int | None = None  # that took it
+        self.is_optional = False  # Its work is safe without it, so it is given up to a signal handler.
+        self.was_given_up = False
+        self._interruption: Interruption | None = None
         self._pulse: pulse.Pulse | None = None
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._beats, self._next_beat = 0, 0.0
@@ -81,14 +83,6 @@ class Lease:
     def is_taken(self) -> bool:
         """Whether this process has taken it and not released it. `held` also asks if it is still ours."""
         return self._owner == os.getpid()
-
-    def is_held_further_out(self) -> bool:
-        """Whether this very thread has it in another call, as when a signal handler interrupts that one."""
-        others = (heartbeat.held.get(os.path.basename(record)) for record in self.holder.tokens)
-        return any(
-            isinstance(other, Lease) and other not in _stuck and other._thread == threading.get_ident()
-            for other in others
-        )
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
@@ -129,6 +123,10 @@ class Lease:
     def tick(self) -> None:
         if (watch := self.watch) is not None:
             watch()
+        # The handler may do the same work, or wait for a process that waits for this lease.
+        if self._interruption is not None and self.is_taken() and self._interruption.lasts():
+            self.was_given_up = True
+            self.release()
         if time.monotonic() >= self._next_beat - heartbeat.TICK_SECONDS / 2:
             self._next_beat = time.monotonic() + self._interval
             if self in _stuck:
@@ -167,7 +165,7 @@ class Lease:
 
     def _create(self) -> bool:
         self._identity = {**processes.identity(), **processes.owner(), "since": int(time.time())}
-        self._thread = threading.get_ident()
+        self._interruption = Interruption() if self.is_optional else None
         draft = _filenames.draft_lease(self.scratch)
         _made.update(files.make_folder(draft))
         try:
