@@ -212,6 +212,7 @@ def test_a_function_that_returns_none_for_some_rows_ends_as_on_stock(jobs):
         gaps = [[0], [9], [100], [105], [109], list(range(10)), list(range(100, 130)), [239]]
         return [
             *(outcome(lambda row, gap=gap: None if row["x"] in gap else {"y": 1}) for gap in gaps),
+            outcome(lambda batch: {} if batch["x"][0] == 50 else {"y": batch["x"]}, batched=True),
             outcome(lambda batch: None if batch["x"][0] == 50 else {"y": batch["x"]}, batched=True),
             outcome(lambda row: None if row["x"] == 50 else {"y": 1}, num_proc=2),
         ]
@@ -230,3 +231,16 @@ def test_a_column_of_a_type_that_no_feature_describes_keeps_its_values(jobs):
         return data.map(label, batched=True, batch_size=10).data.column("c").to_pylist()
 
     assert jobs.both(job, env=ON) == [[1, 2, 3] * 80] * 2
+
+
+def test_an_empty_first_frame_decides_the_types_as_on_stock(jobs):
+    def job(folder):
+        import pandas
+
+        def scores(batch):
+            first = batch["x"][0]
+            return pandas.DataFrame({"y": [] if first == 0 else [4] if first == 10 else [0.5]})
+
+        return harness.numbers(folder).map(scores, batched=True, batch_size=10, remove_columns=["x"])[:3]
+
+    assert jobs.both(job, env=ON) == [{"y": [4.0, 0.5, 0.5]}] * 2

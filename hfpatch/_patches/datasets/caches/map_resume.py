@@ -2,7 +2,7 @@
 
 The holder of the shard's lease runs stock's shard function on each piece that nobody else has, and joins
 them under stock's name. Whoever waits for that shard, or has finished its own, takes pieces too. The first
-piece with rows decides the types, as the first batch does on stock. It is opt-in because state in the
+piece decides the types, as the first batch does on stock. It is opt-in because state in the
 function no longer runs through a whole shard. It needs cache-lock.
 See https://github.com/huggingface/datasets/issues/5089
 """
@@ -28,7 +28,7 @@ from hfpatch._patches.datasets.call import inside
 
 
 class _Uneven(Exception):
-    """The function returns None for some rows only. What stock then does depends on where a shard ends."""
+    """The function returns None or {} for some rows. What stock then does depends on where a shard ends."""
 
 
 class InPieces:
@@ -42,7 +42,6 @@ class InPieces:
         self._file: CacheFile | None = None  # set if this process holds the shard's lease
         self._has_checked = False
         self._features = options.get("features")
-        self._first = spans[0]  # the piece whose schema the file gets
         self._in_pieces = True
         # The function is uneven, or later pieces could not be given the first one's types. A column may have
         # none yet, which null-columns mends only in a whole shard, or one that no feature describes.
@@ -92,7 +91,7 @@ class InPieces:
             lock.wait()
             folder = os.path.dirname(self._pieces.target)
             with file.create(lambda prefix: _new_file(prefix, folder), folder) as joined:
-                self._pieces.join(joined, self._first)
+                self._pieces.join(joined, self._pieces.spans[0])
             with suppress(OSError):  # Some mounts have no modes.
                 os.chmod(joined.name, 0o666 & ~processes.umask())
             self._sharing.publish(file, joined.name, os.fspath(self._options["cache_file_name"]))
@@ -117,9 +116,9 @@ class InPieces:
         return False
 
     def will_need_help(self) -> bool:
-        """Whether the pieces wait only for the first, or for one that decides the types."""
+        """Whether the pieces wait only for the first."""
         with suppress(FileNotFoundError):
-            if (spans := self._ready()) and (self._features is None or spans[0] == self._pieces.spans[0]):
+            if (spans := self._ready()) and spans[0] == self._pieces.spans[0]:
                 holder = self._pieces.claim(spans[0]).lease.holder
                 return holder.look(replace_dead=True) and not holder.stalled
         return False
@@ -129,17 +128,17 @@ class InPieces:
         if self._needs_whole:
             return []
         missing = self._pieces.missing()
-        for span in self._pieces.spans if self._features is None else ():
-            if span in missing:
-                return [span]
-            with open(self._pieces.path(span), "rb") as file:
+        if self._features is None:
+            if (first := self._pieces.spans[0]) in missing:
+                return [first]
+            with open(self._pieces.path(first), "rb") as file:
                 stream = sys.modules["pyarrow"].ipc.open_stream(file)
-                if next(iter(stream), None) is not None:
-                    self._first = span
-                    self._features = sys.modules["datasets"].Features.from_arrow_schema(stream.schema)
-                    is_untyped = ": null" in stream.schema.to_string(show_schema_metadata=False)
-                    self._needs_whole = is_untyped or not stream.schema.equals(self._features.arrow_schema)
-                    break
+                self._features = sys.modules["datasets"].Features.from_arrow_schema(stream.schema)
+                self._needs_whole = (
+                    next(iter(stream), None) is None
+                    or ": null" in stream.schema.to_string(show_schema_metadata=False)
+                    or not stream.schema.equals(self._features.arrow_schema)
+                )
         return [] if self._needs_whole else missing
 
     def _claim(self, spans: list[pieces.Span]) -> pieces.Span | None:
@@ -179,7 +178,7 @@ class InPieces:
             result = options["function"](*args, **kwargs)
             if not gives:
                 gives.append(result is not None)
-            if gives[0] != (result is not None):
+            if gives[0] != (result is not None) or (type(result) is dict and not result and span[0]):
                 self._needs_whole = True
                 raise _Uneven
             return result
