@@ -97,7 +97,8 @@ def test_a_save_through_a_folder_that_is_missing_makes_it(jobs):
     assert patched == stock and (stock[0] == [1] or release()[:2] == (2, 14))  # That one fails by itself.
 
 
-def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs):
+@pytest.mark.parametrize("enable", ["", "map-resume"])
+def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs, enable):
     def job(folder):
         import datasets
         from datasets.arrow_writer import ArrowWriter
@@ -105,13 +106,13 @@ def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs
         def interrupted(call):
             def finalize(writer):
                 ArrowWriter.finalize = stock
+                signal.signal(signal.SIGTERM, handle)  # as late as can be
                 os.kill(os.getpid(), signal.SIGTERM)
 
             def handle(*_):
                 raise SystemExit(len(call()))
 
             stock, ArrowWriter.finalize = ArrowWriter.finalize, finalize
-            signal.signal(signal.SIGTERM, handle)
             call()
 
         def save():
@@ -122,7 +123,7 @@ def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs
         calls = (save, lambda: data.map(dict).select(range(8)))
         return [harness.ranks(1, lambda _, call=call: interrupted(call)) for call in calls]
 
-    assert jobs.both(job) == [[["exit 7"], ["exit 8"]]] * 2
+    assert jobs.both(job, env={"HFPATCH_ENABLE": enable}) == [[["exit 7"], ["exit 8"]]] * 2
 
 
 def test_splits_of_splits_are_saved(jobs):

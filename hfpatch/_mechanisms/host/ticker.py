@@ -42,11 +42,12 @@ class Ticker:
     def _run(self, stop: threading.Event) -> None:
         idle = 0
         while not stop.wait(self._seconds):
-            with self._lock:
-                idle = 0 if self._work else idle + 1
-                if idle > _IDLE_TICKS:
-                    self._running = None
-                    return
+            idle = 0 if self._work else idle + 1
+            if idle > _IDLE_TICKS:  # No lock otherwise, since a handler may have interrupted `start`.
+                with self._lock:
+                    if not self._work:
+                        self._running = None
+                        return
             self._tick()
 
     def _end_if_idle(self) -> None:

@@ -108,6 +108,9 @@ class Claim:
         self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
+        if lease.has_interrupted_its_holder() and not self._insists:
+            self.reason = "it has interrupted the call that holds the lease"
+            return Outcome.UNLEASED
         if self._passes_stopped and lease.holder.is_suspended():
             log.warning("%s is suspended, so this process goes on.", processes.describe(lease.holder.record))
             return Outcome.UNLEASED

@@ -12,11 +12,13 @@ from __future__ import annotations
 import errno
 import json
 import os
+import threading
 import time
 from contextlib import suppress
 from typing import Any, Callable
 
 from hfpatch import _filenames
+from hfpatch._faults import is_in_signal_handler
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.activity import Activity
@@ -58,6 +60,7 @@ class Lease:
         self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
+        self._thread: int | None = None  # that took it
         self.is_optional = False  # Its work is safe without it, so it is given up to a signal handler.
         self.was_given_up = False
         self._interruption: Interruption | None = None
@@ -83,6 +86,12 @@ class Lease:
     def is_taken(self) -> bool:
         """Whether this process has taken it and not released it. `held` also asks if it is still ours."""
         return self._owner == os.getpid()
+
+    def has_interrupted_its_holder(self) -> bool:
+        """Whether this is a signal handler, in the very thread that holds the lease."""
+        others = (heartbeat.held.get(os.path.basename(record)) for record in self.holder.tokens)
+        threads = [other._thread for other in others if isinstance(other, Lease) and other not in _stuck]
+        return threading.get_ident() in threads and is_in_signal_handler()
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
@@ -165,6 +174,7 @@ class Lease:
 
     def _create(self) -> bool:
         self._identity = {**processes.identity(), **processes.owner(), "since": int(time.time())}
+        self._thread = threading.get_ident()
         self._interruption = Interruption() if self.is_optional else None
         draft = _filenames.draft_lease(self.scratch)
         _made.update(files.make_folder(draft))

@@ -77,7 +77,7 @@ class Pieces:
         if span not in self._claims:
             done = functools.partial(self._is_done, span)
             self._claims[span] = Claim(Lease(self.path(span), self._timing), done, impatient=True)
-            self._claims[span].lease.key = self._key
+            self._claims[span].lease.key, self._claims[span].lease.is_optional = self._key, True
         return self._claims[span]
 
     def _is_done(self, span: Span) -> bool:
