@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 import traceback
 from contextlib import contextmanager
-from types import FrameType
 from typing import Callable, Iterator
 
 from hfpatch._log import log, warn_once
@@ -33,19 +31,9 @@ def or_stock(
 
 
 def raise_if_from_signal_handler(error: Exception) -> None:
-    """A handler, such as the job's timeout, can run inside any block."""
-    if any(_is_signal_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__)):
-        raise error
-
-
-def is_in_signal_handler() -> bool:
-    return any(_is_signal_handler(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
-
-
-def _is_signal_handler(frame: FrameType) -> bool:
-    """A handler is passed the frame below it."""
-    for argument in list(frame.f_locals.values()):
-        members = argument if type(argument) is tuple else (argument,)
-        if frame.f_back is not None and any(member is frame.f_back for member in members):
-            return True
-    return False
+    """A handler, such as the job's timeout, can run inside any block. It is passed the frame below it."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        for argument in frame.f_locals.values():
+            members = argument if type(argument) is tuple else (argument,)
+            if frame.f_back is not None and any(member is frame.f_back for member in members):
+                raise error

@@ -16,3 +16,8 @@ def module(monkeypatch):
         return loaded
 
     return load
+
+
+@pytest.fixture(autouse=True)
+def one_thread_plays_several_processes(monkeypatch):
+    monkeypatch.setattr("hfpatch._mechanisms.leases.lease.Lease.has_interrupted_its_holder", lambda _: False)

@@ -109,7 +109,8 @@ def test_a_signal_handler_can_repeat_the_save_or_the_map_that_it_interrupts(jobs
                 signal.signal(signal.SIGTERM, handle)  # as late as can be
                 os.kill(os.getpid(), signal.SIGTERM)
 
-            def handle(*_):
+            def handle(number, frame):
+                del number, frame
                 raise SystemExit(len(call()))
 
             stock, ArrowWriter.finalize = ArrowWriter.finalize, finalize

@@ -16,6 +16,9 @@ pytestmark = needs("datasets")
 
 def test_each_turn_of_a_holder_and_a_waiter(jobs):
     def job(folder):
+        from hfpatch._mechanisms.leases.lease import Lease
+
+        Lease.has_interrupted_its_holder = lambda _: False  # One thread plays all the ranks.
         from dataclasses import replace
 
         import datasets

@@ -18,7 +18,6 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from hfpatch import _filenames
-from hfpatch._faults import is_in_signal_handler
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.activity import Activity
@@ -88,10 +87,10 @@ class Lease:
         return self._owner == os.getpid()
 
     def has_interrupted_its_holder(self) -> bool:
-        """Whether this is a signal handler, in the very thread that holds the lease."""
+        """Whether this very thread holds it in an outer call, as when a signal handler interrupts one."""
         others = (heartbeat.held.get(os.path.basename(record)) for record in self.holder.tokens)
         threads = [other._thread for other in others if isinstance(other, Lease) and other not in _stuck]
-        return threading.get_ident() in threads and is_in_signal_handler()
+        return threading.get_ident() in threads
 
     def held(self) -> bool:
         """Whether we hold it still. Only a record that is known to be gone has been taken from us."""
