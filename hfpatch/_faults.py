@@ -30,8 +30,20 @@ def or_stock(
             then(problem)
 
 
-def raise_if_from_signal_handler(error: Exception) -> None:
+@contextmanager
+def suppress(*kinds: type[Exception]) -> Iterator[None]:
+    """As `contextlib`'s, but the job's own `TimeoutError`, which is an `OSError`, passes."""
+    try:
+        yield
+    except kinds as error:
+        if getattr(error, "errno", None) is None:
+            raise_if_from_signal_handler(error)
+
+
+def raise_if_from_signal_handler(error: BaseException) -> None:
     """A handler, such as the job's timeout, can run inside any block. It is passed the frame below it."""
+    if type(error) is TimeoutError and error.errno is None:  # The system gives its own a number.
+        raise error
     for frame, _ in traceback.walk_tb(error.__traceback__):
         for argument in frame.f_locals.values():
             members = argument if type(argument) is tuple else (argument,)

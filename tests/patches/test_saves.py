@@ -165,3 +165,23 @@ def test_a_save_that_a_handler_has_interrupted_holds_no_other_process_up(jobs):
         return harness.ranks(2, rank), len(datasets.load_from_disk(str(folder / "out")))
 
     assert jobs.both(job) == [[[None, None], 3000]] * 2
+
+
+@pytest.mark.parametrize("step", ["fsync", "link", "unlink"])
+def test_the_jobs_timeout_passes_through_the_publishing_of_a_save(jobs, step):
+    def job(folder, step):
+        def expire(*_):
+            raise TimeoutError("the deadline")
+
+        def interrupted(*arguments, **options):
+            if step == "fsync" or str(arguments[0]).endswith(".arrow"):
+                setattr(os, step, real)
+                signal.raise_signal(signal.SIGALRM)
+            return real(*arguments, **options)
+
+        data, real = harness.numbers(folder, 300_000), getattr(os, step)
+        signal.signal(signal.SIGALRM, expire)
+        setattr(os, step, interrupted)
+        return harness.ranks(1, lambda _: data.save_to_disk(str(folder / "out")))
+
+    assert jobs.run(job, step=step).value == ["TimeoutError"]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Callable, Iterator, TypeVar
 
 from hfpatch import _filenames
+from hfpatch._faults import suppress
 from hfpatch._log import log
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import files

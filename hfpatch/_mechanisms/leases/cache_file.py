@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Callable
 
 from hfpatch import _filenames
+from hfpatch._faults import suppress
 from hfpatch._log import log
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff

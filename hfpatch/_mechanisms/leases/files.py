@@ -7,11 +7,12 @@ import glob
 import itertools
 import os
 import shutil
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Iterator
 
 from hfpatch import _filenames
+from hfpatch._faults import raise_if_from_signal_handler, suppress
 from hfpatch._mechanisms.host import libc, mounts
 
 MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
@@ -74,7 +75,7 @@ def open_to_neighbours(folder: str) -> None:
 
 def remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path, ignore_errors=True)
+        shutil.rmtree(path, onerror=lambda _, __, failure: raise_if_from_signal_handler(failure[1]))
     else:
         with suppress(OSError):
             os.unlink(path)
@@ -107,6 +108,7 @@ def _flush(path: str, flush: Callable[[int], object]) -> None:
         finally:
             os.close(descriptor)
     except OSError as error:
+        raise_if_from_signal_handler(error)
         if error.errno in (*FULL, errno.EIO):  # The rest mean "not supported".
             raise OSError(error.errno, error.strerror, path) from None
 
@@ -122,7 +124,8 @@ def publish_file(source: str, destination: str, replaces: Callable[[], bool] = l
             sync(source)
         try:
             os.link(source, destination)  # Only the server knows for sure that there is none.
-        except OSError:
+        except OSError as error:
+            raise_if_from_signal_handler(error)
             mounts.refresh(destination)
             if not _same_bytes(source, destination) and replaces():
                 shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
@@ -148,16 +151,15 @@ def publish_tree(source: str, destination: str) -> None:
 
 
 def _same_bytes(first: str, second: str) -> bool:
-    try:
+    with suppress(OSError):
         if os.path.getsize(first) != os.path.getsize(second):
             return False
         with open(first, "rb") as one, open(second, "rb") as other:
             while chunk := one.read(1 << 20):
                 if chunk != other.read(1 << 20):
                     return False
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def unwritable(error: OSError, path: str) -> OSError:

@@ -14,10 +14,10 @@ import json
 import os
 import threading
 import time
-from contextlib import suppress
 from typing import Any, Callable
 
 from hfpatch import _filenames
+from hfpatch._faults import raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.activity import Activity
@@ -98,6 +98,7 @@ class Lease:
             # Twice, since a stale handle of an NFS client also reads as "gone".
             return self.is_taken() and any(files.read(self.record) is not None for _ in range(2))
         except OSError as error:
+            raise_if_from_signal_handler(error)
             self.warn("read", error)
             return True
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-from contextlib import suppress
 from typing import IO, Tuple
 
 from hfpatch import _filenames
+from hfpatch._faults import suppress
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases.cache_file import is_whole

@@ -11,10 +11,10 @@ from __future__ import annotations
 import json
 import os
 import time
-from contextlib import suppress
 from typing import Iterator
 
 from hfpatch import _filenames
+from hfpatch._faults import suppress
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, holder, lease

@@ -13,14 +13,13 @@ import os
 import shutil
 import stat
 import sys
-from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any, Iterator
 
 from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Hook
-from hfpatch._faults import or_stock
+from hfpatch._faults import or_stock, suppress
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
 from hfpatch._patches.datasets import ARROW, Dataset
