@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any
 
-from hfpatch import _filenames, _launcher
+from hfpatch import _filenames, _launcher, _policy
 from hfpatch._log import warn_once
 
 FORMAT = 1
@@ -21,7 +21,9 @@ _files: dict[tuple[int, str], str | None] = {}  # by pid and folder; None once a
 
 
 def folder() -> str | None:
-    typed = os.environ.get("HFPATCH_JOURNAL", "").strip(" \t\r\n\"'")
+    in_files = [each.text for each in _policy.from_files() if each.variable == "HFPATCH_JOURNAL"]
+    texts = (text.strip(_policy.PADDING) for text in (os.environ.get("HFPATCH_JOURNAL", ""), *in_files[::-1]))
+    typed = next(filter(None, texts), "")
     return (
         _folders.get(typed) or _folders.setdefault(typed, os.path.abspath(os.path.expanduser(typed)))
         if typed

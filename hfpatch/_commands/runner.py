@@ -18,6 +18,7 @@ from hfpatch import _filenames
 from hfpatch._commands.run import python_path
 from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Scenario
+from hfpatch._engine import settings
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.textfiles import read
 from hfpatch._patches.catalog import CATALOG
@@ -43,6 +44,7 @@ def environment(folder: Path) -> dict[str, str]:
         **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
         **dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"), "1"),
         **dict.fromkeys(("HF_HOME", "TMPDIR", "XDG_CACHE_HOME", _MARK), str(folder)),
+        "HFPATCH_CONFIG": os.devnull,
         "NO_GCE_CHECK": "true",
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
         "no_proxy": "127.0.0.1",
@@ -150,7 +152,7 @@ def compare(
                 running[scenario] = []
                 # With everything disabled no patch is even loaded, however hfpatch was activated.
                 control = "all" if imports or scenario.patch not in _CURES else ",".join(_CURES)
-                for disabled in (control, os.environ.get("HFPATCH_DISABLE", "")):
+                for disabled in (control, settings.current().disable):
                     variables = {"HFPATCH_DISABLE": disabled, "HFPATCH_ENABLE": scenario.patch}
                     running[scenario].append(ScenarioRun(scenario, variables, cache_dir))
                     cleanup.callback(running[scenario][-1].close)

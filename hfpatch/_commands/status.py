@@ -52,6 +52,7 @@ def _report() -> dict[str, Any]:
             "share": machine.share,
         },
         "settings": {f"HFPATCH_{name.upper()}": value for name, value in values.items()},
+        "sources": settings.sources(),
         "patches": [dataclasses.asdict(record) for record in patches],
     }
 
@@ -103,7 +104,10 @@ def _text(report: dict[str, Any]) -> str:
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
             "",
             *replaced,
-            *(f"{name}={_as_typed(value)}" for name, value in report["settings"].items()),
+            *(
+                f"{f'{name}={_as_typed(value)}':39} from {report['sources'][name]}"
+                for name, value in report["settings"].items()
+            ),
         ]
     )
 

@@ -1,4 +1,4 @@
-"""Reads the ``HFPATCH_*`` variables as people type them."""
+"""Reads the ``HFPATCH_*`` variables, and the settings files below them, as people type them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import re
 from dataclasses import dataclass
 from typing import Any, Callable, Collection
 
+from hfpatch import _policy
 from hfpatch._log import log, warn_once
+from hfpatch._policy import PADDING, Typed
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
-_PADDING = " \t\r\n\"'\u00a0\u2018\u2019\u201c\u201d"
+_PATHS = ("HFPATCH_JOURNAL", "HFPATCH_CONFIG")
 
 
 @dataclass(frozen=True)
@@ -28,36 +30,53 @@ class Settings:
     strict: bool = False
     log: str = "warning"
     journal: str = ""
+    config: str = ""
 
 
 def current() -> Settings:
     """The settings as the environment has them now, so a script may set them after the import."""
-    return _parse(tuple((name, os.environ[name]) for name in os.environ if name.startswith("HFPATCH_")))
+    return _parse(_typed())[0]
+
+
+def sources() -> dict[str, str]:
+    """By variable, where each setting comes from: the environment, a file's path, or the default."""
+    return {**dict.fromkeys(_READERS, "the default"), **_parse(_typed())[1]}
+
+
+def _typed() -> tuple[Typed, ...]:
+    variables = (Typed(name, os.environ[name]) for name in os.environ if name.startswith("HFPATCH_"))
+    return (*_policy.from_files(), *variables)
 
 
 @functools.lru_cache(maxsize=1)
-def _parse(variables: tuple[tuple[str, str], ...]) -> Settings:
+def _parse(settings: tuple[Typed, ...]) -> tuple[Settings, dict[str, str]]:
     values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
     problems: list[str] = []
-    for variable, typed in variables:
-        text = typed.strip(_PADDING).lower()
-        if not text:
+    for variable, typed, file in settings:
+        if not (text := typed.strip(PADDING)):
             continue
-        if variable not in _READERS:
-            problems.append(f"{variable} is not a setting. The settings are {', '.join(_READERS)}.")
+        name, where = (_key(variable), f" in {file}") if file else (variable, "")
+        if variable not in _READERS or (file and variable == "HFPATCH_CONFIG"):
+            names = [_key(each) for each in _READERS if each != "HFPATCH_CONFIG"] if file else _READERS
+            problems.append(f"{name}{where} is not a setting. The settings are {', '.join(names)}.")
             continue
         read, choices = _READERS[variable]
         try:
-            values[variable[len("HFPATCH_") :].lower()] = read(
-                typed.strip(_PADDING) if variable == "HFPATCH_JOURNAL" else text
-            )
+            values[_key(variable)] = read(text if variable in _PATHS else text.lower())
+            origins[variable] = file or "the environment"
         except ValueError:
-            problems.append(f"{variable}={typed!r} is not valid, so the default holds. Use {choices}.")
+            holds = f"the value in {origins[variable]}" if variable in origins else "the default"
+            problems.append(f"{name}={typed!r}{where} is not valid, so {holds} holds. Use {choices}.")
     if "log" in values:
         log.setLevel(values["log"].upper())
     for problem in problems:
         warn_once(problem)
-    return Settings(**values)
+    return Settings(**values), origins
+
+
+def _key(variable: str) -> str:
+    return variable[len("HFPATCH_") :].lower()
 
 
 def chosen(
@@ -65,15 +84,17 @@ def chosen(
 ) -> tuple[str, ...]:
     """The `known` patches that the value of `variable` names. "all" leaves out those of `by_name`."""
     names = patch_names(text, known)
-    for name in set(names) - {"all", *known}:
-        warn_once(f"{variable} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
+    for name in set(names) - {"all", "none", *known}:
+        source = sources().get(variable, "")
+        where = f"{_key(variable)} in {source}" if os.path.isabs(source) else variable
+        warn_once(f"{where} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
     return tuple(name for name in known if name in names or ("all" in names and name not in by_name))
 
 
 def patch_names(text: str, known: Collection[str]) -> list[str]:
     names: list[str] = []
     for piece in re.split("[,;]", text.lower().replace("_", "-")):
-        words = [word.strip(_PADDING) for word in piece.split() if word.strip(_PADDING)]
+        words = [word.strip(PADDING) for word in piece.split() if word.strip(PADDING)]
         names += ["-".join(words)] if "-".join(words) in known else words
     return names
 
@@ -113,5 +134,6 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_SHARE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_STRICT": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_JOURNAL": (str, "a folder"),
+    "HFPATCH_CONFIG": (str, "a file"),
     "HFPATCH_LOG": (_level, f"one of {', '.join(_LEVELS)}"),
 }

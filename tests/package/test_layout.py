@@ -11,7 +11,7 @@ FILES = {
     for path in (ROOT / "hfpatch").rglob("*.py")
     if path.name != "sitecustomize.py"
 }
-LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_faults")
+LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_decisions", "_faults", "_policy")
 MAY_IMPORT = {
     "_trigger": (),
     **dict.fromkeys(LEAVES, LEAVES),
