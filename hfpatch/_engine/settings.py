@@ -24,6 +24,7 @@ class Settings:
     disable: str = ""  # as typed; `chosen` reads these two
     enable: str = ""
     max_workers: int | None = None
+    worker_limit: int | None = None
     stall_seconds: float = 300.0
     lease_seconds: float = 60.0
     share: bool = True
@@ -129,6 +130,7 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_DISABLE": (str, "patch names"),
     "HFPATCH_ENABLE": (str, "patch names"),
     "HFPATCH_MAX_WORKERS": (_count, "a whole number of 1 or more, or automatic"),
+    "HFPATCH_WORKER_LIMIT": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_SHARE": (_switch, f"one of {', '.join(_ON + _OFF)}"),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Iterator, Sequence
 
 from hfpatch._log import log
-from hfpatch._mechanisms.host import cpus, memory
+from hfpatch._mechanisms.host import cpus, memory, processes
 from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle
 from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.protocols import Context, Process
@@ -27,6 +27,7 @@ class Policy:
     explains: bool = True  # errors, stalls and the causes of deaths are reported
     trusted: frozenset[str] = frozenset()  # packages whose objects unpickle alike in every process
     fork_server: bool = True  # workers may be forked from a process other than this one
+    limit: int | None = None  # like `workers`, but passed if those that run wait for queued tasks
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Supervisor:
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
         machine, stall = batch.policy.machine, batch.policy.stall_seconds
         self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None
+        self._site_limit = batch.policy.limit or self._ceiling
         self._is_late = False  # stock's workers would all have been forked by now
         self._errors: dict[int, BaseException] = {}
         self._last_progress = time.monotonic()
@@ -100,7 +102,9 @@ class Supervisor:
         return bool(self._busy())
 
     def _limit(self) -> int:
-        return min(self._ceiling, self._autoscaler.limit) if self._autoscaler else self._ceiling
+        return min(
+            self._ceiling, self._site_limit, self._autoscaler.limit if self._autoscaler else self._ceiling
+        )
 
     def _dispatch(self) -> None:
         while self._has_place() and (index := self._queue.take()) is not None:
@@ -178,7 +182,17 @@ class Supervisor:
         if self._quiet() > self._batch.policy.stall_seconds and self._busy():
             self._queue.restore()
             self._report_stall()
+            self._pass_limit_if_blocked()
         return results
+
+    def _pass_limit_if_blocked(self) -> None:
+        """On stock all run at once, so a job may count on that."""
+        pids = [worker.process.pid for worker in self._busy().values()]
+        if self._queue and len(pids) >= self._site_limit and not any(map(processes.runnable_threads, pids)):
+            log.warning(
+                "the workers may be waiting for shards that HFPATCH_WORKER_LIMIT holds back. Passing it."
+            )
+            self._site_limit = self._ceiling
 
     def _handle(self, workers: WorkerSet, worker: Worker, index: int, kind: int, value: Any) -> list[Any]:
         elapsed = time.monotonic() - worker.since

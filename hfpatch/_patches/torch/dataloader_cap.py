@@ -17,7 +17,8 @@ def adjust(call: Call) -> None:
     # Its checkpoints hold one state per worker, so they would not resume with another number.
     stateful = any(kind.__name__ == "StatefulDataLoader" for kind in type(call.args[0]).__mro__)
     if isinstance(workers, int) and workers > 1 and not stateful:
-        cap = settings.current().max_workers or cpus.measure().share
+        config = settings.current()
+        cap = config.max_workers or min(cpus.measure().share, config.worker_limit or workers)
         if workers > cap:
             warn_once(
                 f"running a DataLoader with {cap} workers instead of {workers}. "

@@ -32,18 +32,24 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
                 "The result is the same."
             )
         return replace(policy, workers=min(policy.workers, fixed))
+    if (limit := settings.current().worker_limit) is not None and wanted > limit:
+        warn_once(f"running at most {limit} of {wanted} shards at a time, as HFPATCH_WORKER_LIMIT says.")
+        policy = replace(policy, limit=limit)
     if not policy.fork_server:  # Then a late worker would see what another thread has changed since the call.
         return policy
     machine = cpus.measure()
     # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.
     if wanted <= machine.share or _uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
         return policy
+    policy = replace(policy, machine=machine)
+    if limit is not None and limit <= machine.share:
+        return policy
     ranks = f" for {machine.ranks} ranks" if machine.ranks > 1 else ""
     warn_once(
         f"running {wanted} shards {machine.share} at a time ({machine.usable} usable CPUs{ranks}), more if "
         "CPUs sit idle. The result is the same. Set HFPATCH_MAX_WORKERS to choose the number."
     )
-    return replace(policy, machine=machine)
+    return policy
 
 
 def _uses_rank(kwargs: dict[str, Any]) -> bool:
