@@ -105,9 +105,13 @@ def journal(folder: str, host: str, pid: int) -> str:
     return os.path.join(folder, f"{host}-{pid}-{os.urandom(4).hex()}{JOURNAL}")
 
 
-def computed_with(folder: str, fingerprint: str) -> str:
-    """In a journal: the code that a cache was computed with."""
-    return os.path.join(folder, "computed", hashlib.sha256(fingerprint.encode()).hexdigest()[:32])
+def computed(journal: str, user: int | None) -> str:
+    return os.path.join(journal, "computed" if user is None else f"computed-{user}")
+
+
+def computed_with(fingerprint: str) -> str:
+    """In a journal's `computed` folder: the code that a cache was computed with."""
+    return hashlib.sha256(fingerprint.encode()).hexdigest()[:32]
 
 
 def draft_pth() -> str:

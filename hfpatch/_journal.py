@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 from hfpatch import _filenames, _launcher, _policy
+from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._log import warn_once
 
 FORMAT = 1
@@ -46,6 +47,7 @@ def record(event: str, **fields: object) -> None:
             with open(path, "a", encoding="ascii") as file:
                 file.write("".join(json.dumps({**line, "time": time.time()}) + "\n" for line in lines))
     except OSError as error:
+        raise_if_from_signal_handler(error)
         _files[key] = None  # So only the last line can be torn.
         warn_once(f"cannot write the journal ({error}). The job goes on without it.", "journal")
 
@@ -56,7 +58,8 @@ def _header() -> dict[str, Any]:
     meeting = os.environ.get("TORCHELASTIC_RUN_ID", "none").replace("none", "")
     job = _launcher.job() or meeting or f"{host}:{os.getpid() if rank is None else os.getppid()}"
     about = {"host": host, "pid": os.getpid(), "rank": rank, "job": _job.setdefault("id", job)}
-    return {"event": "start", "version": FORMAT, **about, "python": "{}.{}".format(*sys.version_info)}
+    python = "{}.{}".format(*sys.version_info)
+    return {"event": "start", "version": FORMAT, **about, "user": _launcher.user(), "python": python}
 
 
 _job: dict[str, str] = {}  # A forked worker keeps its parent's.

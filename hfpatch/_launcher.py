@@ -14,6 +14,15 @@ def host() -> str:
     return socket.gethostname()
 
 
+def user() -> str | None:
+    import getpass
+
+    try:
+        return getpass.getuser()[:64]
+    except (KeyError, OSError, ImportError):  # A container's user may have no name.
+        return None
+
+
 def rank() -> str | None:
     return _first(_RANKS)
 

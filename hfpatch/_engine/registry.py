@@ -113,7 +113,7 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
     with _lock, ExitStack() as undo:
         if (patch.name, target.module) not in _outcomes and _trigger.installed():
             for change in changes:
-                _install(change, undo)
+                _install(change, undo, patch.name)
             _undo.push(undo.pop_all())
             names = tuple(sorted({f"{change.module}.{change.path}" for change in changes}))
             _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
@@ -130,13 +130,13 @@ def _resolved(changes: Sequence[Change], release: Release) -> Iterator[Hook | As
             yield change
 
 
-def _install(change: Hook | Assign | Supply, undo: ExitStack) -> None:
+def _install(change: Hook | Assign | Supply, undo: ExitStack, patch: str) -> None:
     if isinstance(change, Hook):
         hooks.install(change, undo)
     elif isinstance(change, Assign):
         hooks.assign(change, undo)
     else:
-        supplies.install(change, undo)
+        supplies.install(change, undo, patch)
 
 
 def status(catalog: Catalog) -> list[Status]:

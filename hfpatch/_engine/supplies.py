@@ -9,16 +9,18 @@ from __future__ import annotations
 import sys
 from contextlib import ExitStack
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Supply
 
 
-def install(supply: Supply, undo: ExitStack) -> None:
+def install(supply: Supply, undo: ExitStack, patch: str) -> None:
     namespace = vars(sys.modules[supply.module])
     previous = namespace.get("__getattr__")
     live = [supply]
 
     def lookup(name: str) -> object:
         if live and name == supply.path and _asking_package() == supply.seen_by:
+            _decisions.fired(patch, f"it supplied {supply.module}.{name}")
             return supply.value
         if previous is None:
             raise AttributeError(f"module {supply.module!r} has no attribute {name!r}")

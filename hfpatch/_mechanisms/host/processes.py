@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import getpass
 import os
 import re
 import socket
@@ -39,10 +38,7 @@ def _birth(pid: int) -> tuple[str | None, str | None]:
 
 def owner() -> dict[str, Any]:
     """Whom to ask about this process."""
-    user = None
-    with suppress(KeyError, OSError, ImportError):  # A container's user may have no name.
-        user = getpass.getuser()[:64]
-    return {"user": user, "job": _launcher.job()}
+    return {"user": _launcher.user(), "job": _launcher.job()}
 
 
 def describe(other: Mapping[str, object]) -> str:

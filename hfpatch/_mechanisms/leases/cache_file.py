@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import IO, Callable
 
-from hfpatch import _filenames
+from hfpatch import _decisions, _filenames
 from hfpatch._faults import suppress
 from hfpatch._log import log
 from hfpatch._mechanisms.host import mounts, processes
@@ -42,6 +42,7 @@ def is_reusable(path: str) -> bool:
 
 @functools.lru_cache(maxsize=None)  # Stock may ask about one file several times.
 def _report_cut(path: str, *version: int) -> None:
+    _decisions.fired("cache-lock", "it found a cache file cut short")
     log.warning("the cache file %s was cut short. Computing it again.", path)
 
 

@@ -7,6 +7,7 @@ import os
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterator
 
+from hfpatch import _decisions
 from hfpatch._mechanisms.leases.claim import report_wait
 from hfpatch._mechanisms.leases.lease import Lease, backoff
 
@@ -59,6 +60,8 @@ def _try_flock(path: str, held: ExitStack, was_busy: bool) -> bool:
             raise BlockingIOError(errno.EAGAIN, "its last holder deleted it", path)
     except OSError as error:
         os.close(descriptor)
+        if error.errno not in (errno.EAGAIN, errno.EACCES):
+            _decisions.fired("build-lock", "it went on where flock fails")
         return error.errno not in (errno.EAGAIN, errno.EACCES)
     held.callback(unlock)
     return True

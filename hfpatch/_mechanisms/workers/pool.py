@@ -35,7 +35,8 @@ class Pool:
     ) -> None:
         if size < 1:
             raise ValueError("Number of processes must be at least 1")
-        self.context = context
+        self.context, self.size = context, size
+        self.most_at_once = 0  # workers with a task
         # Stock's workers start now, with the next process numbers and this `os.environ`.
         self._slots = [launch.worker_slot(context) for _ in range(size)]
         self._environ = os.environ
@@ -121,6 +122,8 @@ class Pool:
         except BaseException:
             cleanup.close()
             raise
+        finally:
+            self.most_at_once = max(self.most_at_once, supervisor.most_at_once)
         if supervisor.workers is not None:
             self._joins.append(functools.partial(supervisor.workers.join, policy.stall_seconds))
 

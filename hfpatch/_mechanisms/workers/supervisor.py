@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Iterator, Sequence
 
+from hfpatch import _decisions, _journal
 from hfpatch._log import log
 from hfpatch._mechanisms.host import cpus, memory, processes
 from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle
@@ -58,6 +59,7 @@ class Supervisor:
     def __init__(self, batch: Batch, cleanup: ExitStack) -> None:
         """The workers have all ended once `cleanup` is closed."""
         self.workers: WorkerSet | None = None  # Made for the first task that this process has to run.
+        self.most_at_once = 0
         self._batch = batch
         self._cleanup = cleanup
         self._forks = batch.context.get_start_method() == "fork"
@@ -83,10 +85,13 @@ class Supervisor:
             self.workers = self.workers or self._prepare()
             self.workers.start_fork_server()
         self._is_late = True
+        was_held_back = bool(self._queue) and self._batch.fresh and self.most_at_once >= self._limit()
         while self._queue or self._worth_waiting():
             results = self._listen()
             self._dispatch()  # First, so that the workers go on while the caller uses the results.
             yield from results
+        if was_held_back:
+            _decisions.fired("worker-cap", "it made shards wait for a free worker")
         if self._errors:
             raise self._errors[min(self._errors)]
 
@@ -118,6 +123,7 @@ class Supervisor:
             slot = index if self._batch.fresh else min(free)
             try:
                 workers.start(slot).task = index
+                self.most_at_once = max(self.most_at_once, len(self._busy()))
             except OSError as error:  # Out of processes, descriptors or memory.
                 if not workers.active():
                     raise
@@ -238,6 +244,7 @@ class Supervisor:
     def _death(self, index: int, process: Process) -> RuntimeError:
         if not self._batch.policy.explains:
             return RuntimeError(failures.ABRUPT)
+        _decisions.fired("worker-watch", "it said how a worker died")
         out_of_memory = memory.oom_kills() > self._oom_kills
         name, workers = self._batch.name(index), len(self._busy()) + 1
         return failures.death(name, process.pid, process.exitcode, out_of_memory, workers)
@@ -248,6 +255,7 @@ class Supervisor:
             ready = {
                 self._batch.name(i): w.process.pid for i, w in self._busy().items() if w.startup is not None
             }
+            _journal.record("stuck", seconds=quiet)
             where = stacks.collect(ready, self._stacks) or "They have not finished starting."
             log.warning(
                 "no worker has reported progress for %.0f s. Still waiting. They are here:\n%s", quiet, where

@@ -11,6 +11,7 @@ import weakref
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, ContextManager, Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
@@ -107,6 +108,7 @@ def _ordered(
 
         def enter() -> None:
             with barrier.passing(config.lease_seconds, is_main):
+                _decisions.fired("main-first", "it kept a rank out of the group's barrier while it waited")
                 block.enter_context(stock)
 
         if not is_main:

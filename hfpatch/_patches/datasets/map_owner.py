@@ -34,7 +34,7 @@ def hooks(release: Release) -> list[Hook]:
 def _filter(stock: Call) -> object:
     """It hashes the job's function itself, and then calls `map`."""
     call = TransformCall("filter", stock.arguments())
-    if is_applied("cache-lock"):
+    if _looks_at_calls():
         transforms.begin(call)
     with inside(call):
         return stock()
@@ -45,6 +45,8 @@ def _map(stock: Call) -> Dataset:
     result: Dataset | None = None
     depends_on = None
     with ExitStack() as afterwards:
+        entry = afterwards.enter_context(journaling.entry(call)) if _looks_at_calls() else None
+
         # A rank that was let into `main_process_first` early waits for the main process after each map.
         if is_applied("ranks-help"):
             with or_stock("count the maps of main_process_first"):
@@ -63,8 +65,9 @@ def _map(stock: Call) -> Dataset:
             afterwards.callback(environ.give_back, call)
 
         # Decide on sharing, as far as the arguments show.
-        if is_applied("cache-lock"):
+        if _looks_at_calls():
             transforms.begin(call, outer)
+        if entry is not None:
             with or_stock("read the function for the journal"):
                 depends_on = journaling.parts(call)
 
@@ -76,12 +79,16 @@ def _map(stock: Call) -> Dataset:
                         result = cast(Dataset, stock.function(*stock.args, **stock.kwargs))
                         return result
                     except any_num_proc.OtherCache as found:
-                        stock.set("num_proc", found.num_proc)
+                        any_num_proc.use(stock, found.num_proc)
 
         finally:
             # Record.
             if is_applied("cache-lock"):
                 transforms.end(call, result)
-            if depends_on is not None:
+            if entry is not None and depends_on is not None:
                 with or_stock("write the journal"):
-                    journaling.record(call, depends_on, result, began)
+                    journaling.record(call, entry, depends_on, result, began)
+
+
+def _looks_at_calls() -> bool:
+    return is_applied("cache-lock")

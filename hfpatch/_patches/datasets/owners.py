@@ -10,9 +10,10 @@ import functools
 import sys
 from typing import Callable, Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
-from hfpatch._patches.datasets import ARROW, PY_UTILS, Step
+from hfpatch._patches.datasets import ARROW, PY_UTILS, Step, journaled
 
 _WRITER = "datasets.arrow_writer"
 
@@ -34,7 +35,10 @@ def shard_hooks(release: Release) -> list[Hook]:
 
 
 def save_hooks(release: Release) -> list[Hook]:
-    return [Hook(ARROW, "Dataset.save_to_disk", _save, ("dataset_path",))]
+    return [
+        Hook(ARROW, "Dataset.save_to_disk", _save, ("dataset_path",)),
+        Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", _save_splits, ("dataset_dict_path",)),
+    ]
 
 
 def cache_path_hooks(release: Release) -> list[Hook]:
@@ -59,7 +63,10 @@ def loading_hooks(release: Release) -> list[Hook]:
 
 
 def build_hooks(release: Release) -> list[Hook]:
-    return [Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build)]
+    return [
+        Hook("datasets.builder", "DatasetBuilder.download_and_prepare", _load, ("download_mode",)),
+        Hook("datasets.builder", "DatasetBuilder._download_and_prepare", _build),
+    ]
 
 
 def concatenation_hooks(release: Release) -> list[Hook]:
@@ -141,7 +148,15 @@ def _save(call: Call) -> object:
         from hfpatch._patches.datasets.backports import daemon_workers
 
         call = call.through(daemon_workers.with_workers)
-    return call()
+    return journaled.save(call)
+
+
+def _save_splits(call: Call) -> object:
+    if is_applied("cache-lock"):
+        from hfpatch._patches.datasets.caches import save_to_disk
+
+        call = call.through(save_to_disk.save)
+    return journaled.save(call)
 
 
 def _cache_path(call: Call) -> object:
@@ -191,7 +206,8 @@ def _find_dataset(call: Call) -> object:
         from hfpatch._patches.datasets.backports import hub_retry
 
         call = call.through(hub_retry.look_up)
-    return call()
+    with _decisions.call("look-up"):
+        return call()
 
 
 def _concatenate(call: Call) -> object:
@@ -206,7 +222,16 @@ def _concatenate(call: Call) -> object:
     return call()
 
 
+def _load(call: Call) -> object:
+    if is_applied("build-lock"):
+        from hfpatch._patches.datasets.builds import builder
+
+        call = call.through(builder.prepare)
+    return journaled.load(call)
+
+
 def _build(call: Call) -> object:
+    journaled.note_build()
     if is_applied("null-columns"):
         from hfpatch._patches.datasets.backports import null_columns
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import multiprocessing
 import sys
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._mechanisms.workers.pool import Policy, Pool
 
@@ -46,6 +47,7 @@ def _keep_file_format(call: Call) -> object:
 def _open_pool(call: Call) -> Pool:
     # Workers start only once the builders are made, so by then the list is complete.
     context = multiprocessing.get_context()
+    _decisions.fired("tfds-workers", "it had the workers repeat the builder's import")
     return Pool(context, call.args[0], lambda size, tasks: Policy(size), _repeat_imports, (_local_modules,))
 
 

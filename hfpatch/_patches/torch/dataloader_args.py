@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 
+from hfpatch import _decisions
 from hfpatch._engine import registry
 from hfpatch._engine.patch import Call, Shared
 from hfpatch._log import warn_once
@@ -23,6 +24,8 @@ def adjust(call: Call) -> None:
             value = call.get(name)
             # A negative number is still an error.
             if name in call.arguments() and not (isinstance(value, (int, float)) and value < 0):
+                if value not in (None, parameters[name].default):
+                    _decisions.fired("dataloader-args", "it dropped an argument that needs workers")
                 call.set(name, parameters[name].default)
     elif isinstance(workers, int) and not registry.is_applied("dataloader-cap", "torch"):
         share = cpus.measure().share

@@ -6,6 +6,7 @@ iterable dataset, and so can change the samples.
 
 from __future__ import annotations
 
+from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Shared
 from hfpatch._log import warn_once
@@ -24,6 +25,7 @@ def adjust(call: Call) -> None:
                 f"running a DataLoader with {cap} workers instead of {workers}. "
                 "Set HFPATCH_MAX_WORKERS to choose the number."
             )
+            _decisions.fired("dataloader-cap", "it lowered num_workers")
             call.set("num_workers", cap)
 
 

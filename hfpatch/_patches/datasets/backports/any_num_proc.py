@@ -14,6 +14,7 @@ from typing import Any, Mapping
 
 from datasets import is_caching_enabled
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Shared
 from hfpatch._faults import or_stock
 
@@ -31,8 +32,13 @@ def choose(call: Call) -> bool:
     if not (is_caching_enabled() if reuse is None else reuse):
         return False
     if named and (num_proc := _other_cache(call.arguments(), named)):
-        call.set("num_proc", num_proc)
+        use(call, num_proc)
     return not named
+
+
+def use(call: Call, num_proc: int) -> None:
+    _decisions.fired("any-num-proc", f"it took the cache of num_proc={num_proc}")
+    call.set("num_proc", num_proc)
 
 
 def raise_for_other_cache(arguments: Mapping[str, object], path: str) -> None:

@@ -11,6 +11,7 @@ import sys
 from contextlib import contextmanager
 from typing import Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 
@@ -21,6 +22,7 @@ def allowed_children() -> Iterator[None]:
     configs = [package.current_process()._config for package in packages]
     daemonic = [config for config in configs if config.get("daemon")]
     for config in daemonic:
+        _decisions.fired("daemon-workers", "it let a daemonic process have workers")
         config["daemon"] = False
     try:
         yield

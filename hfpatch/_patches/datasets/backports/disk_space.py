@@ -7,11 +7,16 @@ See https://github.com/huggingface/datasets/issues/1785
 import os
 import shutil
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Hook
 
 
 def _has_space(call: Call) -> bool:
-    return bool(call()) or shutil.disk_usage(os.path.abspath(call.get("directory", "."))).total == 0
+    if call():
+        return True
+    if has_no_size := shutil.disk_usage(os.path.abspath(call.get("directory", "."))).total == 0:
+        _decisions.fired("disk-space", "it went on where the mount reports no size")
+    return has_no_size
 
 
 _HOOK = Hook("datasets.utils.py_utils", "has_sufficient_disk_space", _has_space, ("directory",))

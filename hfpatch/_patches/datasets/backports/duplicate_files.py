@@ -14,6 +14,7 @@ from typing import Any
 
 from datasets import data_files
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
@@ -37,6 +38,7 @@ def _resolve(call: Call) -> object:
         warn_once(
             f"{repeated[0]} matches two default patterns{others}. Stock loads it twice; this job, once."
         )
+    _decisions.fired("duplicate-files", "it loaded a file once that matches twice")
     _repeated.update(map(str, repeated))
     if (dropped := _dropped.get()) is not None:
         dropped.extend(repeated)

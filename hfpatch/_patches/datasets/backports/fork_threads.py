@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Hook
 
 _SOFT = 1  # omp_pause_soft, which keeps the settings
@@ -47,6 +48,7 @@ def _before_fork(call: Call) -> object:
     if any(str(package).partition(".")[0] == "datasets" for package in callers):
         with suppress(OSError):  # There is no /proc.
             for pause in () if _is_a_fork() else _pauses(len(sys.modules)):
+                _decisions.fired("fork-threads", "it let OpenMP's threads go before a fork")
                 pause(_SOFT)
     return call()
 

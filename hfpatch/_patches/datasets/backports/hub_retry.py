@@ -19,6 +19,7 @@ from typing import Any
 
 from datasets import config
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 
@@ -86,6 +87,7 @@ def _send(call: Call) -> Any:
         warn_once(
             f"the Hub answered {response.status_code}. Trying again, for up to {patience:.0f} s.", "hub-retry"
         )
+        _decisions.fired("hub-retry", "it asked the Hub again")
         response.close()
         time.sleep(pause)
 

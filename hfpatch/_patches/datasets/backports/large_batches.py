@@ -13,6 +13,7 @@ from typing import Any, Callable, Mapping
 
 import pyarrow
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 _OVERFLOW = re.compile("offset overflow|overflow with type|overflow in the|cannot contain more than")
@@ -49,6 +50,7 @@ def _overflows(write: Call, rows: Callable[[], int]) -> bool:
     except (pyarrow.ArrowException, OverflowError) as error:
         if not _OVERFLOW.search(str(error)) or rows() < 2:
             raise
+        _decisions.fired("large-batches", "it wrote a batch in halves")
         return True
     return False
 

@@ -21,6 +21,7 @@ from typing import Any, Callable
 import pyarrow
 from datasets import Dataset, Features, Value, arrow_writer
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
@@ -115,6 +116,7 @@ def _write(call: Call, infer: Callable[[Any, Any], Any]) -> object:
                 wider = _widen(wider, infer(data, wider))
         if wider == writer._features:
             raise
+    _decisions.fired("null-columns", "it gave a column of nulls its later type")
     _rewrite(writer, wider)
     return call()
 
@@ -134,6 +136,7 @@ def _write_rows(call: Call) -> object:
     batches = [
         _retyped(batch, wider.arrow_schema) for row in writer.current_rows for batch in row.to_batches()
     ]
+    _decisions.fired("null-columns", "it gave a column of nulls its later type")
     writer.current_rows = [pyarrow.Table.from_batches([batch]) for batch in batches]
     return call()
 
@@ -172,6 +175,7 @@ def concatenate(call: Call) -> object:
             wider
         ):
             raise
+    _decisions.fired("null-columns", "it gave a column of nulls its later type")
     parts = [copy.copy(part) for part in parts]
     for part in parts:
         for index, field in enumerate(wider[0].arrow_schema) if gates.loaded("datasets") < (2, 8) else ():
@@ -198,6 +202,7 @@ def build(call: Call) -> None:
     wider = functools.reduce(_widen, found.values(), builder.info.features)
     if wider == builder.info.features and builder not in _widened:  # Stock reads such files as they are.
         return
+    _decisions.fired("null-columns", "it gave a column of nulls its later type")
     builder.info.features = wider
     for path in (path for path, features in found.items() if _widen(features, wider) != features):
         with pyarrow.OSFile(path) as written:
@@ -215,6 +220,7 @@ def _cast_json(call: Call) -> object:
         wider = _widen(loader.info.features, _of_table(call.args[1]))
         if not _inferring.get() or wider == loader.info.features:
             raise
+    _decisions.fired("null-columns", "it gave a column of nulls its later type")
     loader.info.features = wider
     _widened.add(loader)
     return call()

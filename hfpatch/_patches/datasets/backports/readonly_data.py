@@ -19,7 +19,7 @@ from typing import Any
 
 from datasets import config
 
-from hfpatch import _filenames
+from hfpatch import _decisions, _filenames
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release, Shared
 
@@ -85,6 +85,7 @@ def cache_path(call: Call) -> object:
             own = _own_folder(os.path.expanduser(cache), path, data or [os.stat(folder)])
             if not transform.f_locals.get("keep_in_memory"):
                 os.makedirs(own, exist_ok=True)
+            _decisions.fired("readonly-data", "it used the user's own cache")
             return os.path.join(own, name)
     return path
 

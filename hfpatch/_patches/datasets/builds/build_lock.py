@@ -9,14 +9,14 @@ See https://github.com/huggingface/datasets/issues/7900
 
 from __future__ import annotations
 
-from hfpatch._engine.patch import Hook, Release
+from hfpatch._engine.patch import Change, Hook, Release
 from hfpatch._patches.datasets import PY_UTILS
 from hfpatch._patches.datasets.builds import builder, downloads, extraction, stock_locks
 
 
-def _hooks(release: Release) -> list[Hook]:
+def _hooks(release: Release) -> list[Change]:
     scripts = Hook("datasets.load" if release < (2, 19) else PY_UTILS, "FileLock", stock_locks.script_lock)
-    steps = [*builder.hooks(), *downloads.HOOKS, *extraction.hooks(release)]
+    steps: list[Change] = [*builder.hooks(), *downloads.HOOKS, *extraction.hooks(release)]
     return [*steps, *([scripts] if release < (4, 0) else [])]
 
 

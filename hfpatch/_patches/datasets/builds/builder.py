@@ -9,32 +9,34 @@ import sys
 from contextvars import ContextVar
 from typing import Any, Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine import settings
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Call, Change, Hook
 from hfpatch._mechanisms.leases import build
-from hfpatch._patches.datasets import BUILDER
+from hfpatch._patches.datasets import BUILDER, BUILDS
 from hfpatch._patches.datasets.builds import stock_locks
 
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 
 
-def hooks() -> list[Hook]:
-    prepare = inspect.unwrap(sys.modules[BUILDER].DatasetBuilder.download_and_prepare)
-    if not any(getattr(const, "co_name", None) == "incomplete_dir" for const in prepare.__code__.co_consts):
+def hooks() -> list[Change]:
+    stocks = inspect.unwrap(sys.modules[BUILDER].DatasetBuilder.download_and_prepare)
+    if not any(getattr(const, "co_name", None) == "incomplete_dir" for const in stocks.__code__.co_consts):
         raise TypeError("DatasetBuilder.download_and_prepare has no incomplete_dir")
     return [
-        Hook(BUILDER, "DatasetBuilder.download_and_prepare", _prepare, ("download_mode",)),
+        BUILDS,
         Hook(BUILDER, "FileLock", _lock),
         Hook(BUILDER, "contextlib.contextmanager", _swap_incomplete_dir),
     ]
 
 
-def _prepare(call: Call) -> object:
+def prepare(call: Call) -> object:
     mode = call.get("download_mode")
     reuse = getattr(mode, "value", mode) in (None, "reuse_dataset_if_exists")
     while True:
         with contextlib.suppress(build.Produced):  # Stock then finds the dataset cached, and loads its info.
             return build.until_kept(call, _attempt, reuse)
+        _decisions.fired("build-lock", "it kept this process from building what another had in hand")
 
 
 def _lock(call: Call) -> object:

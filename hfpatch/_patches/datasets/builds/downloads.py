@@ -7,6 +7,7 @@ import os
 from contextvars import ContextVar
 from typing import Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook
 from hfpatch._mechanisms.leases import build, files
@@ -21,6 +22,7 @@ def _download(call: Call) -> object:
     try:
         return build.until_kept(call, _attempt, reuse=not call.get("force_download"))
     except build.Produced as produced:
+        _decisions.fired("build-lock", "it spared this process a download")
         return produced.target
 
 

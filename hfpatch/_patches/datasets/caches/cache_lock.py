@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from hfpatch._engine.patch import Change, Release
 from hfpatch._patches.datasets import MAP, POOLS, SAVES, SHARDS
-from hfpatch._patches.datasets.caches import save_to_disk, transforms
+from hfpatch._patches.datasets.caches import transforms
 
 
 def _changes(release: Release) -> list[Change]:
-    return [MAP, POOLS, SHARDS, SAVES, *transforms.hooks(release), save_to_disk.SPLITS_HOOK]
+    return [MAP, POOLS, SHARDS, SAVES, *transforms.hooks(release)]
 
 
 CHANGES = {"datasets": _changes}

@@ -7,27 +7,33 @@ import json
 import os
 import sys
 import time
-import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, ContextManager
 
-from hfpatch import _filenames, _journal
+from hfpatch import _decisions, _filenames, _journal
 from hfpatch._engine import gates
-from hfpatch._log import log
+from hfpatch._engine.registry import is_applied
+from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.snapshots import walk
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import Dataset
 from hfpatch._patches.datasets.caches import work
+from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import TransformCall
 
 _NOT_ARGUMENTS = ("self", "function", "fn_kwargs", "desc")
 
 
-def parts(call: TransformCall) -> dict[str, Any] | None:
-    """What the call depends on, before the function can change it. None if no journal is kept."""
+def entry(call: TransformCall) -> ContextManager[_decisions.Entry | None]:
+    """It gives None if no journal is kept."""
     if _journal.folder() is None or child.in_worker():
-        return None
+        return nullcontext()
+    return _decisions.call("map", work.function_name(call.arguments.get("function")))
+
+
+def parts(call: TransformCall) -> dict[str, Any]:
+    """What the call depends on, before the function can change it."""
     digest, arguments = sys.modules["datasets.fingerprint"].Hasher.hash, call.arguments
     snapshot = walk.take(work.given(arguments), describe=functools.partial(work.describe, ""))
     return {
@@ -45,8 +51,17 @@ def parts(call: TransformCall) -> dict[str, Any] | None:
     }
 
 
-def record(call: TransformCall, depends_on: dict[str, Any], result: Dataset | None, began: float) -> None:
-    site, outcome, seconds = _site(call.arguments), _outcome(call, result), time.monotonic() - began
+def record(
+    call: TransformCall,
+    entry: _decisions.Entry,
+    depends_on: dict[str, Any],
+    result: Dataset | None,
+    began: float,
+) -> None:
+    site, outcome, seconds = entry.site, outcome_of(call, result), time.monotonic() - began
+    if result is not None and call.sharing is not None:
+        entry.facts["work"] = result._fingerprint
+        _note_decision(call, call.sharing, result, outcome)
     for number, start, end in call.spans:
         _journal.record("shard", site=site, shard=number, seconds=end - start)
     # In the journal, a digest of null says that stock could not hash that variable.
@@ -60,6 +75,7 @@ def record(call: TransformCall, depends_on: dict[str, Any], result: Dataset | No
     reason = call.sharing.reason if call.sharing is not None and outcome != "hit" else None
     _journal.record(
         "map",
+        call=entry.id,
         site=site,
         outcome=outcome,
         fingerprint=None if result is None else result._fingerprint,
@@ -71,6 +87,26 @@ def record(call: TransformCall, depends_on: dict[str, Any], result: Dataset | No
     )
 
 
+def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outcome: str) -> None:
+    if asked := call.arguments.get("num_proc"):
+        is_watched = any(map(is_applied, ("pool-exit", "worker-cap", "worker-watch")))
+        _decisions.workers(
+            asked,
+            0 if outcome == "hit" or is_watched or asked == 1 else min(asked, len(call.arguments["self"])),
+        )
+    if outcome == "hit":
+        return _decisions.decide("map", _decisions.HIT, "its files were in the cache")
+    files = len(result.cache_files)
+    if outcome == "miss" and (kept := files - len(set(sharing.missed))) > 0 and sharing.missed and asked:
+        _decisions.resumed(f"{kept} of {files} shards were in the cache")
+    if sharing.reason is not None or not is_applied("cache-lock"):
+        return _decisions.decide("map", _decisions.COMPUTED, sharing.reason or "hfpatch only observes")
+    why = "each file is computed by one process, and loaded by the others"
+    if gates.loaded("datasets") >= (2, 10):
+        why = f"this rank computed {len(call.spans)} of its {len(set(sharing.missed))} missing files"
+    _decisions.decide("map", _decisions.SHARED, why)
+
+
 def _covered(spans: list[tuple[int, float, float]]) -> float:
     """For how long at least one of the `spans` lasted."""
     total = reached = 0.0
@@ -79,7 +115,7 @@ def _covered(spans: list[tuple[int, float, float]]) -> float:
     return total
 
 
-def _outcome(call: TransformCall, result: Dataset | None) -> str:
+def outcome_of(call: TransformCall, result: Dataset | None) -> str:
     if result is None:
         return "error"
     files = [each["filename"] for each in result.cache_files]
@@ -89,33 +125,37 @@ def _outcome(call: TransformCall, result: Dataset | None) -> str:
     return "miss" if files else "uncached"
 
 
-def _site(arguments: Mapping[str, object]) -> dict[str, Any]:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next(
-        f for f in frames if str(f.f_globals.get("__name__")).split(".")[0] not in ("datasets", "hfpatch")
-    )
-    return {
-        "file": os.path.abspath(caller.f_code.co_filename),
-        "line": caller.f_lineno,
-        "scope": caller.f_code.co_name,
-        "function": work.function_name(arguments.get("function")),
-    }
-
-
 def _stale(fingerprint: str, code: dict[str, str], outcome: str, site: dict[str, Any]) -> list[str]:
     """The functions whose code is not what this cache was computed with, or first seen with."""
-    note = Path(_filenames.computed_with(str(_journal.folder()), f"{fingerprint} {sys.version_info[:2]}"))
-    with suppress(OSError, ValueError, AttributeError):
-        if outcome == "hit" and note.exists():
-            before = json.loads(note.read_text())
-            if changed := sorted(name for name in code if before.get(name, code[name]) != code[name]):
-                log.warning(
-                    "the map at %s:%d loaded a cache that was computed before %s changed. "
-                    "Pass load_from_cache_file=False once to compute it again.",
-                    *(site["file"], site["line"], ", ".join(changed)),
-                )
-            return changed
-        if outcome != "uncached":
-            note.parent.mkdir(exist_ok=True)
+    if outcome == "uncached":
+        return []
+    try:
+        note = _own_notes() / _filenames.computed_with(f"{fingerprint} {sys.version_info[:2]}")
+        if outcome != "hit" or not note.exists():
             note.write_text(json.dumps(code))
-    return []
+            return []
+        before = json.loads(note.read_text())
+        changed = sorted(name for name in code if before.get(name, code[name]) != code[name])
+    except OSError as error:
+        warn_once(f"cannot write the journal ({error}). The job goes on without it.", "journal")
+        return []
+    except (ValueError, AttributeError):  # Another rank is writing it.
+        return []
+    if changed and is_applied("cache-lock"):
+        log.warning(
+            "the map at %s:%d loaded a cache that was computed before %s changed. "
+            "Pass load_from_cache_file=False once to compute it again.",
+            *(site["file"], site["line"], ", ".join(changed)),
+        )
+    return changed
+
+
+def _own_notes() -> Path:
+    """The first user of a journal has the plain name, and each other a folder with their number."""
+    first, own = (Path(_filenames.computed(str(_journal.folder()), user)) for user in (None, os.geteuid()))
+    with suppress(OSError):
+        first.mkdir(exist_ok=True)
+        if first.stat().st_uid == os.geteuid():
+            return first
+    own.mkdir(exist_ok=True)
+    return own

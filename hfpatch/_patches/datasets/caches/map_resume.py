@@ -16,6 +16,8 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Callable, Generator, Iterator
 
+from hfpatch import _decisions
+from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.leases import files, pieces
@@ -54,6 +56,7 @@ class InPieces:
         try:
             while not joined:
                 self._pieces.open()
+                self._note_kept_pieces()
                 try:
                     for _, done, rows in self._finish(file):
                         counted += 0 if done else rows
@@ -70,6 +73,13 @@ class InPieces:
         (_, _, total), loaded = load_shard(self._options)
         yield from ((rank, False, total - counted), loaded)
 
+    def _note_kept_pieces(self) -> None:
+        with suppress(FileNotFoundError):
+            if kept := len(self._pieces.spans) - len(self._pieces.missing()):
+                shard = self._options.get("rank") or 0
+                _decisions.resumed(f"{kept} of {len(self._pieces.spans)} pieces of shard {shard} were kept")
+                _decisions.fired("map-resume", "it went on from the pieces of an earlier run")
+
     def _finish(self, file: CacheFile) -> Iterator[Step]:
         backoff = Backoff()
         while spans := self._ready():
@@ -84,6 +94,7 @@ class InPieces:
                     yield from self._compute((span[1], len(self._options["shard"])), None)
                     yield None, True, self._options["shard"]
         if self._needs_whole:
+            _decline("its types or its rows are uneven")
             self._give_up_pieces()
             yield from self._run(**self._options)
         lock = self._pieces.lock_to_join()
@@ -110,6 +121,7 @@ class InPieces:
             proven = self._pieces.has(self._pieces.spans[0]) and self._sharing.shared is not None
             span = self._claim(self._ready()) if proven else None
             if span is not None:
+                _decisions.fired("map-resume", "it took a piece of another process's shard")
                 for _ in self._take(span):
                     child.report_progress()
                 return self._pieces.has(span)
@@ -204,11 +216,22 @@ def in_pieces(run: Callable[..., Any], options: dict[str, Any], sharing: Sharing
     batch = options.get("batch_size" if batched else "writer_batch_size") or 0
     if batch > 0 and batched and options.get("drop_last_batch"):
         rows -= rows % batch
-    if sharing.shared is None or not 0 < batch < rows or options["shard"].list_indexes():
+    if sharing.shared is None:
         return None
-    if inspect.iscoroutinefunction(options.get("function")):  # Each piece would get another event loop.
-        return None
-    return InPieces(run, options, sharing, pieces.cut(rows, batch))
+    if not 0 < batch < rows:
+        _decline("a shard is no more than one batch")
+    elif options["shard"].list_indexes():
+        _decline("the dataset has a search index")
+    elif inspect.iscoroutinefunction(options.get("function")):
+        _decline("the function is async, and each piece would get another event loop")
+    else:
+        return InPieces(run, options, sharing, pieces.cut(rows, batch))
+    return None
+
+
+def _decline(why: str) -> None:
+    log.info("map-resume keeps no pieces: %s.", why)
+    _decisions.declined("map-resume", why)
 
 
 CHANGES = {"datasets": lambda release: [SHARDS, POOLS]}

@@ -17,8 +17,9 @@ from contextvars import ContextVar
 from pathlib import PurePath
 from typing import Any, Iterator
 
+from hfpatch import _decisions
 from hfpatch._engine import gates, settings
-from hfpatch._engine.patch import Call, Hook
+from hfpatch._engine.patch import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases import build, files
@@ -68,6 +69,7 @@ def save(call: Call) -> object:
             if work.staged and _can_replace(folder, parts, work):
                 try:
                     save_to(work.staging)
+                    _decisions.decide("save", _decisions.SHARED, "this process wrote it, for all that wait")
                     return _publish(work, folder)
                 except OSError as error:
                     files.remove(work.staging)
@@ -77,13 +79,14 @@ def save(call: Call) -> object:
 
     is_small = not call.get("num_proc") and not isinstance(saved, dict) and _is_small(saved)
     if is_small and build.make_new(folder, save_to, last=_STATE):
+        _decisions.decide("save", _decisions.COMPUTED, "to write so little costs less than a lease")
         return None
-    with suppress(build.Produced):
+    try:
         build.until_kept(save_under_lease, _attempt)
+    except build.Produced:
+        _decisions.decide("save", _decisions.SHARED, "another process saved the same dataset meanwhile")
+        _decisions.fired("cache-lock", "it spared this process a save")
     return None
-
-
-SPLITS_HOOK = Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", save, ("dataset_dict_path",))
 
 
 def _folder_to_stage_for(given: Any, filesystem: object, parts: dict[str, Dataset]) -> str | None:

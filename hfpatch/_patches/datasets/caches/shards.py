@@ -20,7 +20,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, Callable, Dict, Iterator
 
-from hfpatch import _filenames
+from hfpatch import _decisions, _filenames
 from hfpatch._engine.hooks import stock as without_hooks
 from hfpatch._engine.patch import Call
 from hfpatch._engine.registry import is_applied
@@ -198,6 +198,7 @@ class _Workers:
                     self._loaded += list(load_shard(self._shards[index]))
                 except FileNotFoundError:
                     return Admission.LATER
+                _decisions.fired("cache-lock", "it loaded a file that another process was computing")
                 return Admission.SKIP
             if outcome is None:
                 # Once every shard that was free has been started, a worker may as well take pieces.

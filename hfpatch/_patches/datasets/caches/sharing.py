@@ -13,7 +13,7 @@ import sys
 import time
 from typing import Any, Callable, ContextManager
 
-from hfpatch import _faults
+from hfpatch import _decisions, _faults
 from hfpatch._engine import gates
 from hfpatch._engine.settings import Settings
 from hfpatch._mechanisms.host import processes
@@ -174,6 +174,7 @@ class Sharing:
                 if claim.lease.holder.present and not self._has_peers:
                     self._enter_room(path)
                 if outcome is Outcome.DONE:
+                    _decisions.fired("cache-lock", "it loaded a file that another process was computing")
                     return True
             if claim.outcome is None and self.reason is None and not (meanwhile and meanwhile()):
                 claim.pause()

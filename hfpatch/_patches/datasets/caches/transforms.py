@@ -12,9 +12,10 @@ import sys
 from contextlib import contextmanager
 from typing import IO, Any, Iterable, Iterator
 
-from hfpatch import _filenames
+from hfpatch import _decisions, _filenames
 from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
+from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
 from hfpatch._log import log
 from hfpatch._mechanisms.leases import pieces
@@ -83,6 +84,9 @@ def end(call: TransformCall, result: Any) -> None:
             name = work.function_name(call.arguments.get("function"))
             what = f"the map of {name}" if call.method == "map" else call.method
             log.info("%s is not shared between ranks: %s.", what, sharing.reason)
+            for patch in filter(is_applied, ("map-resume", "ranks-help")) if call.method == "map" else ():
+                log.info("%s does nothing for %s, since that is not shared.", patch, what)
+                _decisions.declined(patch, f"the map is not shared: {sharing.reason}")
 
 
 @contextmanager

@@ -19,6 +19,7 @@ import pyarrow
 from datasets import splits, table
 from datasets.features import features as stock
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._patches.datasets.drift import json_values
@@ -183,6 +184,7 @@ def _build(description: Any, column: str) -> object:
         return stock.generate_from_dict(copy.deepcopy(description))
     if isinstance(description, list):
         return [_build(each, column) for each in description]
+    _decisions.fired("newer-data", "it read a feature of a newer release")
     kind, length = description.get("_type"), description.get("length", -1)
     if not isinstance(kind, str):
         return {name: _build(each, f"{column}.{name}".lstrip(".")) for name, each in description.items()}

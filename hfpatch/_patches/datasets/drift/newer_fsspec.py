@@ -16,6 +16,7 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
 
@@ -41,6 +42,7 @@ class _Globbing:
     def glob(self, pattern: str, detail: bool = False, **options: object) -> object:
         if not _is_ours(pattern):
             return self._filesystem.glob(pattern, detail=detail, **options)
+        _decisions.fired("newer-fsspec", "it matched a pattern as an older fsspec did")
         pattern = self._filesystem._strip_protocol(pattern)
         root = _root(pattern)
         depth = None if "**" in pattern else pattern[len(root) :].count("/") + 1
@@ -83,7 +85,11 @@ def _find_filesystem(call: Call) -> object:
 
 
 def _is_remote(call: Call) -> bool:
-    return not isinstance(call.get("fs"), LocalFileSystem) and call()
+    is_remote = bool(call())
+    if is_remote and isinstance(call.get("fs"), LocalFileSystem):
+        _decisions.fired("newer-fsspec", "it took the local disk for local")
+        return False
+    return is_remote
 
 
 def _open(call: Call) -> object:

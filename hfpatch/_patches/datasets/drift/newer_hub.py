@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import huggingface_hub
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared, Supply
 
 
@@ -33,6 +34,7 @@ def find_dataset(call: Call) -> object:
         full = huggingface_hub.HfApi(config.HF_ENDPOINT).dataset_info(path, token=token, timeout=100).id
     except Exception:  # Stock has its own words for a missing dataset, and falls back on the cache.
         return call()
+    _decisions.fired("newer-hub", "it gave an id its namespace")
     call.set("path", full)
     module = call()
     if module.builder_kwargs.get("repo_id") == full:

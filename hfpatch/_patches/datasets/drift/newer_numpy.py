@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Supply
 
@@ -29,6 +30,7 @@ _COPYING = (
 
 def _array(call: Call) -> object:
     if call.kwargs.get("copy") is False:
+        _decisions.fired("newer-numpy", "it let numpy copy where that is needed")
         call.kwargs["copy"] = None  # only if needed
     return call()
 

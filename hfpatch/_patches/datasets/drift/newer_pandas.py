@@ -17,6 +17,7 @@ import pyarrow
 from datasets import Dataset, Value, features
 from datasets.packaged_modules.csv import csv
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Assign, Call, Change, Hook, Release, Shared
 
@@ -26,6 +27,7 @@ _FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 def _batch_json(call: Call) -> object:
     writer, options = call.args
     if len(options) == 5 and options[1] in ("records", "values"):  # offset, orient, lines, index, the rest
+        _decisions.fired("newer-pandas", "it left out an index that pandas refuses")
         call.args = (writer, (*options[:3], None, options[4]))
     return call()
 
@@ -33,6 +35,7 @@ def _batch_json(call: Call) -> object:
 def _read_metadata(call: Call) -> object:
     def narrow(table: Any) -> object:
         kinds = {field.name: field.type for field in table.schema}
+        _decisions.fired("newer-pandas", "it took a large string for a plain one")
         return table.cast(
             pyarrow.schema({n: "string" if k == "large_string" else k for n, k in kinds.items()})
         )
@@ -45,6 +48,7 @@ def _read_metadata(call: Call) -> object:
 
 def _cast_storage(call: Call) -> object:
     if pyarrow.types.is_large_string((storage := call.get("storage")).type):
+        _decisions.fired("newer-pandas", "it took a large string for a plain one")
         call.set("storage", storage.cast(pyarrow.string()))
     return call()
 
@@ -54,6 +58,7 @@ def _cast_labels(call: Call) -> object:
     labels, storage = call.args[0], call.get("storage")
     if not pyarrow.types.is_large_string(storage.type):
         return call()
+    _decisions.fired("newer-pandas", "it took a large string for a plain one")
     numbers = {name: str(number) for number, name in enumerate(labels.names or ())}
     texts = [numbers.get(text, text) for text in storage.to_pylist()]
     call.set("storage", pyarrow.array(texts, storage.type))
@@ -79,6 +84,7 @@ def concatenate(call: Call) -> object:
             raise
     for index, name in large:
         parts[index] = parts[index].cast_column(name, Value("string"))
+    _decisions.fired("newer-pandas", "it took a large string for a plain one")
     call.set("dsets", parts)
     return call()
 

@@ -14,6 +14,7 @@ import sys
 
 import pyarrow
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Supply
 
 _FEATURES = "datasets.features.features"
@@ -33,6 +34,7 @@ class PyExtensionType(pyarrow.ExtensionType):  # type: ignore[misc]
 
 def _concat_tables(call: Call) -> object:
     if call.kwargs.pop("promote", False):
+        _decisions.fired("newer-pyarrow", "it joined tables as an older pyarrow did")
         call.kwargs["promote_options"] = "default"
     return call()
 

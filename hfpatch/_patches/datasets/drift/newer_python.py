@@ -16,6 +16,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Assign, Call, Change, Hook, Release
 
@@ -29,11 +30,13 @@ def _reduce_code(pickler: object, value: object) -> object:
 def _global_names(call: Call) -> object:
     names = call()
     if any(frame.f_globals.get("__name__") in _HASHERS for frame, _ in traceback.walk_stack(sys._getframe())):
+        _decisions.fired("newer-python", "it found a function's globals for dill")
         return sorted({part for name in names for part in name.split(" + ")} - {"NULL"})
     return names
 
 
 def _set_items(pickler: object, items: object, obj: object = None) -> None:
+    _decisions.fired("newer-python", "it pickled a dict for this Python")
     pickle._Pickler._batch_setitems(pickler, items, obj)  # type: ignore[attr-defined]
 
 

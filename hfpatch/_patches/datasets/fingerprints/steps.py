@@ -10,6 +10,7 @@ import glob
 import hashlib
 import os
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call
 from hfpatch._faults import or_stock
@@ -56,10 +57,13 @@ def update_fingerprint(call: Call) -> object:
             cached = _cached_fingerprints()
         if hashing.has_sorted_a_set or lineage.order_of_sets() in inherited:
             fingerprint = _with(fingerprint, _input_files())
-    if cached and fingerprint not in cached and (stocks := Hashing(None, steadies=False).run(call)) in cached:
+    stocks = Hashing(None, steadies=False).run(call) if cached and fingerprint not in cached else None
+    if stocks in cached:
         fingerprint = stocks
     elif hashing.sees_stocks_cache:
         steadied_tokenizers.update(hashing.tokenizers)
+    if hashing.differs_from_stock and fingerprint != stocks:
+        _decisions.fired("stable-fingerprint", "it steadied a fingerprint")
     _note_lineage(fingerprint, hashing, inherited)
     return fingerprint
 

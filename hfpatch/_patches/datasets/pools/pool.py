@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import os
+import signal
 import sys
 import tempfile
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
+from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.hooks import stock
 from hfpatch._engine.patch import Call, Change, Hook, Release
@@ -68,6 +70,12 @@ def _caller(depth: int) -> str:
 
 
 class _Pool(Pool):
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        _decisions.workers(self.size, self.most_at_once)
+        if self.most_at_once and callable(signal.getsignal(signal.SIGTERM)):
+            _decisions.fired("pool-exit", "it ended workers that handle SIGTERM, on which stock can hang")
+
     def apply_async(self, *args: Any, **kwargs: Any) -> object:
         """Before 2.10 `map` applies all its shards and then gets each result.
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterator
 
-from hfpatch import _filenames, _launcher
+from hfpatch import _decisions, _filenames, _launcher
 from hfpatch._engine import settings
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.ranks.store_barrier import StoreBarrier
@@ -51,6 +51,8 @@ class _Visit:
         """Wait for a map that lies ahead, or else for the main process to leave."""
         if self.owed and not self.barrier.trail(self._can_join, settings.current().lease_seconds):
             self.settle()
+        elif self.owed:
+            _decisions.fired("ranks-help", "it let a parked rank in for a map")
 
     def _can_join(self, offer: list[Any]) -> bool:
         number, path, host, self.offered = offer
