@@ -36,9 +36,10 @@ _WATCHED = (
 
 def _on_import(module: str, ran: bool) -> None:
     from hfpatch._engine import registry
-    from hfpatch._patches.catalog import CATALOG
+    from hfpatch._patches.catalog import CATALOG, OBSERVER
 
     registry.on_import(CATALOG, module, ran)
+    registry.observe(CATALOG, OBSERVER, module, ran)
 
 
 def activate() -> None:

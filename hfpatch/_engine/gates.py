@@ -43,6 +43,7 @@ class Patch:
     targets: tuple[Target, ...]
     opt_in: bool = False
     by_name: bool = False  # it can change a job that works, so HFPATCH_ENABLE=all leaves it off
+    only_looks: bool = False  # it changes nothing, and is applied only with HFPATCH_OBSERVE
     requires: tuple[str, ...] = ()  # patches without which it can do nothing
     included_in: tuple[str, ...] = ()  # patches that cannot work without also giving `included`
     included: str = "its cure"

@@ -30,6 +30,7 @@ class Status:
 
 
 _DISABLED = "disabled by HFPATCH_DISABLE"
+_OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
 
 _outcomes: dict[tuple[str, str], tuple[str, str, tuple[str, ...]]] = {}  # by patch name and target module
 _undo = ExitStack()
@@ -59,6 +60,16 @@ def on_import(catalog: Catalog, module: str, ran: bool) -> None:
             warn_once(f"{message}. The job goes on without this patch.")
 
 
+def observe(catalog: Catalog, observer: Patch, module: str, ran: bool) -> None:
+    """With HFPATCH_OBSERVE, `observer` is applied in the place of the `catalog`."""
+    if not settings.current().observe or len(disabled(catalog)) == len(catalog):
+        return
+    if _journal.folder() is None:
+        warn_once("HFPATCH_OBSERVE is on, but HFPATCH_JOURNAL names no folder. Nothing is recorded.")
+    else:
+        on_import({observer.name: observer}, module, ran)
+
+
 def undo_all() -> None:
     with _lock:
         _undo.close()
@@ -75,6 +86,8 @@ def enabled(catalog: Catalog) -> tuple[str, ...]:
 
 
 def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
+    if patch.only_looks:
+        return None
     if patch.name in disabled(catalog):
         return _DISABLED
     if patch.name not in enabled(catalog) and patch.opt_in:
@@ -96,6 +109,9 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
         if gates.release(version)[0] > target.newest_major:
             warn_once(f"{refusal}, so it is not patched. Upgrade hfpatch.")
         return refusal
+    if settings.current().observe and not patch.only_looks:
+        _journal.record("would", patch=patch.name, library=target.distribution, release=version)
+        return _OBSERVED
     if ran and target.early:
         warn_once(f"{patch.name} came too late to help. Import hfpatch before {package}.")
         return f"{target.module} was imported before hfpatch"
@@ -117,7 +133,8 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
             _undo.push(undo.pop_all())
             names = tuple(sorted({f"{change.module}.{change.path}" for change in changes}))
             _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
-            _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
+            if not patch.only_looks:
+                _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
             log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
 
@@ -159,7 +176,8 @@ def _summarize(catalog: Catalog, patch: Patch) -> Status:
 
 
 def _is_on(catalog: Catalog, patch: Patch) -> bool:
-    return any(_describe(catalog, patch, target)[0] in ("applied", "pending") for target in patch.targets)
+    states = (_describe(catalog, patch, target) for target in patch.targets)
+    return any(state in ("applied", "pending") or reason == _OBSERVED for state, reason, _ in states)
 
 
 def _describe(catalog: Catalog, patch: Patch, target: Target) -> tuple[str, str, tuple[str, ...]]:

@@ -28,6 +28,7 @@ class Settings:
     stall_seconds: float = 300.0
     lease_seconds: float = 60.0
     share: bool = True
+    observe: bool = False
     strict: bool = False
     log: str = "warning"
     journal: str = ""
@@ -134,6 +135,7 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_SHARE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
+    "HFPATCH_OBSERVE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_STRICT": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_JOURNAL": (str, "a folder"),
     "HFPATCH_CONFIG": (str, "a file"),

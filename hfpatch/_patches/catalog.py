@@ -216,3 +216,4 @@ _PATCHES = (
 )
 
 CATALOG = {patch.name: patch for patch in _PATCHES}
+OBSERVER = Patch("observer", "hfpatch._patches.datasets.caches", "nothing", (_DATASETS,), only_looks=True)

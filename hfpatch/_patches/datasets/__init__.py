@@ -6,6 +6,8 @@ for the rest.
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
 from typing import Any, Iterator, Optional, Protocol, Tuple
 
@@ -56,3 +58,12 @@ def load_shard(arguments: dict[str, Any]) -> Iterator[Step]:
     yield number, False, len(shard) - (len(shard) % size if size and size > 0 else 0)
     stock = sys.modules[ARROW].Dataset
     yield number, True, stock.from_file(arguments["cache_file_name"], info=info, split=shard.split)
+
+
+def uses_rank(kwargs: dict[str, Any]) -> bool:
+    """Whether the user asked for `with_rank`, which usually means one device per shard."""
+    function = kwargs.get("function")
+    if isinstance(function, functools.partial) and getattr(function.func, "__module__", None) == ARROW:
+        # `filter` always passes with_rank to `map`, and keeps the user's choice in this partial.
+        return bool(dict(zip(inspect.signature(function.func).parameters, function.args)).get("with_rank"))
+    return bool(kwargs.get("with_rank"))

@@ -12,6 +12,7 @@ Stock names the cache files inside the call. So the decision on sharing is made 
 
 from __future__ import annotations
 
+import os
 import time
 from contextlib import ExitStack
 from typing import cast
@@ -21,7 +22,7 @@ from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
 from hfpatch._patches.datasets import ARROW, Dataset, environ
 from hfpatch._patches.datasets.backports import any_num_proc, daemon_workers
-from hfpatch._patches.datasets.caches import journaling, transforms
+from hfpatch._patches.datasets.caches import journaling, observer, transforms
 from hfpatch._patches.datasets.call import TransformCall, current, inside
 from hfpatch._patches.datasets.ranks import ranks_help
 
@@ -67,6 +68,7 @@ def _map(stock: Call) -> Dataset:
         # Decide on sharing, as far as the arguments show.
         if _looks_at_calls():
             transforms.begin(call, outer)
+        used = os.times() if is_applied("observer") else None
         if entry is not None:
             with or_stock("read the function for the journal"):
                 depends_on = journaling.parts(call)
@@ -85,10 +87,13 @@ def _map(stock: Call) -> Dataset:
             # Record.
             if is_applied("cache-lock"):
                 transforms.end(call, result)
+            if entry is not None and used is not None and result is not None:
+                with or_stock("note what hfpatch would have done"):
+                    observer.end(call, entry, result, used)
             if entry is not None and depends_on is not None:
                 with or_stock("write the journal"):
                     journaling.record(call, entry, depends_on, result, began)
 
 
 def _looks_at_calls() -> bool:
-    return is_applied("cache-lock")
+    return is_applied("cache-lock") or is_applied("observer")

@@ -100,7 +100,9 @@ def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outco
     if outcome == "miss" and (kept := files - len(set(sharing.missed))) > 0 and sharing.missed and asked:
         _decisions.resumed(f"{kept} of {files} shards were in the cache")
     if sharing.reason is not None or not is_applied("cache-lock"):
-        return _decisions.decide("map", _decisions.COMPUTED, sharing.reason or "hfpatch only observes")
+        return _decisions.decide(
+            "map", _decisions.COMPUTED, sharing.reason or "hfpatch only observes, and would share it"
+        )
     why = "each file is computed by one process, and loaded by the others"
     if gates.loaded("datasets") >= (2, 10):
         why = f"this rank computed {len(call.spans)} of its {len(set(sharing.missed))} missing files"

@@ -183,6 +183,11 @@ class Sharing:
             file.lease.watch = functools.partial(self.check, file, thoroughly=False)
         return False
 
+    def watch_without_lease(self) -> None:
+        """So that `check` can tell afterwards what a function that runs in this process has changed."""
+        with self.or_stock("note the state of the process"):
+            self._generators = self._generators or _global_state()
+
     def note_look(self, claim: Claim, outcome: Outcome | None) -> None:
         holder = claim.lease.holder
         self.show_life()

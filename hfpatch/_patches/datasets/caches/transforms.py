@@ -40,8 +40,7 @@ def hooks(release: Release) -> list[Hook]:
         ),
         Hook(ARROW, "Dataset.cleanup_cache_files", _clean_up),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
-        Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
-        Hook("datasets.utils._dill" if release >= (2, 16) else PY_UTILS, "Pickler.dump", keep_memo),
+        *hashing_hooks(release),
         Hook(ARROW, "os.path.exists", _exists),
         Hook(ARROW, "shutil.move", _move),
         Hook(ARROW, "os.chmod", _chmod),
@@ -49,6 +48,13 @@ def hooks(release: Release) -> list[Hook]:
     if release < (2, 10):
         return [*found, Hook(ARROW, "Dataset._map_single", _old_shard, ("cache_only", "rank", *needs))]
     return [*found, Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)]
+
+
+def hashing_hooks(release: Release) -> list[Hook]:
+    return [
+        Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
+        Hook("datasets.utils._dill" if release >= (2, 16) else PY_UTILS, "Pickler.dump", keep_memo),
+    ]
 
 
 # The call

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import os
 from dataclasses import replace
-from typing import Any, Sequence
+from typing import Sequence
 
 from hfpatch._engine import settings
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import cpus, processes
 from hfpatch._mechanisms.snapshots import walk
 from hfpatch._mechanisms.workers.pool import Policy, Task
-from hfpatch._patches.datasets import ARROW
+from hfpatch._patches.datasets import uses_rank
 
 _BUDGET = walk.BUDGET / 4
 
@@ -39,7 +37,7 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
         return policy
     machine = cpus.measure()
     # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.
-    if wanted <= machine.share or _uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
+    if wanted <= machine.share or uses_rank(tasks[0].kwargs) or not processes.runnable_threads(os.getpid()):
         return policy
     policy = replace(policy, machine=machine)
     if limit is not None and limit <= machine.share:
@@ -50,12 +48,3 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
         "CPUs sit idle. The result is the same. Set HFPATCH_MAX_WORKERS to choose the number."
     )
     return policy
-
-
-def _uses_rank(kwargs: dict[str, Any]) -> bool:
-    """Whether the user asked for `with_rank`, which usually means one device per shard."""
-    function = kwargs.get("function")
-    if isinstance(function, functools.partial) and getattr(function.func, "__module__", None) == ARROW:
-        # `filter` always passes with_rank to `map`, and keeps the user's choice in this partial.
-        return bool(dict(zip(inspect.signature(function.func).parameters, function.args)).get("with_rank"))
-    return bool(kwargs.get("with_rank"))

@@ -1,0 +1,75 @@
+"""HFPATCH_OBSERVE: the job runs as on stock, and the journal says what hfpatch would have done.
+
+These hooks only look. They take no lease, start no thread, and pickle nothing of the job's once more.
+"""
+
+from __future__ import annotations
+
+import os
+
+from hfpatch import _decisions
+from hfpatch._engine import settings
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
+from hfpatch._mechanisms.host import cpus
+from hfpatch._patches.datasets import ARROW, BUILDS, MAP, SAVES, Dataset, uses_rank
+from hfpatch._patches.datasets.caches import journaling, tables, transforms
+from hfpatch._patches.datasets.call import TransformCall, current
+
+
+def _changes(release: Release) -> list[Change]:
+    return [
+        *(MAP, SAVES, BUILDS, Shared("hfpatch._patches.datasets.owners", "loading_hooks")),
+        *transforms.hashing_hooks(release),
+        Hook(ARROW, "os.path.exists", _exists),
+    ]
+
+
+def _exists(stock: Call) -> object:
+    """As with cache-lock, the snapshot is taken at the first file that is missing."""
+    found, call, path = stock(), current.get(), stock.args[0]
+    if call is not None and call.method == "map" and (sharing := call.sharing) is not None:
+        with sharing.or_stock("look at the map"):
+            if call.looks.setdefault(path, found) is False and path not in sharing.missed:
+                sharing.missed.append(path)
+                sharing.decide(os.fspath(path))
+                if (call.arguments.get("num_proc") or 1) == 1:
+                    sharing.watch_without_lease()
+    return found
+
+
+def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: os.times_result) -> None:
+    sharing = call.sharing
+    if sharing is None or journaling.outcome_of(call, result) == "hit":
+        return
+    _note_workers(call, entry, before)
+    # To see a change in what only stock's hash covers, the function would have to be pickled again.
+    sharing.check(None, thoroughly=not sharing.hashes.is_relied_on)
+    if sharing.reason is None and result.cache_files == call.arguments["self"].cache_files:
+        sharing.refuse("the function returns nothing")
+    if sharing.shared is not None:
+        entry.facts["key"] = sharing.key
+    else:
+        for file in result.cache_files:
+            if file not in call.arguments["self"].cache_files:
+                tables.note_unshared(file["filename"])
+
+
+def _note_workers(call: TransformCall, entry: _decisions.Entry, before: os.times_result) -> None:
+    asked = min(call.arguments.get("num_proc") or 1, len(call.arguments["self"]))
+    if asked < 2:
+        return
+    now, machine, config = os.times(), cpus.measure(), settings.current()
+    automatic = asked if uses_rank(call.arguments) else machine.share
+    would = min(asked, config.max_workers or min(automatic, config.worker_limit or asked))
+    # What each worker costs whatever its rows: this process pickles and forks for it, and the kernel
+    # copies its pages. The workers' share of that is spread over the CPUs.
+    own = now.user + now.system - before.user - before.system
+    overhead = own + (now.children_system - before.children_system) / machine.share
+    entry.facts["surplus"] = {
+        "cpus": machine.share,
+        "would_run": would,
+        "seconds": overhead * (1 - would / asked),
+    }
+
+
+CHANGES = {"datasets": _changes}
