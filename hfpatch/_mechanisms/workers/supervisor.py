@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator, Sequence
 from hfpatch import _decisions, _journal
 from hfpatch._log import log
 from hfpatch._mechanisms.host import cpus, memory, processes
-from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle
+from hfpatch._mechanisms.workers import autoscaler, child, failures, signals, stacks, task_pickle, watchdog
 from hfpatch._mechanisms.workers.codec import Codec
 from hfpatch._mechanisms.workers.protocols import Context, Process
 from hfpatch._mechanisms.workers.task_queue import Admission, TaskQueue
@@ -79,6 +79,7 @@ class Supervisor:
 
         After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
         """
+        watchdog.end_preparation()
         self._dispatch()
         if self._queue and self._can_have_fork_server():
             # Another thread may change the job before the remaining tasks start. They must not see that.

@@ -232,6 +232,10 @@ def _load(call: Call) -> object:
 
 def _build(call: Call) -> object:
     journaled.note_build()
+    if is_applied("worker-watch"):
+        from hfpatch._patches.datasets.pools import worker_watch
+
+        call = call.through(worker_watch.build)
     if is_applied("null-columns"):
         from hfpatch._patches.datasets.backports import null_columns
 

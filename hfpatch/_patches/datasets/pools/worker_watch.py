@@ -1,25 +1,70 @@
 """worker-watch: a worker that dies, raises, sticks or loses its rank is noticed and explained.
 
 Stock hangs or says "abruptly died" with no cause, is silent about an error until all shards end,
-and leaves the workers of a killed rank running. A map with no workers that sticks gets the same report.
+and leaves the workers of a killed rank running. A map, build or stream that sticks in the job's own
+process gets the same report.
 See https://github.com/huggingface/datasets/pull/5976
 """
 
 from __future__ import annotations
 
+import sys
 from typing import Iterable, Iterator, TypeVar
 
 from hfpatch._engine import settings
+from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._mechanisms.workers import child, watchdog
-from hfpatch._patches.datasets import MAP, SHARDS, environ
+from hfpatch._patches.datasets import BUILDER, BUILDS, MAP, SHARDS, environ
 from hfpatch._patches.datasets.pools import pool
 
 T = TypeVar("T")
 
-
-def watched(steps: Iterable[T]) -> Iterator[T]:
-    """The steps of a shard. Those in a worker are watched by its rank."""
-    return iter(steps) if child.in_worker() else watchdog.watched(steps, settings.current().stall_seconds)
+_BUILD, _STREAMS = "a build", "datasets.iterable_dataset"
 
 
-CHANGES = {"datasets": lambda release: [*pool.hooks(release), MAP, SHARDS, environ.HOOK]}
+def watched(steps: Iterable[T], name: str = "map") -> Iterator[T]:
+    """The steps of a shard, a build or a stream. Those in a worker are watched by its rank."""
+    if child.in_worker():
+        return iter(steps)
+    return watchdog.watched(steps, settings.current().stall_seconds, name)
+
+
+def build(call: Call) -> object:
+    """Until its first row, a build downloads, extracts and runs the job's `_split_generators`."""
+    with watchdog.preparation(settings.current().stall_seconds, _BUILD):
+        return call()
+
+
+def _build_steps(call: Call) -> object:
+    return watched(call(), _BUILD)
+
+
+def _build_rows(call: Call) -> object:
+    """Before 2.7 only its progress bar shows that a build moves."""
+    call.args = (watched(call.args[0], _BUILD), *call.args[1:])
+    return call()
+
+
+def _stream(call: Call) -> object:
+    return watched(call(), "a stream")
+
+
+def _changes(release: Release) -> list[Change]:
+    builders = ("GeneratorBasedBuilder", "ArrowBasedBuilder")
+    table = [
+        *(
+            (release >= (2, 7), Hook(BUILDER, f"{kind}._prepare_split_single", _build_steps))
+            for kind in builders
+        ),
+        (release < (2, 7), Hook(BUILDER, "logging.tqdm", _build_rows)),
+        (True, Hook(_STREAMS, "IterableDataset.__iter__", _stream)),
+        (
+            hasattr(sys.modules[_STREAMS].IterableDataset, "iter"),
+            Hook(_STREAMS, "IterableDataset.iter", _stream),
+        ),
+    ]
+    ours = (hook for needed, hook in table if needed)
+    return [*pool.hooks(release), MAP, SHARDS, BUILDS, environ.HOOK, *ours]
+
+
+CHANGES = {"datasets": _changes}
