@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from hfpatch import _filenames, _launcher, _policy
-from hfpatch._faults import raise_if_from_signal_handler
+from hfpatch._faults import raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
 
 FORMAT = 1
@@ -25,11 +25,10 @@ def folder() -> str | None:
     in_files = [each.text for each in _policy.from_files() if each.variable == "HFPATCH_JOURNAL"]
     texts = (text.strip(_policy.PADDING) for text in (os.environ.get("HFPATCH_JOURNAL", ""), *in_files[::-1]))
     typed = next(filter(None, texts), "")
-    return (
-        _folders.get(typed) or _folders.setdefault(typed, os.path.abspath(os.path.expanduser(typed)))
-        if typed
-        else None
-    )
+    if typed and typed not in _folders:
+        with suppress(OSError):  # The working folder has been deleted.
+            _folders[typed] = os.path.abspath(os.path.expanduser(typed))
+    return _folders.get(typed)
 
 
 def record(event: str, **fields: object) -> None:

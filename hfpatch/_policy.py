@@ -28,7 +28,7 @@ def from_files() -> tuple[Typed, ...]:
 
 @functools.lru_cache(maxsize=None)
 def _read_all(named: str) -> tuple[Typed, ...]:
-    paths = [os.path.abspath(os.path.expanduser(named))] if named else filter(os.path.lexists, CONVENTIONAL)
+    paths = [os.path.expanduser(named)] if named else filter(os.path.lexists, CONVENTIONAL)
     return tuple(
         Typed(f"HFPATCH_{key.upper().replace('-', '_')}", text, path)
         for path in paths

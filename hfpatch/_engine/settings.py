@@ -16,6 +16,7 @@ from hfpatch._policy import PADDING, Typed
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
+_ENVIRONMENT, _DEFAULT = "the environment", "the default"
 _PATHS = ("HFPATCH_JOURNAL", "HFPATCH_CONFIG")
 
 
@@ -42,7 +43,7 @@ def current() -> Settings:
 
 def sources() -> dict[str, str]:
     """By variable, where each setting comes from: the environment, a file's path, or the default."""
-    return {**dict.fromkeys(_READERS, "the default"), **_parse(_typed())[1]}
+    return {**dict.fromkeys(_READERS, _DEFAULT), **_parse(_typed())[1]}
 
 
 def _typed() -> tuple[Typed, ...]:
@@ -66,9 +67,9 @@ def _parse(settings: tuple[Typed, ...]) -> tuple[Settings, dict[str, str]]:
         read, choices = _READERS[variable]
         try:
             values[_key(variable)] = read(text if variable in _PATHS else text.lower())
-            origins[variable] = file or "the environment"
+            origins[variable] = file or _ENVIRONMENT
         except ValueError:
-            holds = f"the value in {origins[variable]}" if variable in origins else "the default"
+            holds = f"the value in {origins[variable]}" if variable in origins else _DEFAULT
             problems.append(f"{name}={typed!r}{where} is not valid, so {holds} holds. Use {choices}.")
     if "log" in values:
         log.setLevel(values["log"].upper())
@@ -87,8 +88,8 @@ def chosen(
     """The `known` patches that the value of `variable` names. "all" leaves out those of `by_name`."""
     names = patch_names(text, known)
     for name in set(names) - {"all", "none", *known}:
-        source = sources().get(variable, "")
-        where = f"{_key(variable)} in {source}" if os.path.isabs(source) else variable
+        source = sources()[variable]
+        where = variable if source in (_ENVIRONMENT, _DEFAULT) else f"{_key(variable)} in {source}"
         warn_once(f"{where} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
     return tuple(name for name in known if name in names or ("all" in names and name not in by_name))
 

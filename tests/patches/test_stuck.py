@@ -62,7 +62,7 @@ def job(folder, where, stuck):
 def test_a_stuck_one_logs_its_stack_once(jobs, where):
     stock, [report] = jobs.both(job, where=where, stuck=True, env=STALL)
     assert stock == [] and "in stuck_here" in report
-    assert report.startswith("a stream" if where == "stream" else "a build")
+    assert f"{'a stream' if where == 'stream' else 'a build'} has reported no progress" in report
 
 
 @pytest.mark.parametrize("where", ["rows", "stream"])
