@@ -115,7 +115,10 @@ def _parser() -> argparse.ArgumentParser:
             "Safe beside running jobs. Finished caches stay.",
         ),
         "why": ("say why each map missed its cache, and flag stale hits", "Reads a HFPATCH_JOURNAL folder."),
-        "report": ("sum up each job over its ranks", "Reads a HFPATCH_JOURNAL folder."),
+        "report": (
+            "say what was decided in each job, and where time was lost",
+            "Reads a HFPATCH_JOURNAL folder.",
+        ),
     }
     for name, texts in inspectors.items():
         command = add(name, *texts)

@@ -23,6 +23,7 @@ def main(folder: str, as_json: bool) -> int:
         rows = (
             (
                 time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(f["time"])),
+                f["user"],
                 f["rank"],
                 f["site"],
                 f["outcome"],
@@ -30,7 +31,7 @@ def main(folder: str, as_json: bool) -> int:
             )
             for f in findings
         )
-        tables.show(("time", "rank", "map", "outcome", "why"), rows)
+        tables.show(("time", "user", "rank", "map", "outcome", "why"), rows)
     return 0
 
 
@@ -42,8 +43,13 @@ def _findings(processes: list[reader.Process]) -> Iterator[dict[str, Any]]:
         for event in process.of("map"):
             names = tuple(event["site"][key] for key in ("file", "scope", "function"))
             turns[names] += 1
-            key = (process.rank, names, turns[names])
-            about = {"time": event["time"], "rank": process.rank, "site": reader.place(event["site"])}
+            key = (process.user, process.rank, names, turns[names])
+            about = {
+                "time": event["time"],
+                "user": process.user,
+                "rank": process.rank,
+                "site": reader.place(event["site"]),
+            }
             if event["stale"]:
                 changed = [_LABELS["code"].format(name) for name in event["stale"]]
                 reason = f"{', '.join(changed)} changed, but the fingerprint did not"
@@ -77,7 +83,8 @@ def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any)
 
 
 def _releases(process: reader.Process) -> set[object]:
-    return {cure.get("release") for cure in process.of("cure") if cure.get("library") == "datasets"}
+    cures = (*process.of("cure"), *process.of("would"))
+    return {str(cure.get("release")) for cure in cures if cure.get("library") == "datasets"}
 
 
 def _reason(before: Any, after: Any, changed: list[str]) -> str:
