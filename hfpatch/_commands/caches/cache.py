@@ -9,11 +9,12 @@ import time
 from typing import Any
 
 from hfpatch._commands import tables
-from hfpatch._commands.caches import survey
+from hfpatch._commands.caches import contents, survey
 from hfpatch._commands.caches.survey import Kind
 from hfpatch._mechanisms.leases import arrow_stream
 
 _HOLDER = ("user", "host", "pid", "rank", "job")
+_SUMS = ("files", "data_bytes", "transform_bytes")
 
 
 def main(typed: str, as_json: bool) -> int:
@@ -27,6 +28,7 @@ def main(typed: str, as_json: bool) -> int:
 def _report(root: str) -> dict[str, Any]:
     leases, at_work = [], set()
     datasets: dict[str, dict[str, Any]] = {}
+    folders: dict[str, tuple[contents.Folder, dict[str, Any]]] = {}
     scratch: dict[str | None, list[int]] = {}  # its files and bytes, by token
     litter, cut, problems = [0, 0], [0, 0], []  # type: list[int], list[int], list[str]
     for item in survey.walk(root, problems):
@@ -39,8 +41,9 @@ def _report(root: str) -> dict[str, Any]:
             row = datasets.setdefault(name if inside else ".", {"files": 0, "bytes": 0, "age_seconds": now})
             row.update(files=row["files"] + 1, bytes=row["bytes"] + item.size)
             row["age_seconds"] = max(0.0, min(row["age_seconds"], now - item.changed))
+            _count(folders, item, root, now)
             is_stream = item.path.endswith(".arrow") and os.path.isfile(item.path)
-            total = cut if is_stream and arrow_stream.is_cut(item.path) else None
+            total = cut if is_stream and arrow_stream.is_cut(item.path, unseen=True) else None
         elif item.kind is Kind.SCRATCH:
             total = scratch.setdefault(item.token, [0, 0])
         else:
@@ -54,10 +57,37 @@ def _report(root: str) -> dict[str, Any]:
         "datasets": sorted(
             ({"name": name, **row} for name, row in datasets.items()), key=lambda r: -r["bytes"]
         ),
+        "contents": _contents(folders, root),
         "litter": dict(zip(("files", "bytes"), litter)),
         "cut": dict(zip(("files", "bytes"), cut)),
         "problems": problems,
     }
+
+
+def _count(
+    folders: dict[str, tuple[contents.Folder, dict[str, Any]]], item: survey.Item, root: str, now: float
+) -> None:
+    path, name = os.path.split(item.path)
+    if path not in folders:
+        folders[path] = contents.Folder(path, root), {**dict.fromkeys(_SUMS, 0), "age_seconds": now}
+    folder, row = folders[path]
+    row["files"] += 1
+    row["transform_bytes" if folder.result_of(name) else "data_bytes"] += item.size
+    row["age_seconds"] = max(0.0, min(row["age_seconds"], now - item.changed))
+
+
+def _contents(folders: dict[str, tuple[contents.Folder, dict[str, Any]]], root: str) -> list[dict[str, Any]]:
+    """A row for each dataset. What lies elsewhere, such as downloads, is summed up by its top folder."""
+    rows: dict[tuple[str, bool], dict[str, Any]] = {}
+    for path, (folder, own) in folders.items():
+        place = os.path.relpath(path, root)
+        place = place if folder.is_dataset() else place.partition(os.sep)[0]
+        name = folder.name() if folder.is_dataset() else f"other files in {place}"
+        row = rows.setdefault((place, folder.is_dataset()), {"name": name, "folder": place})
+        row.update({key: row.get(key, 0) + own[key] for key in _SUMS})
+        row["age_seconds"] = min(row.get("age_seconds", own["age_seconds"]), own["age_seconds"])
+    kept = [row for row in rows.values() if row["data_bytes"] + row["transform_bytes"]]
+    return sorted(kept, key=lambda row: -row["data_bytes"] - row["transform_bytes"])
 
 
 def _describe(hold: survey.Hold, root: str, now: float) -> dict[str, Any]:
@@ -83,19 +113,21 @@ def _show(report: dict[str, Any]) -> None:
         )
     print()
     tables.show(
-        ("dataset", "files", "size", "last written"),
+        ("dataset", "files", "data", "transforms", "last written"),
         (
             (
                 row["name"],
                 row["files"],
-                tables.size(row["bytes"]),
+                tables.size(row["data_bytes"]),
+                tables.size(row["transform_bytes"]),
                 f"{tables.duration(row['age_seconds'])} ago",
             )
-            for row in report["datasets"]
+            for row in report["contents"]
         ),
     )
     litter, cut = (
         f"{report[key]['files']}, {tables.size(report[key]['bytes'])}" for key in ("litter", "cut")
     )
-    print(f"\nLitter: {litter}. `hfpatch clean` removes what no job can need.")
+    print("\n`hfpatch prune` removes the results of transforms that are no longer used.")
+    print(f"Litter: {litter}. `hfpatch clean` removes what no job can need.")
     print(f"Cut files: {cut}. A job with hfpatch computes those of its transforms again.")

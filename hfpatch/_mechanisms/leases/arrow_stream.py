@@ -17,10 +17,15 @@ _MESSAGES_WALKED = 256
 _COPY_BYTES = 1 << 20
 
 
-def is_cut(path: str) -> bool:
-    """False also for a file that is no such stream, since that is not ours to replace."""
+def is_cut(path: str, unseen: bool = False) -> bool:
+    """False also for a file that is no such stream, since that is not ours to replace.
+
+    With `unseen`, the file's time of access stays, if this is its owner or root.
+    """
     try:
-        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        hides = unseen and os.geteuid() in (0, os.stat(path).st_uid)
+        flags = getattr(os, "O_BINARY", 0) | (getattr(os, "O_NOATIME", 0) if hides else 0)
+        descriptor = os.open(path, os.O_RDONLY | flags)
     except OSError:
         return False
     try:
