@@ -9,7 +9,7 @@ from typing import Sequence
 
 import hfpatch
 from hfpatch._commands import enable, run, status, verify
-from hfpatch._commands.caches import cache, clean, survey
+from hfpatch._commands.caches import cache, clean, prune, survey
 from hfpatch._commands.cluster import report
 from hfpatch._commands.journals import summary, why
 from hfpatch._engine import settings
@@ -44,6 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             if not options.older_than >= 0:
                 parser.error("--older-than needs a number of hours, 0 or more.")
             return clean.main(folder, options.json, options.dry_run, options.older_than * 3600)
+        if options.command == "prune":
+            if not options.unused_days >= 0:
+                parser.error("--unused-days needs a number of days, 0 or more.")
+            return prune.main(options.folder, options.json, options.yes, options.unused_days)
         if options.command in ("why", "report"):
             read = why.main if options.command == "why" else summary.main
             return read(options.folder, options.json)
@@ -136,6 +140,17 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="HOURS",
                 help="the age at which litter with no dead owner goes (default: %(default)g)",
             )
+    command = add(
+        "prune",
+        "free the space of transforms that have not been used for long",
+        "Only lists them, unless --yes is given. A dataset's own data and files that a job holds stay.",
+    )
+    command.add_argument("folder", metavar="DIR", help="a cache, or a folder of saved datasets")
+    command.add_argument(
+        "--unused-days", type=float, required=True, metavar="N", help="choose more than the longest job lasts"
+    )
+    command.add_argument("--yes", action="store_true", help="remove them")
+    command.add_argument("--json", action="store_true", help="print JSON")
     add("enable", "activate hfpatch in every process of this environment", "Writes one .pth file.")
     add("disable", "undo enable", "Removes the .pth file.")
     return parser

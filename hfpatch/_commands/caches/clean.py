@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from typing import Any, Iterator
@@ -24,7 +23,7 @@ from hfpatch._mechanisms.leases import files
 
 def main(typed: str, as_json: bool, dry_run: bool, old_seconds: float) -> int:
     root, problems = survey.root(typed), []  # type: str, list[str]
-    now = time.time() if dry_run else min(time.time(), _clock(root))
+    now = time.time() if dry_run else min(time.time(), survey.clock(root))
     removed: list[dict[str, Any]] = []
     for item in _unneeded(root, now, now - old_seconds, problems):
         try:
@@ -48,13 +47,6 @@ def main(typed: str, as_json: bool, dry_run: bool, old_seconds: float) -> int:
     for problem in problems:
         print(f"hfpatch clean: {tables.text(problem)}", file=sys.stderr)
     return int(bool(problems))
-
-
-def _clock(root: str) -> float:
-    """The time by the file server, which stamps the files. Ours may be ahead of it."""
-    with suppress(OSError), tempfile.TemporaryFile(dir=root, prefix=_filenames.SCRATCH + "0" * 16) as file:
-        return os.fstat(file.fileno()).st_mtime
-    return time.time()
 
 
 def _unneeded(root: str, now: float, cutoff: float, problems: list[str]) -> Iterator[Item]:

@@ -7,6 +7,7 @@ import os
 import re
 import stat
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -156,3 +157,10 @@ def target(path: str) -> str:
     """The file that the hidden folder at `path` is for."""
     folder, name = os.path.split(path)
     return os.path.join(folder, os.path.splitext(name)[0][1:])
+
+
+def clock(root: str) -> float:
+    """The time by the file server, which stamps the files. Ours may be ahead of it."""
+    with suppress(OSError), tempfile.TemporaryFile(dir=root, prefix=_filenames.SCRATCH + "0" * 16) as file:
+        return os.fstat(file.fileno()).st_mtime
+    return time.time()

@@ -24,14 +24,23 @@ class Mount(NamedTuple):
     point: str
     kind: str
     source: str
-    options: str
+    options: str  # of the filesystem
+    flags: str = ""  # of this mount of it
 
 
 def listed(root: Path = Path("/")) -> Iterator[Mount]:
     for line in read(root / "proc/self/mountinfo").splitlines():
         mount, _, source = (part.split() for part in line.partition(" - "))
         if len(mount) >= 5 and len(source) >= 3:
-            yield Mount(mount[2], _unescape(mount[3]), _unescape(mount[4]), *source[:3])
+            yield Mount(
+                mount[2],
+                _unescape(mount[3]),
+                _unescape(mount[4]),
+                source[0],
+                source[1],
+                source[2],
+                "".join(mount[5:6]),
+            )
 
 
 def of(path: str) -> Mount | None:

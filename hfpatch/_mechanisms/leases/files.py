@@ -7,6 +7,7 @@ import glob
 import itertools
 import os
 import shutil
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Iterator
@@ -20,6 +21,7 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (*FULL, errno.EACCES, errno.EROFS)
 _MANY_FILES = 100
 _SMALL_BYTES = 2**20
+_DAY = 86400
 
 
 def locate(path: str) -> str:
@@ -182,3 +184,11 @@ def raise_if_full(error: BaseException | None, path: str) -> None:
                 raise unwritable(cause, path) from error
             return
         cause = cause.__context__
+
+
+def note_use(path: str) -> None:
+    """Set a file's time of access once a day, as `relatime` does, also on a mount that keeps none."""
+    with suppress(OSError):  # Only its owner may.
+        if time.time() - os.stat(path).st_atime > _DAY:
+            with open(path, "rb") as file:  # It is this very file whose time of change is kept.
+                os.utime(file.fileno(), ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))

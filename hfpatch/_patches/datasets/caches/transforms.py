@@ -18,7 +18,7 @@ from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
 from hfpatch._log import log
-from hfpatch._mechanisms.leases import pieces
+from hfpatch._mechanisms.leases import files, pieces
 from hfpatch._mechanisms.leases.cache_file import is_reusable
 from hfpatch._mechanisms.workers import child
 from hfpatch._patches.datasets import ARROW, PY_UTILS
@@ -197,6 +197,8 @@ def _exists(stock: Call) -> object:
         found = _look(call, call.sharing, os.fspath(path))
     if found is None:
         found = stock()
+    if found and path not in call.looks:
+        files.note_use(path)  # for `hfpatch prune`
     call.looks.setdefault(path, found)
     return found
 
