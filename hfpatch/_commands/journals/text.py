@@ -15,7 +15,6 @@ _STATES = {
     "killed": "It was killed.",
     "unfinished": "It has not finished, so it was killed or is still running.",
 }
-_DECISIONS = {"computed": "computed by every rank", None: "never ended"}
 
 
 def show(report: dict[str, Any]) -> None:
@@ -56,7 +55,7 @@ def _rows(calls: list[dict[str, Any]]) -> Iterator[tuple[object, ...]]:
     for call in calls:
         workers = call["workers"] and f"{call['workers']['ran']} of {call['workers']['asked']}"
         why = "; ".join(filter(None, [call["why"], *call["resumed"]]))
-        alike[_name(call), workers, _DECISIONS.get(call["decision"], call["decision"]), why].append(call)
+        alike[_name(call), workers, _decision(call), why].append(call)
     for (name, *rest), group in alike.items():
         seconds: dict[str, float] = collections.defaultdict(float)
         for call in group:
@@ -70,7 +69,8 @@ def _remarks(job: dict[str, Any]) -> Iterator[str]:
     if job["state"] not in ("finished", None) and job["calls"]:
         last = max(job["calls"], key=lambda call: (call["decision"] is None, call["began"]))
         ending = "never ended" if last["decision"] is None else "ended"
-        yield f"Last call: the {_name(last)} on rank {last['rank']}. It began {_moment(last['began'])} and {ending}."
+        began = _moment(last["began"])
+        yield f"Last call: the {_name(last)} on rank {last['rank']}. It began {began} and {ending}."
     if slowest := job["slowest_shard"]:
         where = f"shard {slowest['shard']} of {slowest['site']}, on rank {slowest['rank']}"
         yield f"Slowest: {where}, {tables.duration(slowest['seconds'])}."
@@ -87,6 +87,12 @@ def _remarks(job: dict[str, Any]) -> Iterator[str]:
         yield f"Applied, and not seen to act: {', '.join(sorted(idle))}."
     if job["would_apply"]:
         yield f"Would be applied: {', '.join(job['would_apply'])}."
+
+
+def _decision(call: dict[str, Any]) -> str:
+    if call["decision"] == "computed" and call["kind"] != "load":  # Stock has a lock for a load.
+        return "computed by every rank"
+    return str(call["decision"] or "never ended")
 
 
 def _name(call: dict[str, Any]) -> str:

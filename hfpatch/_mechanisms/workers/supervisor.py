@@ -59,7 +59,7 @@ class Supervisor:
     def __init__(self, batch: Batch, cleanup: ExitStack) -> None:
         """The workers have all ended once `cleanup` is closed."""
         self.workers: WorkerSet | None = None  # Made for the first task that this process has to run.
-        self.most_at_once = 0
+        self.most_at_once = self._started = 0
         self._batch = batch
         self._cleanup = cleanup
         self._forks = batch.context.get_start_method() == "fork"
@@ -80,18 +80,18 @@ class Supervisor:
         After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
         """
         watchdog.end_preparation()
+        is_capped = self._batch.fresh and self._limit() < len(self._batch.tasks)
         self._dispatch()
         if self._queue and self._can_have_fork_server():
             # Another thread may change the job before the remaining tasks start. They must not see that.
             self.workers = self.workers or self._prepare()
             self.workers.start_fork_server()
         self._is_late = True
-        was_held_back = bool(self._queue) and self._batch.fresh and self.most_at_once >= self._limit()
         while self._queue or self._worth_waiting():
             results = self._listen()
             self._dispatch()  # First, so that the workers go on while the caller uses the results.
             yield from results
-        if was_held_back:
+        if is_capped and self._started > self.most_at_once:
             _decisions.fired("worker-cap", "it made shards wait for a free worker")
         if self._errors:
             raise self._errors[min(self._errors)]
@@ -124,6 +124,7 @@ class Supervisor:
             slot = index if self._batch.fresh else min(free)
             try:
                 workers.start(slot).task = index
+                self._started += 1
                 self.most_at_once = max(self.most_at_once, len(self._busy()))
             except OSError as error:  # Out of processes, descriptors or memory.
                 if not workers.active():

@@ -71,7 +71,8 @@ def record(
             del depends_on["variables"][name]
     elif not unreadable:
         depends_on["variables"]["what the function holds"] = None
-    computing = _covered(call.spans) if gates.loaded("datasets") >= (2, 10) else seconds
+    has_spans = gates.loaded("datasets") >= (2, 10) and is_applied("cache-lock")
+    computing = _covered(call.spans) if has_spans else seconds
     reason = call.sharing.reason if call.sharing is not None and outcome != "hit" else None
     _journal.record(
         "map",

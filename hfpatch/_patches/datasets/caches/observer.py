@@ -29,7 +29,10 @@ def _exists(stock: Call) -> object:
     found, call, path = stock(), current.get(), stock.args[0]
     if call is not None and call.method == "map" and (sharing := call.sharing) is not None:
         with sharing.or_stock("look at the map"):
-            if call.looks.setdefault(path, found) is False and path not in sharing.missed:
+            if (
+                not (call.looks.setdefault(path, found) and sharing.reads_cache)
+                and path not in sharing.missed
+            ):
                 sharing.missed.append(path)
                 sharing.decide(os.fspath(path))
                 if (call.arguments.get("num_proc") or 1) == 1:

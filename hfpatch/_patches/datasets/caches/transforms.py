@@ -197,7 +197,7 @@ def _exists(stock: Call) -> object:
         found = _look(call, call.sharing, os.fspath(path))
     if found is None:
         found = stock()
-    if found and path not in call.looks:
+    if found and path not in call.looks and os.path.basename(os.fsdecode(path)).startswith("cache-"):
         files.note_use(path)  # for `hfpatch prune`
     call.looks.setdefault(path, found)
     return found
