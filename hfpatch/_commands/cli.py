@@ -11,6 +11,7 @@ import hfpatch
 from hfpatch._commands import enable, run, status, verify
 from hfpatch._commands.caches import cache, clean, prune, survey
 from hfpatch._commands.cluster import report
+from hfpatch._commands.environment import check
 from hfpatch._commands.journals import summary, why
 from hfpatch._engine import settings
 from hfpatch._patches.catalog import CATALOG
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command in ("why", "report"):
             read = why.main if options.command == "why" else summary.main
             return read(options.folder, options.json)
+        if options.command == "check":
+            return check.main(options.json)
         if options.command == "status":
             return status.main(options.json)
         return enable.enable() if options.command == "enable" else enable.disable()
@@ -100,6 +103,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="how long --cluster waits for a rank (default: 120)",
     )
+    command = add(
+        "check",
+        "say whether this environment can work, and which of its faults are cured",
+        "Takes seconds, offline. Exits with 1 if datasets is not usable, and names the pin that mends it.",
+    )
+    command.add_argument("--json", action="store_true", help="print JSON")
     command = add(
         "status",
         "show the patches, CPUs and settings of this environment",

@@ -13,6 +13,7 @@ from typing import Any, Sequence
 
 import hfpatch
 from hfpatch._commands import runner, tables
+from hfpatch._commands.environment import check
 from hfpatch._commands.scenarios import SCENARIOS
 from hfpatch._engine import registry
 from hfpatch._patches.catalog import CATALOG
@@ -32,6 +33,13 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
     versions = {name: metadata.version(name) for scenario in runnable for name in scenario.needs}
     skipped = [{"patch": s.patch, "scenario": s.name, "reason": s.missing()} for s in chosen if s.missing()]
     imports = "datasets" not in versions or runner.stock_imports()
+    if not imports and (failure := check.trial("datasets", {})["failure"]):
+        message = check.problem("datasets", failure)["message"]
+        if as_json:
+            about = {"ok": False, "hfpatch": hfpatch.__version__, "versions": versions}
+            print(json.dumps({**about, "results": [], "skipped": skipped, "error": message}, indent=2))
+        print(f"hfpatch verify: {tables.text(message)}", file=sys.stderr)
+        return 1
     if runnable and not as_json:
         print(f"hfpatch {hfpatch.__version__} on {', '.join(' '.join(pair) for pair in versions.items())}")
         if not imports:

@@ -85,6 +85,11 @@ def enabled(catalog: Catalog) -> tuple[str, ...]:
     return settings.chosen(settings.current().enable, catalog, "HFPATCH_ENABLE", by_name)
 
 
+def is_switched_off(reason: str) -> bool:
+    """Whether it is a setting, and not the releases, that has a patch skipped for this `reason`."""
+    return reason.startswith((_DISABLED, "opt-in", "it needs"))
+
+
 def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
     if patch.only_looks:
         return None

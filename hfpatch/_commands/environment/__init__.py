@@ -1,0 +1,1 @@
+"""`hfpatch check`: whether this environment can work, and what would mend it."""

@@ -1,0 +1,113 @@
+"""Runs the trials side by side, offline, and reports on them."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Iterator
+
+import hfpatch
+from hfpatch._commands import runner, tables
+from hfpatch._commands.environment import pins
+from hfpatch._engine import gates, registry, settings
+from hfpatch._mechanisms.host.textfiles import read
+from hfpatch._patches.catalog import CATALOG
+
+_NEIGHBOURS = ("transformers", "accelerate", "torch")
+_LIMIT_SECONDS = 120
+
+
+def main(as_json: bool) -> int:
+    config = settings.current()
+    chosen = {"HFPATCH_DISABLE": config.disable, "HFPATCH_ENABLE": config.enable}
+    libraries = [name for name in ("datasets", *_NEIGHBOURS) if gates.version(name)]
+    with ThreadPoolExecutor(len(_NEIGHBOURS) + 2) as threads:
+        on_stock = threads.submit(trial, "datasets", {"HFPATCH_DISABLE": "all"})
+        trials = dict(zip(libraries, threads.map(lambda name: trial(name, chosen), libraries)))
+    problems = [problem(name, each["failure"]) for name, each in trials.items() if each["failure"]]
+    if "datasets" not in trials:
+        problems.insert(
+            0, {"library": "datasets", "message": "datasets is not installed.", "pins": ["datasets"]}
+        )
+    report = {
+        "ok": not any(each["library"] == "datasets" for each in problems),
+        "works_on_stock": on_stock.result()["failure"] is None,
+        "hfpatch": hfpatch.__version__,
+        "versions": {name: gates.version(name) for name in libraries},
+        "problems": problems,
+        "faults": list(_faults([record for each in trials.values() for record in each["patches"]])),
+    }
+    print(json.dumps(report, indent=2)) if as_json else _show(report)
+    return 0 if report["ok"] else 1
+
+
+def trial(library: str, variables: dict[str, str]) -> dict[str, Any]:
+    """A library may crash the process that imports it, so each gets one of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result")
+        line = [sys.executable, "-m", __name__.rpartition(".")[0], library, str(result)]
+        environ = {**runner.environment(Path(folder)), **variables}
+        try:
+            done = subprocess.run(line, env=environ, cwd=folder, capture_output=True, timeout=_LIMIT_SECONDS)
+            error = f"its process ended with the status {done.returncode}"
+        except subprocess.TimeoutExpired:
+            error = f"it took over {_LIMIT_SECONDS} s"
+        failure = {"step": "imported", "error": error, "packages": [library], "missing": None}
+        return dict(json.loads(read(result) or "null") or {"failure": failure, "patches": []})
+
+
+def problem(library: str, failure: dict[str, Any]) -> dict[str, Any]:
+    mending = pins.mending(failure)
+    others = [
+        name for name in failure["packages"] if name not in (library, "hfpatch") and gates.version(name)
+    ]
+    where = f", in {others[-1]} {gates.version(others[-1])}" if others else ""
+    message = f"{library} {gates.version(library)} cannot be {failure['step']}{where}: {failure['error']}"
+    cure = (
+        f"pip install {' '.join(map(repr, mending))} should mend it."
+        if mending
+        else "No pin is known for this."
+    )
+    return {"library": library, "message": f"{message.rstrip('.')}. {cure}", "pins": mending}
+
+
+def _faults(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Those whose patch applies to these releases, whether or not it is on."""
+    for name, patch in CATALOG.items():
+        own = [record for record in records if record["name"] == name]
+        if any(record["state"] == "applied" for record in own):
+            yield {"patch": name, "fault": patch.cures, "cured": True, "reason": None}
+        elif reasons := [r["reason"] for r in own if r["state"] == "failed" or _is_held_back(r)]:
+            yield {"patch": name, "fault": patch.cures, "cured": False, "reason": reasons[0]}
+
+
+def _is_held_back(record: dict[str, Any]) -> bool:
+    if not registry.is_switched_off(record["reason"]):
+        return "is newer than" in record["reason"]
+    targets = (target for target in CATALOG[record["name"]].targets if not target.auxiliary)
+    return any(
+        (found := gates.version(target.distribution))
+        and not gates.refusal(replace(target, probe=None), found)
+        for target in targets
+    )
+
+
+def _show(report: dict[str, Any]) -> None:
+    versions = ", ".join(" ".join(pair) for pair in report["versions"].items())
+    print(f"hfpatch {report['hfpatch']} on {versions or 'none of its libraries'}")
+    if report["faults"]:
+        rows = (
+            (f["patch"], f["fault"], "yes" if f["cured"] else f"no, {f['reason']}") for f in report["faults"]
+        )
+        tables.show(("patch", "fault", "cured"), rows)
+    for each in report["problems"]:
+        print(tables.text(each["message"]))
+    if report["ok"]:
+        print(f"datasets is usable with hfpatch{'' if report['works_on_stock'] else ', and not without it'}.")
+    else:
+        print("datasets is not usable.")
