@@ -15,6 +15,7 @@ VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
 LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces", ".receipt"
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
 JOURNAL = ".jsonl"
+SITE_COPY = "hfpatch-copy"  # in the folder of `enable --site`: a link to the newest folder that starts so
 
 _LONGEST = 140  # bytes; eCryptfs has the lowest limit of the common filesystems, 143
 

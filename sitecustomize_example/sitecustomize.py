@@ -10,11 +10,35 @@ import sys
 
 
 def _activate():
-    if sys.version_info[:2] >= (3, 8):  # noqa: UP036
-        try:  # noqa: SIM105
+    if sys.version_info[:2] < (3, 8):  # noqa: UP036
+        return
+    copy = os.path.join(os.path.dirname(os.path.abspath(__file__)), "hfpatch-copy")
+    try:
+        if os.path.isdir(copy):
+            _activate_for_site(copy)
+        else:
             import hfpatch  # noqa: F401
-        except ImportError:
-            pass
+    except ImportError:
+        pass
+
+
+def _activate_for_site(copy):
+    """In the folder that `hfpatch enable --site` has made. An environment's own hfpatch comes first."""
+    from _frozen_importlib import _find_spec, _load
+    from _frozen_importlib_external import PathFinder
+
+    if "hfpatch" in sys.modules:
+        return
+    own = _find_spec("hfpatch", None)
+    if own is not None and own.origin is not None:
+        # One that knows no policy would act where the site only wants to observe.
+        if os.path.exists(os.path.join(os.path.dirname(own.origin), "_policy.py")):
+            _load(own)
+        return
+    # By its real path, since a later `enable --site` moves the link while this job runs.
+    spec = PathFinder.find_spec("hfpatch", [os.path.realpath(copy)])
+    if spec is not None and os.access(spec.origin or "", os.R_OK):
+        _load(spec)
 
 
 def _run_the_next():

@@ -8,7 +8,7 @@ import sys
 from typing import Sequence
 
 import hfpatch
-from hfpatch._commands import enable, run, status, verify
+from hfpatch._commands import enable, run, site, status, verify
 from hfpatch._commands.caches import cache, clean, prune, survey
 from hfpatch._commands.cluster import report
 from hfpatch._commands.environment import check
@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return check.main(options.json)
         if options.command == "status":
             return status.main(options.json)
+        if options.command == "enable" and options.site is not None:
+            return site.enable(options.site)
         return enable.enable() if options.command == "enable" else enable.disable()
     except KeyboardInterrupt:
         return 130
@@ -160,6 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--yes", action="store_true", help="remove them")
     command.add_argument("--json", action="store_true", help="print JSON")
-    add("enable", "activate hfpatch in every process of this environment", "Writes one .pth file.")
+    command = add("enable", "activate hfpatch in every process of this environment", "Writes one .pth file.")
+    command.add_argument(
+        "--site",
+        metavar="DIR",
+        help="instead, make a folder that does so in any environment, from PYTHONPATH",
+    )
     add("disable", "undo enable", "Removes the .pth file.")
     return parser

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import site
+import sys
 import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
+from hfpatch._commands import run
 from hfpatch._filenames import PTH, draft_pth
 
 # A .pth file can hold only one-line statements. It is silent if hfpatch has been uninstalled.
@@ -22,8 +25,7 @@ def enable() -> int:
     folder = next((folder for folder in _sites() if folder.resolve() == home), _sites()[0])
     file, draft = folder / PTH, folder / draft_pth()
     if file.exists() and file.read_bytes() == _CONTENT.encode():
-        print(f"hfpatch is already enabled by {file}")
-        return 0
+        return _confirm(f"hfpatch is already enabled by {file}", file)
     try:
         draft.write_bytes(_CONTENT.encode())
         draft.chmod(0o644)
@@ -35,7 +37,18 @@ def enable() -> int:
             f"cannot write {file}: {error.strerror}. Run this as the environment's owner, "
             "or use `hfpatch run COMMAND`, which writes nothing."
         ) from error
-    print(f"hfpatch is enabled by {file}")
+    return _confirm(f"hfpatch is enabled by {file}", file)
+
+
+def _confirm(success: str, file: Path) -> int:
+    if run.can_patch(sys.executable, {name: os.environ[name] for name in os.environ if name != "PYTHONPATH"}):
+        print(success)
+    else:
+        print(
+            f"hfpatch enable: {file} is in place, but has no effect without this PYTHONPATH, since hfpatch or "
+            "wrapt is not installed in this environment. Install it here, or use `hfpatch enable --site DIR`.",
+            file=sys.stderr,
+        )
     return 0
 
 

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
+import shutil
 import signal
 import site
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Sequence
+from typing import Mapping, Sequence
+
+from hfpatch import _filenames
 
 STARTUP = Path(__file__).resolve().with_name("startup")
 
@@ -23,8 +30,43 @@ def python_path(*first: Path) -> str:
     return os.pathsep.join(entries)
 
 
+def can_patch(python: str, environ: Mapping[str, str]) -> bool:
+    """Whether a fresh `python` finds hfpatch, and all that it needs."""
+    code = f"import hfpatch; {_filenames.SITE_COPY!r} in hfpatch.__file__ or exec('import packaging, wrapt')"
+    with suppress(OSError, subprocess.TimeoutExpired):
+        line = [python, "-c", code]
+        return not subprocess.run(
+            line, input=b"", capture_output=True, env=environ, cwd=os.sep, timeout=30
+        ).returncode
+    return True
+
+
+def _why_without_effect(words: Sequence[str], environ: Mapping[str, str]) -> str | None:
+    """Only a command that is Python, or a script of it, can be judged. Any other may start any Python."""
+    if (command := shutil.which(words[0])) is None:
+        return None
+    line = [command, *words[1:]]
+    with suppress(OSError), open(command, "rb") as file:
+        if (first := file.readline(256)).startswith(b"#!"):
+            line = [word for word in os.fsdecode(first[2:]).split() if os.path.basename(word) != "env"]
+    if not line or not re.fullmatch(r"python[\d.]*t?", os.path.basename(line[0])):
+        return None
+    for word in itertools.takewhile(lambda word: re.fullmatch("-[bBdEiIOPqsSuvx]+", word), line[1:]):
+        if set(word) & set("EIS"):
+            return f"Python's option {word} skips the start-up file of hfpatch"
+    python = shutil.which(line[0]) or line[0]
+    is_ours = os.path.dirname(os.path.abspath(python)) == os.path.dirname(sys.executable)
+    if (is_ours and os.path.realpath(python) == os.path.realpath(sys.executable)) or can_patch(
+        python, environ
+    ):
+        return None
+    return f"{python} cannot import hfpatch or wrapt (install it there, or use `hfpatch enable --site`)"
+
+
 def main(words: Sequence[str]) -> int:
     environ = {**os.environ, "PYTHONPATH": python_path(STARTUP)}
+    if (problem := _why_without_effect(words, environ)) is not None:
+        print(f"hfpatch run: {problem}, so the command runs without hfpatch.", file=sys.stderr, flush=True)
     for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and the command would inherit that.
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)

@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from typing import Callable
 
+from hfpatch._engine import dependencies
 from hfpatch._engine.patch import Release, Shared
 
 
@@ -66,9 +67,7 @@ def version(distribution: str, package: str = "") -> str | None:
 
 @functools.lru_cache(maxsize=None)
 def release(version: str) -> Release:
-    from packaging.version import Version
-
-    return (*Version(version).release, 0, 0)[:3]
+    return (*dependencies.version_class()(version).release, 0, 0)[:3]
 
 
 def loaded(package: str) -> Release:

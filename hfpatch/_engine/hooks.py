@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any
 
+from hfpatch._engine import dependencies
 from hfpatch._engine.patch import Assign, Call, Hook
 
 _installed: dict[tuple[int, str], Hook] = {}  # by the id of the attribute's owner, and its name
@@ -65,9 +66,7 @@ def assign(change: Assign, undo: ExitStack) -> None:
 
 
 def _hook(parent: object, name: str, hook: Hook, undo: ExitStack) -> None:
-    import wrapt
-
-    original: Any = wrapt.resolve_path(parent, name)[2]
+    original: Any = dependencies.wrapt().resolve_path(parent, name)[2]
     decorated = isinstance(original, (staticmethod, classmethod))
     function = original.__func__ if decorated else original
     if not callable(function):
@@ -107,8 +106,7 @@ def _wrap(original: Any, hook: Hook, undo: ExitStack) -> Any:
 def _replace(
     parent: object, name: str, original: object, replacement: object, undo: ExitStack, remember: bool = True
 ) -> None:
-    import wrapt
-
+    wrapt = dependencies.wrapt()
     inherited = name not in vars(parent)
     wrapt.apply_patch(parent, name, replacement)
     new, old = (

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Iterator, Mapping, Sequence
 
 from hfpatch import _journal, _trigger
-from hfpatch._engine import gates, hooks, settings, supplies
+from hfpatch._engine import dependencies, gates, hooks, settings, supplies
 from hfpatch._engine.gates import Patch, Target
 from hfpatch._engine.patch import Assign, Change, Hook, Release, Shared, Supply
 from hfpatch._log import log, warn_once
@@ -122,7 +122,7 @@ def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
         return f"{target.module} was imported before hfpatch"
 
     # All importing comes before the lock: a thread that waits for it may hold an import lock.
-    importlib.import_module("wrapt")
+    dependencies.wrapt()
     known = set(vars(sys.modules[package]))
     code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
     declared: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
