@@ -45,8 +45,8 @@ def _confirm(success: str, file: Path) -> int:
         print(success)
     else:
         print(
-            f"hfpatch enable: {file} is in place, but has no effect without this PYTHONPATH, since hfpatch or "
-            "wrapt is not installed in this environment. Install it here, or use `hfpatch enable --site DIR`.",
+            f"hfpatch enable: {file} is in place, but has no effect without this PYTHONPATH: hfpatch or "
+            "wrapt is not installed here. Install it, or use `hfpatch enable --site DIR`.",
             file=sys.stderr,
         )
     return 0

@@ -1,7 +1,7 @@
 """The three calls that hfpatch makes of wrapt and packaging.
 
 The copy that `enable --site` makes also serves environments without them. No release of either runs on all
-the Pythons that it serves, and one on the path would show to the job. So there, and only there, it does without.
+the Pythons that it serves, and one on the path would show to the job. So that copy can do without.
 """
 
 from __future__ import annotations

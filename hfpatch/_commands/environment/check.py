@@ -34,13 +34,14 @@ def main(as_json: bool) -> int:
         problems.insert(
             0, {"library": "datasets", "message": "datasets is not installed.", "pins": ["datasets"]}
         )
+    working = [each for each in trials.values() if each["failure"] is None]
     report = {
         "ok": not any(each["library"] == "datasets" for each in problems),
         "works_on_stock": on_stock.result()["failure"] is None,
         "hfpatch": hfpatch.__version__,
         "versions": {name: gates.version(name) for name in libraries},
         "problems": problems,
-        "faults": list(_faults([record for each in trials.values() for record in each["patches"]])),
+        "faults": list(_faults([record for each in working for record in each["patches"]])),
     }
     print(json.dumps(report, indent=2)) if as_json else _show(report)
     return 0 if report["ok"] else 1

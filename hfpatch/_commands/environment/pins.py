@@ -7,29 +7,26 @@ from typing import Any, Iterator
 
 from hfpatch._engine import gates
 
-# Pairs that pip allows and that cannot be imported together. A row has the releases of a library that
-# break, whether numpy is 2 or later, and the pin.
-_CLASHES = (
-    ("pyarrow", (22,), (999,), False, "pyarrow<22"),
-    ("pyarrow", (0,), (16,), True, "numpy<2"),
-    ("pandas", (0,), (2, 2, 2), True, "numpy<2"),
-)
-
 
 def mending(failure: dict[str, Any]) -> list[str]:
     """The requirements to install, or none if no cause is known."""
-    packages, numpy = failure["packages"], gates.version("numpy")
-    for library, since, before, is_numpy_2, pin in _CLASHES:
-        found = gates.version(library) if library in packages and numpy else None
-        if (
-            found
-            and since <= gates.release(found) < before
-            and (gates.release(str(numpy)) >= (2,)) == is_numpy_2
-        ):
-            return [pin]
+    packages = failure["packages"]
+    if pin := _for_clash_with_numpy(packages):
+        return [pin]
     unmet = [requirement for package in reversed(packages) for requirement in _unmet(package)]
     missing = [failure["missing"]] if failure["missing"] and "." not in failure["missing"] else []
     return list(dict.fromkeys(unmet or missing))
+
+
+def _for_clash_with_numpy(packages: list[str]) -> str | None:
+    """pip allows these pairs, and they cannot be imported."""
+    numpy, pyarrow, pandas, datasets = (
+        gates.release(gates.version(name) or "0") for name in ("numpy", "pyarrow", "pandas", "datasets")
+    )
+    if "pyarrow" in packages and (1,) <= numpy < (2,) and pyarrow >= (26,):
+        return "pyarrow<22" if datasets < (5,) else "pyarrow<26"
+    is_old = ("pyarrow" in packages and pyarrow < (16,)) or ("pandas" in packages and pandas < (2, 2, 2))
+    return "numpy<2" if is_old and numpy >= (2,) else None
 
 
 def _unmet(distribution: str) -> Iterator[str]:
