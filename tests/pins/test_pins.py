@@ -248,3 +248,10 @@ def test_links_to_one_file_each_give_their_rows(jobs):
         return len(datasets.load_dataset(str(folder / "mix"), split="train"))
 
     assert jobs.run(job, env={"HFPATCH_DISABLE": "duplicate-files"}).value == jobs.run(job).value == 3
+
+
+@ONE_PIN
+def test_check_finds_it_usable_with_hfpatch(tmp_path):
+    line = [sys.executable, "-m", "hfpatch", "check", "--json"]
+    report = json.loads(subprocess.run(line, env=runner.environment(tmp_path), capture_output=True).stdout)
+    assert report["ok"] and any(fault["cured"] for fault in report["faults"] if "newer" in fault["patch"])
