@@ -153,12 +153,13 @@ class _Hub(BaseHTTPRequestHandler):
 
 
 class Comparison:
-    def __init__(self, newest=None, drifted=False):
+    def __init__(self, newest=None, drifted=False, observing=False):
         """`newest` is a Python with the newest release, which judges the rows that only a cure gives.
 
         In a `drifted` environment stock cannot work. The patches for newer dependencies then stand in for it.
+        With `observing`, hfpatch runs under HFPATCH_OBSERVE, and no difference is excused.
         """
-        self._newest, self._drifted = newest, drifted
+        self._newest, self._drifted, self._observing = newest, drifted, observing
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -172,9 +173,11 @@ class Comparison:
             environ["PYTHONPATH"] += f":{ROOT / 'tests'}"
             self._servers = {}
             others = ",".join(name for name in CATALOG if not name.startswith("newer-"))
+            self.journal = self._home / "journal"
+            observing = {"HFPATCH_OBSERVE": "1", "HFPATCH_JOURNAL": str(self.journal)}
             sides = {
                 "stock": (sys.executable, self._drifted, {"HFPATCH_DISABLE": others}),
-                "hfpatch": (sys.executable, True, {}),
+                "hfpatch": (sys.executable, True, observing if self._observing else {}),
                 **({"newest": (self._newest, False, {})} if self._newest else {}),
             }
             for side, (python, patched, variables) in sides.items():
@@ -261,9 +264,8 @@ class Comparison:
         patched, output = self._run(script, "hfpatch"), self._output()
         keys = [key for key in {**stock, **patched} if not key.endswith(" cause")]  # It has tracebacks.
         different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
-        listed = {
-            key: name for key in different for name, rule in LISTED.items() if rule(key, stock, patched)
-        }
+        rules = {} if self._observing else LISTED
+        listed = {key: name for key in different for name, rule in rules.items() if rule(key, stock, patched)}
         suspects = repeated = [key for key in different if key not in listed]
         for _ in range(STOCK_RUNS - 1):
             if repeated:

@@ -25,6 +25,14 @@ def test_generated_scripts_cannot_tell(first):
     assert sum(result.compared > 50 for result in results) >= 5  # The others may hang on stock.
 
 
+def test_generated_scripts_see_no_difference_at_all_when_observed():
+    with Comparison(observing=True) as comparison:
+        results = [comparison.check(seed) for seed in forking(range(20, 25))]
+        assert any('"event": "call"' in path.read_text() for path in comparison.journal.glob("*.jsonl"))
+    assert not [result.report() for result in results if result.unlisted]
+    assert sum(result.compared > 50 for result in results) >= 3
+
+
 def test_a_difference_is_noticed(monkeypatch):
     text = "import os, sys; os.mkdir('made', 0o700 if 'hfpatch' in sys.modules else 0o755)"
     monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 1))

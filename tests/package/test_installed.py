@@ -159,3 +159,18 @@ def test_commands_refuse_bad_input_and_verify_does_not_pass_on_nothing(installed
     ]:
         done = installed.run(installed.hfpatch, *words)
         assert done.returncode == code and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_run_and_enable_say_when_they_have_no_effect(installed, bare, source):
+    (script := bare.folder / "bin/tool").write_text(f"#!{bare.python}\n")
+    script.chmod(0o755)
+    for words, warning in [
+        ([bare.python, "-c", ""], "cannot import hfpatch"),
+        ([script], "cannot import hfpatch"),
+        ([installed.python, "-I", "-c", ""], "option -I"),
+        ([installed.python, "-c", "", "-I"], ""),
+    ]:
+        done = installed.run(installed.hfpatch, "run", *words)
+        assert done.returncode == 0 and warning in done.stderr and bool(warning) == bool(done.stderr)
+    done = bare.run(bare.python, "-m", "hfpatch", "enable", env={"PYTHONPATH": str(source)})
+    assert "has no effect" in done.stderr and done.stdout == "" and bare.says() == "False"
