@@ -7,6 +7,7 @@ from typing import Any, Iterator
 
 from hfpatch import _launcher
 from hfpatch._commands.journals import reader
+from hfpatch._decisions import COMPUTED, SHARED
 from hfpatch._mechanisms.host import processes
 
 _NOTES = ("fired", "declined", "resumed")
@@ -19,6 +20,16 @@ def of(job: list[reader.Process]) -> list[dict[str, Any]]:
     for event in (event for process in job for event in process.events if event["event"] in _NOTES):
         notes[event.get("call")].append(event)
     found = [call for process in job for call in _calls(process, notes)]
+    alike = collections.defaultdict(list)
+    for call in (call for call in found if call["kind"] == "map" and call["work"] is not None):
+        alike[call["site"], call["work"]].append(call)
+    for group in alike.values():
+        # A rank that was willing to share does not learn that all the others have declined.
+        willing, declined = ([c for c in group if c["decision"] == each] for each in (SHARED, COMPUTED))
+        if len(willing) == 1 and (
+            other := next((c for c in declined if c["pid"] != willing[0]["pid"]), None)
+        ):
+            willing[0].update(decision=COMPUTED, why=f"on rank {other['rank']}, {other['why']}")
     return sorted(found, key=lambda call: call["began"])
 
 
