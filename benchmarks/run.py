@@ -7,6 +7,7 @@ A case is skipped if its libraries are not installed. docs/benchmarks.md has the
 
 import argparse
 import compileall
+import json
 import os
 import platform
 import shutil
@@ -201,6 +202,30 @@ def journal(bench):
     report("CPU time with it over without", ratio(results, "cpu", "hfpatch", "stock"), at_most=1.02)
 
 
+def observing(bench):
+    """Pack 12,000 rows in one process, 7 times, with HFPATCH_OBSERVE"""
+    env = {"HFPATCH_OBSERVE": "1", "HFPATCH_JOURNAL": str(bench.folder / "observed")}
+    result = bench.in_turns(job="observed", rows=12_000, env=env)
+    report(f"time over stock, which uses {result['stock']:.1f} s of CPU", result["seconds"], at_most=1.03)
+
+
+def estimate(bench):
+    """What `report` takes the surplus workers of many_shards to cost, against what hfpatch saves"""
+    options, journal = {"job": "pack", "rows": 8000, "num_proc": 64}, bench.folder / "estimate"
+    observed = {**options, "patched": True, "env": {"HFPATCH_OBSERVE": "1", "HFPATCH_JOURNAL": str(journal)}}
+    results = bench.compare({"stock": observed, "hfpatch": {**options, "patched": True}})
+    [site] = json.loads(
+        subprocess.check_output([sys.executable, "-m", "hfpatch", "report", journal, "--json"])
+    )["sites"]
+    saved = results["stock"]["seconds"] - results["hfpatch"]["seconds"]
+    report(f"the estimate over the {saved:.1f} s that are saved", site["seconds"] / site["jobs"] / saved)
+
+
+def streaming(bench):
+    """Read a stream of 5,000 rows from a local Arrow file, 30 times"""
+    report("time over stock", bench.in_turns(job="stream", rows=5000)["seconds"], at_most=1.02)
+
+
 def big_cache(bench):
     """`hfpatch cache` on 10,000 and on 100,000 small Arrow files"""
     for count in (10_000, 100_000):
@@ -216,7 +241,7 @@ def big_cache(bench):
 
 
 def start_up(bench):
-    """Start-up after `hfpatch enable`"""
+    """Start-up after `hfpatch enable`, with a settings file"""
     pythons = []
     for name in ("off", "on"):
         venv.create(bench.folder / name, symlinks=True)
@@ -227,6 +252,8 @@ def start_up(bench):
     subprocess.run(
         [*pythons[1], "-m", "hfpatch", "enable"], cwd=bench.folder, check=True, capture_output=True
     )
+    (bench.folder / "on/etc").mkdir()
+    (bench.folder / "on/etc/hfpatch.ini").write_text("[hfpatch]\nworker_limit = 8\n")
     for code, count, limit in (("pass", 100, 1.1), ("import datasets", 5, 1.05)):
         times = [], []
         for _ in range(count * bench.repeats):
@@ -236,6 +263,22 @@ def start_up(bench):
                 seconds.append(time.perf_counter() - began)
         off, on = map(statistics.median, times)
         report(f"python -c {code!r}, {on * 1000:.1f} ms over {off * 1000:.1f} ms", on / off, at_most=limit)
+
+
+def site_start_up(bench):
+    """Start-up with the folder of `enable --site` on PYTHONPATH, against an empty folder there"""
+    venv.create(bench.folder / "bare", symlinks=True)
+    (bench.folder / "empty").mkdir()
+    enable = [sys.executable, "-m", "hfpatch", "enable", "--site", bench.folder / "site"]
+    subprocess.run(enable, check=True, capture_output=True)
+    times = {"empty": [], "site": []}
+    for _ in range(100 * bench.repeats):
+        for name, seconds in times.items():
+            began, environ = time.perf_counter(), {"PYTHONPATH": str(bench.folder / name)}
+            subprocess.run([bench.folder / "bare/bin/python", "-c", "pass"], env=environ, check=True)
+            seconds.append(time.perf_counter() - began)
+    off, on = map(statistics.median, times.values())
+    report(f"python -c pass, {on * 1000:.1f} ms over {off * 1000:.1f} ms", on / off, at_most=1.1)
 
 
 def dataloader(bench):
@@ -248,11 +291,15 @@ def dataloader(bench):
 
 NEEDS = {
     **dict.fromkeys(
-        [many_shards, tiny_shards, fitting, warm, scaling, journal], ("datasets", "transformers")
+        [many_shards, tiny_shards, fitting, warm, scaling, journal, observing, estimate],
+        ("datasets", "transformers"),
     ),
-    **dict.fromkeys([sleeping, three_ranks, one_of_eight, sharing, export, start_up], ("datasets",)),
+    **dict.fromkeys(
+        [sleeping, three_ranks, one_of_eight, sharing, export, start_up, streaming], ("datasets",)
+    ),
     **dict.fromkeys([preemption, straggler, heavy_last, small_calls, holding, big_cache], ("datasets",)),
     **dict.fromkeys([ordinary, ordinary_busy, helping], ("datasets", "transformers", "torch", "accelerate")),
+    site_start_up: (),
     dataloader: ("torch",),
 }
 

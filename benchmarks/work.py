@@ -191,6 +191,20 @@ def warm(data, folder, num_proc):
     return in_turns(make, [[0]] * 30)
 
 
+def observed(data, folder):
+    def make(patched):
+        copy = own_copy(folder, patched)
+        run = packing(copy, None)
+        return lambda _: (copy.cleanup_cache_files(), run())[1]
+
+    return in_turns(make, [[0]] * 7)
+
+
+def stream(data, folder):
+    rows = data.to_iterable_dataset()
+    return in_turns(lambda patched: lambda _: sum(1 for _ in rows) and data.select([0]), [[0]] * 30)
+
+
 def straggler(data, folder):
     def work(batch, indices):
         time.sleep(0.1 * (indices[0] < len(data) // 4))

@@ -134,7 +134,7 @@ def test_run_reaches_children_and_leaves_another_interpreter_alone(installed, ba
     grandchild = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {ACTIVE!r}])"
     assert installed.says(grandchild, installed.hfpatch, "run") == "True"
     other = "import importlib.util as u; print(u.find_spec('wrapt'))"
-    assert bare.says(other, installed.hfpatch, "run", "--") == "None"
+    assert bare.run(installed.hfpatch, "run", "--", bare.python, "-c", other).stdout == "None\n"
 
 
 def test_run_passes_on_arguments_signals_and_the_exit_code(installed):
