@@ -197,3 +197,73 @@ def test_verify_cluster_under_srun(tmp_path):
         "holds"
     }
     assert os.listdir(tmp_path) == []
+
+
+ROLL_OUT = """
+import os, sys, time
+import datasets
+
+def work(batch):
+    open(f"began-{os.urandom(4).hex()}", "w").close()
+    time.sleep(1.5)
+    return {"y": [2 * x for x in batch["x"]]}
+
+open(f"up-{os.environ['SLURM_PROCID']}", "w").close()
+while sum(name.startswith("up-") for name in os.listdir()) < 2:
+    time.sleep(0.05)
+print("total", sum(datasets.load_from_disk("numbers").map(work, batched=True, num_proc=4)["y"]))
+"""
+
+
+def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
+    root, manual = place / "opt", (ROOT / "docs/deployment.md").read_text()
+    blocks = re.findall(r"```sh\n(.*?)```", manual[: manual.index("## The site's folder")], re.S)
+    observe, report, for_some, for_all, roll_back = (
+        text.replace("/opt/hfpatch", str(root)) for text in blocks
+    )
+    (place / "modules").mkdir(), (place / "environments").mkdir()
+    (place / "modules/hfpatch.lua").write_text(
+        (ROOT / "examples/hfpatch.lua").read_text().replace("/opt/hfpatch", str(root))
+    )
+    sh(f"mount --bind $CLUSTER_BED/users {place}/environments")
+    users = {"daemon": "2.14.7", "bin": "3.2.0"}  # They exist on every Debian.
+
+    def run(step, own_lines=("", "")):
+        """How many shards each user's job computed, of the four that it has."""
+        started = []
+        for (user, release), line in zip(users.items(), own_lines):
+            (folder := place / f"{step}-{user}").mkdir()
+            harness.numbers(folder)
+            (folder / "train.py").write_text(ROLL_OUT)
+            (folder / "job.sh").write_text(
+                f"#!/bin/bash\n. /usr/share/lmod/lmod/init/bash\nmodule use {place}/modules\nmodule load hfpatch\n"
+                f"{line}\nsrun {place}/environments/{release}/bin/python train.py\n"
+            )
+            sh(f"chown -R {user} {folder}")
+            variables = f"HOME={folder} PATH=/usr/bin:/bin SLURM_CONF=$SLURM_CONF HF_DATASETS_OFFLINE=1"
+            submit = f"setpriv --reuid {user} --regid {user} --clear-groups env -i {variables} sbatch"
+            sh(f"{submit} -N2 --ntasks-per-node=1 -c1 -o out job.sh", cwd=folder)
+            started.append(folder)
+        assert harness.wait_until(lambda: not sh("sleep 0.3; squeue -h"), 200)
+        for folder in started:
+            assert (folder / "out").read_text().count("total 57360") == 2, (folder / "out").read_text()
+        return [len(list(folder.glob("began-*"))) for folder in started]
+
+    def jobs():
+        return json.loads(sh(f"{report.strip()} --json"))["jobs"]
+
+    sh(observe)
+    assert run("observe") == [8, 8]
+    sites = json.loads(sh(f"{report.strip()} --json"))["sites"]
+    assert sorted((site["user"], site["loss"], site["curable"]) for site in sites) == [
+        (user, loss, True)
+        for user in sorted(users)
+        for loss in ("more workers than CPUs", "ranks repeated it")
+    ]
+    assert run("some", (for_some, "")) == [4, 8]
+    sh(for_all)
+    assert run("all") == [4, 4]
+    assert [[call["decision"] for call in job["calls"]] for job in jobs()[-2:]] == [["shared"] * 2] * 2
+    print(sh(report))
+    sh(roll_back)
+    assert run("back") == [8, 8] and len(jobs()) == 6
