@@ -226,7 +226,7 @@ def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
         (ROOT / "examples/hfpatch.lua").read_text().replace("/opt/hfpatch", str(root))
     )
     sh(f"mount --bind $CLUSTER_BED/users {place}/environments")
-    users = {"daemon": "2.14.7", "bin": "3.2.0"}  # They exist on every Debian.
+    users = {"daemon": "2.21.0", "bin": "3.2.0"}  # They exist on every Debian.
 
     def run(step, own_lines=("", "")):
         """How many shards each user's job computed, of the four that it has."""
@@ -236,8 +236,8 @@ def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
             harness.numbers(folder)
             (folder / "train.py").write_text(ROLL_OUT)
             (folder / "job.sh").write_text(
-                f"#!/bin/bash\n. /usr/share/lmod/lmod/init/bash\nmodule use {place}/modules\nmodule load hfpatch\n"
-                f"{line}\nsrun {place}/environments/{release}/bin/python train.py\n"
+                f"#!/bin/bash\n. /usr/share/lmod/lmod/init/bash\nmodule use {place}/modules\n"
+                f"module load hfpatch\n{line}\nsrun {place}/environments/{release}/bin/python train.py\n"
             )
             sh(f"chown -R {user} {folder}")
             variables = f"HOME={folder} PATH=/usr/bin:/bin SLURM_CONF=$SLURM_CONF HF_DATASETS_OFFLINE=1"
