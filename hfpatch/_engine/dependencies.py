@@ -1,7 +1,7 @@
 """The three calls that hfpatch makes of wrapt and packaging.
 
-The copy that `enable --site` makes also serves environments without them. No release of either runs on all
-the Pythons that it serves, and one on the path would show to the job. So that copy can do without.
+The copy that `enable --site` makes does without both. An environment may have none, or one that is too old.
+No release of either runs on all the Pythons that it serves, and one on the path would show to the job.
 """
 
 from __future__ import annotations
@@ -29,12 +29,7 @@ def version_class() -> Any:
 
 
 def _import(name: str, stand_in: object) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        if _HOME.startswith(_filenames.SITE_COPY):
-            return stand_in
-        raise
+    return stand_in if _HOME.startswith(_filenames.SITE_COPY) else importlib.import_module(name)
 
 
 def _resolve_path(parent: object, name: str) -> tuple[object, str, object]:

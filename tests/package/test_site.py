@@ -56,6 +56,14 @@ def test_it_patches_an_environment_without_wrapt_and_shows_it_nothing_else(site,
     assert [says(python, JOB, tmp_path, *path) for path in ([], [site])] == [["2", "[]"], ["None", "[]"]]
 
 
+def test_it_leaves_the_environments_wrapt_alone(site, tmp_path):
+    (tmp_path / "torch/utils/data").mkdir(parents=True)
+    (tmp_path / "torch/__init__.py").write_text("__version__ = '2.1.0'")
+    (tmp_path / "torch/utils/data/dataloader.py").write_text(DATALOADER)
+    (tmp_path / "wrapt.py").write_text("print('too old')")
+    assert says(bare(sys.executable, tmp_path), JOB, tmp_path, site) == ["None", "['wrapt']"]
+
+
 def test_everyone_can_read_it_and_python_finds_one_module_in_it(site, tmp_path):
     assert {path.stat().st_mode & 0o777 for path in (site, *site.rglob("*"))} == {0o644, 0o755}
     code = f"import pkgutil; print(*[m.name for m in pkgutil.iter_modules([{str(site)!r}])])"
