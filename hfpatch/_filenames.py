@@ -14,6 +14,7 @@ VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
 # What their names end with.
 LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces", ".receipt"
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
+READ_ONLY_DATA = "read_only_data"
 JOURNAL = ".jsonl"
 SITE_COPY = "hfpatch-copy"  # in the folder of `enable --site`: a link to the newest folder that starts so
 
@@ -94,7 +95,7 @@ def discarded(scratch: str) -> str:
 
 def own_cache(cache: str, read_only: str) -> str:
     """The folder in the user's `cache` for transforms of the data in the folder `read_only`."""
-    return os.path.join(cache, "read_only_data", hashlib.sha256(os.fsencode(read_only)).hexdigest()[:16])
+    return os.path.join(cache, READ_ONLY_DATA, hashlib.sha256(os.fsencode(read_only)).hexdigest()[:16])
 
 
 def cluster_check(run: str) -> str:

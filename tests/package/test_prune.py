@@ -36,14 +36,19 @@ def listed(report):
 
 
 def test_only_whole_unused_results_go_and_only_with_yes(tmp_path, command):
-    unused = [[f"a/{ONE}_0000{n}_of_00002.arrow" for n in range(2)], [f"a/{ONE}.arrow"]]
+    unused = [[f"a/{ONE}_0000{n}_of_00002.arrow" for n in range(2)], [f"read_only_data/1/{ONE}.arrow"]]
     partly_used = [f"a/{TWO}_0000{n}_of_00002.arrow" for n in range(2)]
     data = ["a/json-train.arrow", "a/cache-train.arrow", f"saved/{ONE}.arrow", f"torn/{ONE}.arrow"]
+    data += [f"copied/{ONE}.arrow", "a/cache-20240101120000123456.arrow"]
     kept = [*partly_used, *data, f"linked/{ONE}.arrow", f"twice/{ONE}.arrow", f"../outside/{ONE}.arrow"]
     cache = tmp_path / "cache"
     make(cache, *unused[0], *unused[1], *kept)
     make(cache, "saved/state.json", text=json.dumps({"_data_files": [{"filename": f"{ONE}.arrow"}]}))
     make(cache, "torn/state.json", text="{")
+    make(
+        cache,
+        *(f"{name}/dataset_info.json" for name in ("a", "saved", "torn", "linked", "twice", "../outside")),
+    )
     os.utime(cache / partly_used[1], (time.time() - 29 * 86400, LONG_AGO))
     (cache / "a/data.arrow").symlink_to(cache / f"linked/{ONE}.arrow")
     (cache / "a/folder").symlink_to(tmp_path / "outside")
@@ -66,9 +71,10 @@ def test_a_result_stays_whole_if_one_part_cannot_be_removed(tmp_path, command, m
         real(source, destination)
 
     make(tmp_path, *(names := [f"{ONE}_0000{n}_of_00003.arrow" for n in range(3)]))
+    make(tmp_path, "dataset_info.json")
     monkeypatch.setattr(os, "rename", rename)
     assert command("prune", tmp_path, "--unused-days", 1, "--yes", code=1)["results"] == []
-    assert sorted(os.listdir(tmp_path)) == names
+    assert sorted(os.listdir(tmp_path)) == [*names, "dataset_info.json"]
 
 
 @pytest.mark.parametrize("days", ["-1", "nan", "some"])

@@ -9,10 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hfpatch import _filenames
+
 _INFO, _STATE = "dataset_info.json", "state.json"
 _CLUES = ("download_checksums", "features")
 # Stock's own names. A builder's files end with a split's name, and a name that the job chose proves nothing.
-_RESULT = re.compile(r"cache-([0-9a-f]{16,})(?:_\d+_of_(\d+))?\.arrow")
+_RESULT = re.compile(r"cache-([0-9a-f]{16})(?:_\d+_of_(\d+))?\.arrow")
 
 
 class Folder:
@@ -30,7 +32,11 @@ class Folder:
     def result_of(self, name: str) -> str | None:
         """What the parts of one result have in common, or None if `name` may be a dataset's own data."""
         found = _RESULT.fullmatch(name)
-        if found is None or self._state == {} or name in json.dumps(self._state):
+        # Stock writes beside a dataset, and readonly-data in a folder of its own. Elsewhere it is a copy.
+        is_ours = os.path.basename(os.path.dirname(self.path)) == _filenames.READ_ONLY_DATA
+        if found is None or not (self.is_dataset() or is_ours):
+            return None
+        if self._state == {} or name in json.dumps(self._state):
             return None  # Old releases could save a dataset under the name of its cache file.
         return f"{found[1]} {found[2]}"
 
