@@ -23,6 +23,7 @@ _files: dict[tuple[int, str], str | None] = {}  # by pid and folder; None once a
 
 def folder() -> str | None:
     in_files = [each.text for each in _policy.from_files() if each.variable == "HFPATCH_JOURNAL"]
+    in_files = [] if in_files[-1:] == [_policy.NO_JOURNAL] else in_files
     texts = (text.strip(_policy.PADDING) for text in (os.environ.get("HFPATCH_JOURNAL", ""), *in_files[::-1]))
     typed = next(filter(None, texts), "")
     if typed and typed not in _folders:

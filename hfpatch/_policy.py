@@ -11,6 +11,7 @@ from hfpatch._log import warn_once
 
 PADDING = " \t\r\n\"'\u00a0\u2018\u2019\u201c\u201d"
 CONVENTIONAL = ("/etc/hfpatch.ini", os.path.join(sys.prefix, "etc", "hfpatch.ini"))  # The later one wins.
+NO_JOURNAL = "off"  # in a file. A variable with this value names a folder.
 _SECTION = "hfpatch"
 
 
@@ -39,7 +40,7 @@ def _read_all(named: str) -> tuple[Typed, ...]:
 def _read(path: str) -> dict[str, str]:
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = file.readlines()
+            lines = [line.lstrip() for line in file]  # Or an indented key would be a part of the value above.
     except OSError as error:
         warn_once(f"cannot read the settings in {path} ({error.strerror}), so the defaults hold.")
         return {}
@@ -48,7 +49,10 @@ def _read(path: str) -> dict[str, str]:
     parser = _parse(path, lines)
     for section in set(parser.sections()) - {_SECTION}:
         warn_once(f"{path} has a section [{section}], which is passed over. Use [{_SECTION}].")
-    return dict(parser[_SECTION]) if parser.has_section(_SECTION) else {}
+    found = dict(parser[_SECTION]) if parser.has_section(_SECTION) else {}
+    if found.get("journal", "").strip(PADDING).lower() in ("off", "none"):
+        found["journal"] = NO_JOURNAL
+    return found
 
 
 def _parse(path: str, lines: list[str]) -> Any:
@@ -56,7 +60,9 @@ def _parse(path: str, lines: list[str]) -> Any:
     import configparser
 
     while True:
-        parser = configparser.ConfigParser(strict=False, interpolation=None, inline_comment_prefixes=["#"])
+        parser = configparser.ConfigParser(
+            strict=False, interpolation=None, inline_comment_prefixes=["#"], default_section=""
+        )
         try:
             parser.read_file(lines)
             return parser

@@ -33,6 +33,12 @@ def test_a_variable_wins_over_the_environments_file_and_that_over_the_systems(fi
     assert [sources[f"HFPATCH_{name}"] for name in names] == expected
 
 
+def test_a_file_can_turn_the_journal_off(files):
+    files[0].write_text("[hfpatch]\njournal = /journal")
+    files[1].write_text("[hfpatch]\njournal = Off")
+    assert _journal.folder() is None
+
+
 def test_a_named_file_takes_the_place_of_both(files, tmp_path, monkeypatch):
     files[0].write_text("[hfpatch]\nshare = off")
     (tmp_path / "Own.ini").write_text("[hfpatch]\nstrict = on")
@@ -50,6 +56,8 @@ def test_a_named_file_takes_the_place_of_both(files, tmp_path, monkeypatch):
         b"[hfpatch]\nconfig = other.ini\nshare = off",
         b"[hfpatch]\n\xff\x00\nshare = off",
         b"[hfpatch]\n= 2\nshare = off",
+        b"[DEFAULT]\nmax_workers = 2\n[hfpatch]\nshare = off",
+        b"[hfpatch]\nmax_workers = many\n  share = off",
         b"[hfpach]\nmax_workers = 2\n[hfpatch]\nshare = off",
         b"[hfpatch]\nshare = off\ndisable = pool-exti",
     ],

@@ -31,7 +31,10 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
             )
         return replace(policy, workers=min(policy.workers, fixed))
     if (limit := settings.current().worker_limit) is not None and wanted > limit:
-        warn_once(f"running at most {limit} of {wanted} shards at a time, as HFPATCH_WORKER_LIMIT says.")
+        source = settings.sources()["HFPATCH_WORKER_LIMIT"]
+        warn_once(
+            f"running at most {limit} of {wanted} shards at a time: HFPATCH_WORKER_LIMIT, from {source}."
+        )
         policy = replace(policy, limit=limit)
     if not policy.fork_server:  # Then a late worker would see what another thread has changed since the call.
         return policy
