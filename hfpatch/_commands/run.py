@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import getopt
 import os
 import re
 import shutil
@@ -51,9 +51,10 @@ def _why_without_effect(words: Sequence[str], environ: Mapping[str, str]) -> str
             line = [word for word in os.fsdecode(first[2:]).split() if os.path.basename(word) != "env"]
     if not line or not re.fullmatch(r"python[\d.]*t?", os.path.basename(line[0])):
         return None
-    for word in itertools.takewhile(lambda word: re.fullmatch("-[bBdEiIOPqsSuvx]+", word), line[1:]):
-        if set(word) & set("EIS"):
-            return f"Python's option {word} skips the start-up file of hfpatch"
+    with suppress(getopt.GetoptError):
+        for option, _ in getopt.getopt(line[1:], "bBcdEhiImOPqRsSuvVxW:X:")[0]:  # It stops at the program.
+            if option in ("-E", "-I", "-S"):
+                return f"Python's option {option} skips the start-up file of hfpatch"
     python = shutil.which(line[0]) or line[0]
     is_ours = os.path.dirname(os.path.abspath(python)) == os.path.dirname(sys.executable)
     if (is_ours and os.path.realpath(python) == os.path.realpath(sys.executable)) or can_patch(

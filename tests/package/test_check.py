@@ -27,12 +27,17 @@ def install(folder, name, version, source="", requires=""):
 
 
 def test_a_working_environment_has_its_faults_listed(tmp_path):
-    done = hfpatch(tmp_path, "check", "--json", HFPATCH_DISABLE="worker-cap,newer-numpy", HFPATCH_OBSERVE="1")
+    done = hfpatch(tmp_path, "check", "--json", HFPATCH_DISABLE="worker-cap,newer-numpy")
     report = json.loads(done.stdout)
     cured = {fault["patch"]: fault["cured"] for fault in report["faults"]}
     assert done.returncode == 0 and report["ok"] and report["problems"] == []
     assert [cured[name] for name in ("pool-exit", "worker-cap", "map-resume")] == [True, False, False]
     assert "newer-numpy" not in cured and list(tmp_path.iterdir()) == []
+
+
+def test_nothing_is_cured_while_it_only_observes(tmp_path):
+    report = json.loads(hfpatch(tmp_path, "check", "--json", HFPATCH_OBSERVE="1").stdout)
+    assert report["ok"] and {fault["cured"] for fault in report["faults"]} == {False}
 
 
 @pytest.mark.parametrize(

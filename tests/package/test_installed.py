@@ -167,7 +167,7 @@ def test_run_and_enable_say_when_they_have_no_effect(installed, bare, source):
     for words, warning in [
         ([bare.python, "-c", ""], "cannot import hfpatch"),
         ([script], "cannot import hfpatch"),
-        ([installed.python, "-I", "-c", ""], "option -I"),
+        ([installed.python, "-W", "ignore", "-Ic", ""], "option -I"),
         ([installed.python, "-c", "", "-I"], ""),
     ]:
         done = installed.run(installed.hfpatch, "run", *words)

@@ -82,7 +82,8 @@ def _faults(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for name, patch in CATALOG.items():
         own = [record for record in records if record["name"] == name]
         if any(record["state"] == "applied" for record in own):
-            yield {"patch": name, "fault": patch.cures, "cured": True, "reason": None}
+            reason = "HFPATCH_OBSERVE is on" if settings.current().observe else None
+            yield {"patch": name, "fault": patch.cures, "cured": reason is None, "reason": reason}
         elif reasons := [r["reason"] for r in own if r["state"] == "failed" or _is_held_back(r)]:
             yield {"patch": name, "fault": patch.cures, "cured": False, "reason": reasons[0]}
 
