@@ -203,3 +203,22 @@ def test_the_advice_that_saves_most_comes_first_and_odd_events_are_passed_over(j
     [job] = report("--json")["jobs"]
     assert [text.split()[1] for text in job["advice"]] == ["slow", "idled", "shard"]
     assert job["state"] == "unfinished" and "killed or is still running" in report()
+
+
+@pytest.mark.brief
+def test_an_observer_tells_a_hit_with_workers_and_sees_those_of_a_build(jobs, env, report):
+    def job(folder):
+        import datasets
+
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
+        rows = {"generator": lambda parts: ({"x": x} for x in parts), "gen_kwargs": {"parts": [1, 2, 3]}}
+        data = datasets.Dataset.from_generator(**rows, num_proc=3)
+        for function in (dict, dict, lambda row: None):
+            data.map(function, num_proc=2)
+
+    assert "hfpatch" not in jobs.run(job, env={**env, "HFPATCH_OBSERVE": "1"}).output
+    calls = report("--json")["jobs"][0]["calls"]
+    assert [(call["decision"], call["workers"]["ran"], call["resumed"]) for call in calls] == [
+        *(("computed", 3, []), ("computed", 2, []), ("hit", 0, []), ("computed", 2, []))
+    ]
+    assert [call["surplus"] and call["surplus"]["would_run"] for call in calls] == [1, 1, None, 1]

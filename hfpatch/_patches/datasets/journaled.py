@@ -23,7 +23,7 @@ def load(call: Call) -> object:
                     _decisions.decide("load", _decisions.HIT, "the dataset was in the cache")
                 else:
                     _decisions.decide("load", _decisions.SHARED, "another process built it meanwhile")
-        return call()
+        return _run(call, entry)
 
 
 def note_build() -> None:
@@ -44,7 +44,18 @@ def save(call: Call) -> object:
                 fingerprints = [getattr(part, "_fingerprint", None) for part in parts]
                 entry.facts["work"] = _digest(f"{fingerprints} {path}")
                 _decisions.decide("save", _decisions.COMPUTED, "it is written in place, as on stock")
+        return _run(call, entry)
+
+
+def _run(call: Call, entry: _decisions.Entry | None) -> object:
+    if entry is None or not is_applied("observer"):
         return call()
+    from hfpatch._patches.datasets.caches import observer
+
+    before, result = os.times(), call()
+    with or_stock("note what hfpatch would have done"):
+        observer.note_surplus(entry, before)
+    return result
 
 
 def _digest(text: str) -> str:

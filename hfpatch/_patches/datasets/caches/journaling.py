@@ -7,13 +7,14 @@ import json
 import os
 import sys
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ContextManager
 
 from hfpatch import _decisions, _filenames, _journal
 from hfpatch._engine import gates
 from hfpatch._engine.registry import is_applied
+from hfpatch._faults import suppress
 from hfpatch._log import log, warn_once
 from hfpatch._mechanisms.snapshots import walk
 from hfpatch._mechanisms.workers import child
@@ -34,12 +35,12 @@ def entry(call: TransformCall) -> ContextManager[_decisions.Entry | None]:
 
 def parts(call: TransformCall) -> dict[str, Any]:
     """What the call depends on, before the function can change it."""
-    digest, arguments = sys.modules["datasets.fingerprint"].Hasher.hash, call.arguments
+    arguments = call.arguments
     snapshot = walk.take(work.given(arguments), describe=functools.partial(work.describe, ""))
     return {
         "dataset": arguments["self"]._fingerprint,
         "arguments": {
-            name: digest(value)
+            name: _digest(value)
             for name, value in arguments.items()
             if name not in _NOT_ARGUMENTS and value is not None
         },
@@ -49,6 +50,12 @@ def parts(call: TransformCall) -> dict[str, Any]:
         },
         "digests": 2,
     }
+
+
+def _digest(value: object) -> str | None:
+    with suppress(Exception):  # such as a generator of column names
+        return str(sys.modules["datasets.fingerprint"].Hasher.hash(value))
+    return None
 
 
 def record(
@@ -97,9 +104,9 @@ def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outco
         )
     if outcome == "hit":
         return _decisions.decide("map", _decisions.HIT, "its files were in the cache")
-    files = len(result.cache_files)
-    if outcome == "miss" and (kept := files - len(set(sharing.missed))) > 0 and sharing.missed and asked:
-        _decisions.resumed(f"{kept} of {files} shards were in the cache")
+    found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
+    if sharing.reads_cache and (kept := sum(file["filename"] in found for file in result.cache_files)):
+        _decisions.resumed(f"{kept} of {len(result.cache_files)} shards were in the cache")
     if sharing.reason is not None or not is_applied("cache-lock"):
         return _decisions.decide(
             "map", _decisions.COMPUTED, sharing.reason or "hfpatch only observes, and would share it"

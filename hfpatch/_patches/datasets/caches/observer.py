@@ -8,10 +8,10 @@ from __future__ import annotations
 import os
 
 from hfpatch import _decisions
-from hfpatch._engine import settings
+from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._mechanisms.host import cpus
-from hfpatch._patches.datasets import ARROW, BUILDS, MAP, SAVES, Dataset, uses_rank
+from hfpatch._patches.datasets import ARROW, BUILDS, MAP, PY_UTILS, SAVES, Dataset, uses_rank
 from hfpatch._patches.datasets.caches import journaling, tables, transforms
 from hfpatch._patches.datasets.call import TransformCall, current
 
@@ -21,6 +21,7 @@ def _changes(release: Release) -> list[Change]:
         *(MAP, SAVES, BUILDS, Shared("hfpatch._patches.datasets.owners", "loading_hooks")),
         *transforms.hashing_hooks(release),
         Hook(ARROW, "os.path.exists", _exists),
+        *([Hook(PY_UTILS, "iflatmap_unordered", _note_pool, ("pool",))] if release >= (2, 7) else []),
     ]
 
 
@@ -40,11 +41,23 @@ def _exists(stock: Call) -> object:
     return found
 
 
+def _note_pool(stock: Call) -> object:
+    size = getattr(stock.get("pool"), "_processes", 0)
+    _decisions.workers(size, size)
+    return stock()
+
+
 def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: os.times_result) -> None:
-    sharing = call.sharing
-    if sharing is None or journaling.outcome_of(call, result) == "hit":
+    if (sharing := call.sharing) is None:
         return
-    _note_workers(call, entry, before)
+    # From 4.0 stock first looks for the file of a map without workers, which it does not miss.
+    files = {file["filename"] for file in result.cache_files}
+    sharing.missed = [path for path in sharing.missed if os.path.abspath(path) in files]
+    if journaling.outcome_of(call, result) == "hit":
+        return
+    if gates.loaded("datasets") < (2, 10) and (asked := call.arguments.get("num_proc") or 1) > 1:
+        _decisions.workers(asked, min(asked, len(call.arguments["self"])))
+    note_surplus(entry, before, is_capped=not uses_rank(call.arguments))
     # To see a change in what only stock's hash covers, the function would have to be pickled again.
     sharing.check(None, thoroughly=not sharing.hashes.is_relied_on)
     if sharing.reason is None and result.cache_files == call.arguments["self"].cache_files:
@@ -52,18 +65,17 @@ def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: o
     if sharing.shared is not None:
         entry.facts["key"] = sharing.key
     else:
-        for file in result.cache_files:
-            if file not in call.arguments["self"].cache_files:
-                tables.note_unshared(file["filename"])
+        for path in sharing.missed:
+            tables.note_unshared(path)
 
 
-def _note_workers(call: TransformCall, entry: _decisions.Entry, before: os.times_result) -> None:
-    asked = min(call.arguments.get("num_proc") or 1, len(call.arguments["self"]))
-    if asked < 2:
+def note_surplus(entry: _decisions.Entry, before: os.times_result, is_capped: bool = True) -> None:
+    """About what the workers cost that hfpatch would not have started at once."""
+    if (ran := entry.facts.get("workers", {}).get("ran", 0)) < 2:
         return
     now, machine, config = os.times(), cpus.measure(), settings.current()
-    automatic = asked if uses_rank(call.arguments) else machine.share
-    would = min(asked, config.max_workers or min(automatic, config.worker_limit or asked))
+    automatic = machine.share if is_capped else ran
+    would = min(ran, config.max_workers or min(automatic, config.worker_limit or ran))
     # What each worker costs whatever its rows: this process pickles and forks for it, and the kernel
     # copies its pages. The workers' share of that is spread over the CPUs.
     own = now.user + now.system - before.user - before.system
@@ -71,7 +83,7 @@ def _note_workers(call: TransformCall, entry: _decisions.Entry, before: os.times
     entry.facts["surplus"] = {
         "cpus": machine.share,
         "would_run": would,
-        "seconds": overhead * (1 - would / asked),
+        "seconds": overhead * (1 - would / ran),
     }
 
 
