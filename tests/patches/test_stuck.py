@@ -1,6 +1,7 @@
 """A build or a stream that is stuck says where, and one that is only slow or unread says nothing."""
 
 import logging
+import re
 import sys
 import time
 
@@ -28,7 +29,9 @@ def job(folder, where, stuck):
             return datasets.DatasetInfo(features=datasets.Features(x=datasets.Value("int64")))
 
         def _split_generators(self, manager):
-            stuck_here() if where == "splits" else None
+            if where == "splits":
+                datasets.Dataset.from_dict({"x": [1]}).map(dict)
+                stuck_here()
             return [datasets.SplitGenerator("train")]
 
         def _generate_examples(self):
@@ -68,3 +71,18 @@ def test_a_stuck_one_logs_its_stack_once(jobs, where):
 @pytest.mark.parametrize("where", ["rows", "stream"])
 def test_one_that_moves_or_is_not_being_read_logs_nothing(jobs, where):
     assert jobs.run(job, where=where, stuck=False, env=STALL).value == []
+
+
+@pytest.mark.brief
+def test_a_stream_that_goes_on_is_not_left_as_hung_and_one_that_is_left_open_ends_silently(jobs):
+    script = """
+        import hfpatch, datasets, time
+        open("lines.txt", "w").write("a\\nb\\nc\\n")
+        stream = datasets.load_dataset("text", data_files="lines.txt", streaming=True)["train"]
+        rows = iter(stream.map(lambda row: time.sleep(1.7 * (row["text"] == "a")) or row))
+        next(rows), next(rows), time.sleep(0.6)
+    """
+    ended = jobs.run(script, env={**STALL, "HFPATCH_JOURNAL": str(jobs.folder)})
+    [journal] = jobs.folder.glob("*.jsonl")
+    assert re.findall('"event": "(stuck|moving)"', journal.read_text()) == ["stuck", "moving"]
+    assert "Exception ignored" not in ended.output

@@ -79,7 +79,6 @@ class Supervisor:
 
         After an error, the tasks that are running finish. Then the first task's error is raised, as on stock.
         """
-        watchdog.end_preparation()
         is_capped = self._batch.fresh and self._limit() < len(self._batch.tasks)
         self._dispatch()
         if self._queue and self._can_have_fork_server():
@@ -88,7 +87,8 @@ class Supervisor:
             self.workers.start_fork_server()
         self._is_late = True
         while self._queue or self._worth_waiting():
-            results = self._listen()
+            with watchdog.watched_elsewhere():
+                results = self._listen()
             self._dispatch()  # First, so that the workers go on while the caller uses the results.
             yield from results
         if is_capped and self._started > self.most_at_once:
@@ -179,6 +179,8 @@ class Supervisor:
         for worker in talking:
             message = workers.receive(worker)
             if message is not None and worker.task is not None:
+                if self._stall_reported and self._quiet() > self._batch.policy.stall_seconds:
+                    _journal.record("moving")
                 self._last_progress = time.monotonic()
                 results += self._handle(workers, worker, worker.task, *message)
         for worker in workers.reap():

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
 import threading
 import time
 import traceback
-from contextlib import contextmanager, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Iterator
+from types import GeneratorType
+from typing import Any, ContextManager, Iterable, Iterator
 
 from hfpatch import _journal
 from hfpatch._log import log
@@ -30,6 +32,26 @@ class _Work:
     # What the ticker has seen, and since when.
     counted: int = 0
     moved: float = field(default_factory=time.monotonic)
+    is_stuck: bool = False
+    is_reported: bool = False
+
+    def __enter__(self) -> _Work:
+        self._all = _watched  # A stream may be closed after Python has cleared this module.
+        _watched.add(self)
+        if self.seconds < math.inf:
+            with suppress(RuntimeError):  # Out of threads, and the work matters more.
+                _ticker.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self in self._all:
+            self._all.discard(self)
+            self.note_recovery()
+
+    def note_recovery(self) -> None:
+        if self.is_stuck:
+            self.is_stuck = False
+            _journal.record("moving")
 
 
 _watched: set[_Work] = set()
@@ -37,8 +59,7 @@ _watched: set[_Work] = set()
 
 def watched(steps: Iterable[object], seconds: float, name: str = "map") -> Iterator[Any]:
     """Yield the `steps`. If one takes longer than `seconds` to come, log its thread's stack, once."""
-    end_preparation()
-    with _watching(_Work(name, seconds)) as work:
+    with _Work(name, seconds) as work, closing(steps) if isinstance(steps, GeneratorType) else nullcontext():
         for step in steps:
             work.thread = None
             yield step
@@ -46,51 +67,45 @@ def watched(steps: Iterable[object], seconds: float, name: str = "map") -> Itera
             work.thread = threading.get_ident()
 
 
-@contextmanager
-def preparation(seconds: float, name: str) -> Iterator[None]:
-    """The same for work that shows progress only by computing, reading or writing, until its steps begin."""
-    with _watching(_Work(name, seconds, Activity())):
-        yield
+def unstepped(seconds: float, name: str) -> ContextManager[object]:
+    """The same for work that shows progress only by computing, reading or writing.
+
+    Work with steps inside it speaks for it.
+    """
+    return _Work(name, seconds, Activity())
 
 
-def end_preparation() -> None:
-    thread = threading.get_ident()
-    _watched.difference_update([w for w in _watched.copy() if w.activity is not None and w.thread == thread])
-
-
-@contextmanager
-def _watching(work: _Work) -> Iterator[_Work]:
-    _watched.add(work)
-    try:
-        with suppress(RuntimeError):  # Out of threads, and the work matters more.
-            _ticker.start()
-        yield work
-    finally:
-        _watched.discard(work)
+def watched_elsewhere() -> ContextManager[object]:
+    """For a thread that waits for workers, which the supervisor watches."""
+    return _Work("", math.inf)
 
 
 def _tick() -> None:
-    now = time.monotonic()
-    for work in _watched.copy():
+    now, works = time.monotonic(), _watched.copy()
+    stepping = {work.thread for work in works if work.activity is None}
+    for work in works:
         thread = work.thread
-        if thread is None or work.steps != work.counted:
+        if thread is None or work.steps != work.counted or (work.activity is not None and thread in stepping):
             work.counted, work.moved = work.steps, now
-        elif now - work.moved > work.seconds and work in _watched:
+            work.note_recovery()
+        elif now - work.moved > work.seconds and not work.is_stuck:
             if work.activity is not None and work.activity.advanced():
                 work.moved = now
             else:
-                _report(work, thread, now - work.moved)
+                # A build may be reading a stream, and one stack shows both.
+                _report([each for each in works if each.thread == thread], work, thread)
 
 
-def _report(work: _Work, thread: int, quiet: float) -> None:
-    # A build may be reading a stream, and one stack shows both.
-    _watched.difference_update([each for each in _watched.copy() if each.thread == thread])
-    if (frame := sys._current_frames().get(thread)) is not None:
+def _report(together: list[_Work], work: _Work, thread: int) -> None:
+    quiet, frame = time.monotonic() - work.moved, sys._current_frames().get(thread)
+    if frame is not None and not work.is_reported:
         stack = "".join(traceback.format_stack(frame))
         log.warning(
             "%s has reported no progress for %.0f s. Still waiting. It is here:\n%s", work.name, quiet, stack
         )
-        _journal.record("stuck", seconds=quiet)
+    _journal.record("stuck", seconds=quiet)
+    for each in together:
+        each.is_reported, each.is_stuck = True, each.activity is None or each is work
 
 
 _ticker = Ticker("hfpatch-watchdog", _TICK_SECONDS, _watched, _tick)

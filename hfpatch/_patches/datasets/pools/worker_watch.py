@@ -31,7 +31,7 @@ def watched(steps: Iterable[T], name: str = "map") -> Iterator[T]:
 
 def build(call: Call) -> object:
     """Until its first row, a build downloads, extracts and runs the job's `_split_generators`."""
-    with watchdog.preparation(settings.current().stall_seconds, _BUILD):
+    with watchdog.unstepped(settings.current().stall_seconds, _BUILD):
         return call()
 
 
