@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from jobs import release
+from jobs import needs, release
 
 from hfpatch._commands.scenarios import harness
 
@@ -185,3 +185,17 @@ def test_the_jobs_timeout_passes_through_the_publishing_of_a_save(jobs, step):
         return harness.ranks(1, lambda _: data.save_to_disk(str(folder / "out")))
 
     assert jobs.run(job, step=step).value == ["TimeoutError"]
+
+
+@needs("datasets", 2, 8)
+def test_a_spawned_worker_that_repeats_its_parents_save_does_not_wait_for_it(jobs):
+    script = """
+        import hfpatch, datasets, multiprocess
+        data = datasets.Dataset.from_dict({"x": list(range(3000))})
+        if __name__ == "__main__":
+            multiprocess.set_start_method("spawn")
+        data.save_to_disk("out", num_proc=2 if __name__ == "__main__" else None)
+        print("saved by", __name__)
+    """
+    for job in (jobs.start(script, stock=True), jobs.start(script)):
+        assert "saved by __main__" in job.wait(60).output

@@ -61,6 +61,12 @@ def is_alive(other: Mapping[str, object]) -> bool | None:
     return None if exists(pid) else False  # /proc may hide other users' processes.
 
 
+def is_starting_worker() -> bool:
+    """Whether this is a spawned process that is still running the top level of its parent's script."""
+    packages = (sys.modules[name] for name in ("multiprocess", "multiprocessing") if name in sys.modules)
+    return any(getattr(package.current_process(), "_inheriting", False) for package in packages)
+
+
 def is_suspended(pid: int) -> bool:
     """By a signal, or by its cgroup's freezer."""
     is_frozen = read(Path(f"/proc/{pid}/wchan")) in ("do_freezer_trap", "__refrigerator")

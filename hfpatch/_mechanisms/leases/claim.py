@@ -111,6 +111,9 @@ class Claim:
         if lease.has_interrupted_its_holder() and not self._insists:
             self.reason = "it has interrupted the call that holds the lease"
             return Outcome.UNLEASED
+        if processes.is_starting_worker() and not self._insists:
+            self.reason = "it is a worker that is starting, and the holder may be waiting for it"
+            return Outcome.UNLEASED
         if self._passes_stopped and lease.holder.is_suspended():
             log.warning("%s is suspended, so this process goes on.", processes.describe(lease.holder.record))
             return Outcome.UNLEASED
