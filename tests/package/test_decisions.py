@@ -221,4 +221,5 @@ def test_an_observer_tells_a_hit_with_workers_and_sees_those_of_a_build(jobs, en
     assert [(call["decision"], call["workers"]["ran"], call["resumed"]) for call in calls] == [
         *(("computed", 3, []), ("computed", 2, []), ("hit", 0, []), ("computed", 2, []))
     ]
+    assert calls[-1]["why"] == "the function returns nothing"
     assert [call["surplus"] and call["surplus"]["would_run"] for call in calls] == [1, 1, None, 1]

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 
 import pytest
 from jobs import needs
@@ -207,3 +208,17 @@ def test_where_rename_is_refused_all_works_as_on_stock_with_one_warning(jobs, re
     )
     assert patched.value == stock.value and stock.value[0][1:] == [["member"], 240, 2000, 2000]
     assert patched.output.count("hfpatch:") == patched.output.count("ranks are not excluded there") == 1
+
+
+@pytest.mark.brief
+def test_the_journal_knows_a_hit_by_a_relative_path(jobs):
+    def job(folder):
+        import datasets
+
+        harness.numbers(folder), os.chdir(folder)
+        for _ in range(2):
+            datasets.load_from_disk("numbers").map(dict)
+
+    jobs.run(job, env={"HFPATCH_JOURNAL": str(jobs.folder / "journal")})
+    [journal] = (jobs.folder / "journal").glob("*.jsonl")
+    assert re.findall(r'"outcome": "(\w+)"', journal.read_text()) == ["miss", "hit"]

@@ -51,7 +51,8 @@ class _Work:
     def note_recovery(self) -> None:
         if self.is_stuck:
             self.is_stuck = False
-            _journal.record("moving")
+            if not any(work.is_stuck for work in self._all.copy()):
+                _journal.record("moving")
 
 
 _watched: set[_Work] = set()

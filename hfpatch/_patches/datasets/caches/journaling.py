@@ -105,7 +105,7 @@ def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outco
     if outcome == "hit":
         return _decisions.decide("map", _decisions.HIT, "its files were in the cache")
     found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
-    if sharing.reads_cache and (kept := sum(file["filename"] in found for file in result.cache_files)):
+    if sharing.reads_cache and (kept := len(found & files_of(result))):
         _decisions.resumed(f"{kept} of {len(result.cache_files)} shards were in the cache")
     if sharing.reason is not None or not is_applied("cache-lock"):
         return _decisions.decide(
@@ -125,10 +125,15 @@ def _covered(spans: list[tuple[int, float, float]]) -> float:
     return total
 
 
+def files_of(dataset: Dataset) -> set[str]:
+    """Old releases keep a path as it was given."""
+    return {os.path.abspath(file["filename"]) for file in dataset.cache_files}
+
+
 def outcome_of(call: TransformCall, result: Dataset | None) -> str:
     if result is None:
         return "error"
-    files = [each["filename"] for each in result.cache_files]
+    files = files_of(result)
     found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
     if files and found.issuperset(files) and not (call.sharing and call.sharing.missed):
         return "hit"

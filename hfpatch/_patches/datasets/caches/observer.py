@@ -51,7 +51,7 @@ def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: o
     if (sharing := call.sharing) is None:
         return
     # From 4.0 stock first looks for the file of a map without workers, which it does not miss.
-    files = {file["filename"] for file in result.cache_files}
+    files = journaling.files_of(result)
     sharing.missed = [path for path in sharing.missed if os.path.abspath(path) in files]
     if journaling.outcome_of(call, result) == "hit":
         return
@@ -60,7 +60,7 @@ def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: o
     note_surplus(entry, before, is_capped=not uses_rank(call.arguments))
     # To see a change in what only stock's hash covers, the function would have to be pickled again.
     sharing.check(None, thoroughly=not sharing.hashes.is_relied_on)
-    if sharing.reason is None and result.cache_files == call.arguments["self"].cache_files:
+    if sharing.reason is None and files == journaling.files_of(call.arguments["self"]):
         sharing.refuse("the function returns nothing")
     if sharing.shared is not None:
         entry.facts["key"] = sharing.key
