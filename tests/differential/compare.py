@@ -271,6 +271,9 @@ class Comparison:
             if repeated:
                 again = self._run(script, "stock")
                 repeated = [key for key in repeated if again.get(key, ABSENT) == stock.get(key, ABSENT)]
+            if repeated and self._observing:  # It has all of stock's races, and may have lost one.
+                again = self._run(script, "hfpatch")
+                repeated = [key for key in repeated if again.get(key, ABSENT) != stock.get(key, ABSENT)]
         # The formatted rows are a part of the rows, so they are no steadier.
         racing = {key.replace(" rows", " formatted") for key in set(suspects) - set(repeated)}
         repeated = [key for key in repeated if key not in racing]
