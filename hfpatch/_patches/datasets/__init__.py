@@ -21,6 +21,7 @@ MAP = Shared(f"{__name__}.map_owner", "hooks")
 POOLS = Shared(f"{__name__}.owners", "pool_hooks")
 SHARDS = Shared(f"{__name__}.owners", "shard_hooks")
 SAVES = Shared(f"{__name__}.owners", "save_hooks")
+SPLIT_SAVES = Shared(f"{__name__}.owners", "split_save_hooks")
 BUILDS = Shared(f"{__name__}.owners", "build_hooks")
 
 # From 2.10 a shard yields its number, whether it is done, and then the dataset or else a count of rows.

@@ -35,10 +35,11 @@ def shard_hooks(release: Release) -> list[Hook]:
 
 
 def save_hooks(release: Release) -> list[Hook]:
-    return [
-        Hook(ARROW, "Dataset.save_to_disk", _save, ("dataset_path",)),
-        Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", _save_splits, ("dataset_dict_path",)),
-    ]
+    return [Hook(ARROW, "Dataset.save_to_disk", _save, ("dataset_path",))]
+
+
+def split_save_hooks(release: Release) -> list[Hook]:
+    return [Hook("datasets.dataset_dict", "DatasetDict.save_to_disk", _save_splits, ("dataset_dict_path",))]
 
 
 def cache_path_hooks(release: Release) -> list[Hook]:

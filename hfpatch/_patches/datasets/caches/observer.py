@@ -11,14 +11,14 @@ from hfpatch import _decisions
 from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._mechanisms.host import cpus
-from hfpatch._patches.datasets import ARROW, BUILDS, MAP, PY_UTILS, SAVES, Dataset, uses_rank
+from hfpatch._patches.datasets import ARROW, BUILDS, MAP, PY_UTILS, SAVES, SPLIT_SAVES, Dataset, uses_rank
 from hfpatch._patches.datasets.caches import journaling, tables, transforms
 from hfpatch._patches.datasets.call import TransformCall, current
 
 
 def _changes(release: Release) -> list[Change]:
     return [
-        *(MAP, SAVES, BUILDS, Shared("hfpatch._patches.datasets.owners", "loading_hooks")),
+        *(MAP, SAVES, SPLIT_SAVES, BUILDS, Shared("hfpatch._patches.datasets.owners", "loading_hooks")),
         *transforms.hashing_hooks(release),
         Hook(ARROW, "os.path.exists", _exists),
         *([Hook(PY_UTILS, "iflatmap_unordered", _note_pool, ("pool",))] if release >= (2, 7) else []),
