@@ -237,6 +237,7 @@ def test_a_pattern_that_stock_can_load_keeps_stocks_files(jobs):
     assert jobs.run(job).value == without.value == ["data/a.txt", "data/sub/b.txt"]
 
 
+@pytest.mark.skipif(not (2, 4) <= release() < (2, 7), reason="does not list a link by its real path")
 def test_links_to_one_file_each_give_their_rows(jobs):
     def job():
         import datasets
