@@ -58,11 +58,17 @@ class _Work:
 _watched: set[_Work] = set()
 
 
-def watched(steps: Iterable[object], seconds: float, name: str = "map") -> Iterator[Any]:
-    """Yield the `steps`. If one takes longer than `seconds` to come, log its thread's stack, once."""
+def watched(
+    steps: Iterable[object], seconds: float, name: str = "map", may_rest: bool = False
+) -> Iterator[Any]:
+    """Yield the `steps`. If one takes longer than `seconds` to come, log its thread's stack, once.
+
+    With `may_rest`, the time that the caller takes between two steps does not count.
+    """
     with _Work(name, seconds) as work, closing(steps) if isinstance(steps, GeneratorType) else nullcontext():
         for step in steps:
-            work.thread = None
+            if may_rest:
+                work.thread = None
             yield step
             work.steps += 1
             work.thread = threading.get_ident()

@@ -22,11 +22,11 @@ T = TypeVar("T")
 _BUILD, _STREAMS = "a build", "datasets.iterable_dataset"
 
 
-def watched(steps: Iterable[T], name: str = "map") -> Iterator[T]:
+def watched(steps: Iterable[T], name: str = "map", may_rest: bool = False) -> Iterator[T]:
     """The steps of a shard, a build or a stream. Those in a worker are watched by its rank."""
     if child.in_worker():
         return iter(steps)
-    return watchdog.watched(steps, settings.current().stall_seconds, name)
+    return watchdog.watched(steps, settings.current().stall_seconds, name, may_rest)
 
 
 def build(call: Call) -> object:
@@ -46,7 +46,7 @@ def _build_rows(call: Call) -> object:
 
 
 def _stream(call: Call) -> object:
-    return watched(call(), "a stream")
+    return watched(call(), "a stream", may_rest=True)
 
 
 def _changes(release: Release) -> list[Change]:
