@@ -15,6 +15,7 @@ _DATASETS = Target(
 _SHARDED = replace(_DATASETS, since=(2, 10))  # Before that a shard is no generator.
 _TORCH = Target("torch", "torch", (1, 13), 2)
 _BACKPORTS = "hfpatch._patches.datasets.backports"
+_OFFLINE = "hfpatch._patches.datasets.offline"
 _DRIFT = "hfpatch._patches.datasets.drift"
 
 
@@ -159,6 +160,7 @@ _PATCHES = (
     Patch("disk-space", _BACKPORTS, "a mount that reports no size taken for full", (_DATASETS,)),
     Patch("readonly-data", _BACKPORTS, "transforms of a dataset in a read-only folder", (_DATASETS,)),
     Patch("hub-retry", _BACKPORTS, "429 and server errors from the Hub", (_DATASETS,)),
+    Patch("local-loads", _OFFLINE, "a load of local files that waits for the network", (_DATASETS,)),
     Patch(
         "any-num-proc",
         _BACKPORTS,

@@ -4,7 +4,16 @@ A scenario is a function of a working folder. It runs in a process of its own, k
 whether the patches are on, and returns whether all was well and what it saw.
 """
 
-from hfpatch._commands.scenarios import backports, builds, caches, drift, fingerprints, neighbours, pools
+from hfpatch._commands.scenarios import (
+    backports,
+    builds,
+    caches,
+    drift,
+    fingerprints,
+    neighbours,
+    offline,
+    pools,
+)
 
 SCENARIOS = (
     *pools.SCENARIOS,
@@ -13,5 +22,6 @@ SCENARIOS = (
     *fingerprints.SCENARIOS,
     *drift.SCENARIOS,
     *backports.SCENARIOS,
+    *offline.SCENARIOS,
     *neighbours.SCENARIOS,
 )

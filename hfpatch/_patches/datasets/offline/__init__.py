@@ -1,0 +1,1 @@
+"""Loads on nodes that have no network."""
