@@ -1,7 +1,7 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its waiting room and scratch files, the marker, the pieces and the journal are stored formats,
-which other releases also read.
+The lease, its waiting room and scratch files, the marker, the pieces, the notes and the journal are
+stored formats, which other releases also read.
 """
 
 from __future__ import annotations
@@ -96,6 +96,15 @@ def discarded(scratch: str) -> str:
 def own_cache(cache: str, read_only: str) -> str:
     """The folder in the user's `cache` for transforms of the data in the folder `read_only`."""
     return os.path.join(cache, READ_ONLY_DATA, hashlib.sha256(os.fsencode(read_only)).hexdigest()[:16])
+
+
+def notes(cache: str, dataset: str) -> str:
+    """The folder of what the online calls for `dataset` resolved to."""
+    return os.path.join(cache, ".hfpatch-notes", hashlib.sha256(os.fsencode(dataset)).hexdigest()[:32])
+
+
+def note(folder: str, key: str, kind: str) -> str:
+    return os.path.join(folder, f"v1-{key}.{kind}.json")
 
 
 def cluster_check(run: str) -> str:

@@ -160,6 +160,7 @@ _PATCHES = (
     Patch("disk-space", _BACKPORTS, "a mount that reports no size taken for full", (_DATASETS,)),
     Patch("readonly-data", _BACKPORTS, "transforms of a dataset in a read-only folder", (_DATASETS,)),
     Patch("hub-retry", _BACKPORTS, "429 and server errors from the Hub", (_DATASETS,)),
+    Patch("offline-cache", _OFFLINE, "a load that fails, or gives other rows, offline", (_DATASETS,)),
     Patch("local-loads", _OFFLINE, "a load of local files that waits for the network", (_DATASETS,)),
     Patch(
         "any-num-proc",

@@ -34,6 +34,7 @@ STOCK = {
     "read-only-folder": ("PermissionError", None),
     "rate-limit": (r"\w+Error", None),
     "other-num-proc": ("2x the work", (4,)),
+    "two-revisions": ("ConnectionError" if release() < (2, 16) else "another revision's rows", None),
     "local-file": ("asks the network", None),
     "newer-features": (r"\w+Error", (4, 7)),
 }

@@ -32,4 +32,30 @@ def local_file(folder: Path) -> Result:
     return (False, "asks the network") if requests else expect(rows, [{"x": 1}])
 
 
-SCENARIOS = (Scenario("local-loads", "a local JSON file", local_file),)
+def _load_both(folder: Path) -> object:
+    """In a process of its own, since `datasets` reads the variables as it is imported."""
+    url, variable = (folder / "hub").read_text().split()
+    datasets = hub.reach(url, variable.strip("-"))
+    loads = [datasets.load_dataset(hub.ID, revision=revision, split="train") for revision in ("v1", None)]
+    return [[list(data), data._fingerprint] for data in loads]
+
+
+def two_revisions(folder: Path) -> Result:
+    repository, answers = hub.Repository(), []
+    repository.push({"train.jsonl": b'{"x": 0}\n'}, "v1")
+    with hub.listening(repository) as url:
+        for variable in ("-", "HF_DATASETS_OFFLINE"):
+            (folder / "hub").write_text(f"{url} {variable}")
+            subprocess.run(
+                [sys.executable, *harness.command(_load_both, folder, folder / "answer")], check=True
+            )
+            answers.append(json.loads((folder / "answer").read_text()))
+    if failures := [answer[1] for answer in answers if answer[0] is False]:
+        return False, failures[0]
+    return (True, "ok") if answers[0] == answers[1] else (False, "another revision's rows")
+
+
+SCENARIOS = (
+    Scenario("offline-cache", "two revisions, offline", two_revisions),
+    Scenario("local-loads", "a local JSON file", local_file),
+)

@@ -63,6 +63,13 @@ def loading_hooks(release: Release) -> list[Hook]:
     return [Hook("datasets.load", "dataset_module_factory", _find_dataset, ("path", "download_config"))]
 
 
+def builder_hooks(release: Release) -> list[Hook]:
+    return [
+        Hook("datasets.load", "load_dataset_builder", _make_builder, ("path",)),
+        Hook("datasets.load", "CachedDatasetModuleFactory.get_module", _find_in_cache),
+    ]
+
+
 def build_hooks(release: Release) -> list[Hook]:
     return [
         Hook("datasets.builder", "DatasetBuilder.download_and_prepare", _load, ("download_mode",)),
@@ -194,7 +201,35 @@ _WRITES = {
 }
 
 
+def _make_builder(call: Call) -> object:
+    if is_applied("hub-retry"):
+        from hfpatch._patches.datasets.backports import hub_retry
+
+        call = call.through(hub_retry.look_up)
+    if is_applied("offline-cache"):
+        from hfpatch._patches.datasets.offline import offline_cache
+
+        call = call.through(offline_cache.make_builder)
+    return call()
+
+
+def _find_in_cache(call: Call) -> object:
+    if is_applied("hub-retry"):
+        from hfpatch._patches.datasets.backports import hub_retry
+
+        call = call.through(hub_retry.find_in_cache)
+    if is_applied("offline-cache"):
+        from hfpatch._patches.datasets.offline import offline_cache
+
+        call = call.through(offline_cache.find_in_cache)
+    return call()
+
+
 def _find_dataset(call: Call) -> object:
+    if is_applied("offline-cache"):
+        from hfpatch._patches.datasets.offline import offline_cache
+
+        call = call.through(offline_cache.find_dataset)
     if is_applied("duplicate-files"):
         from hfpatch._patches.datasets.backports import duplicate_files
 
@@ -228,6 +263,10 @@ def _load(call: Call) -> object:
         from hfpatch._patches.datasets.builds import builder
 
         call = call.through(builder.prepare)
+    if is_applied("offline-cache"):
+        from hfpatch._patches.datasets.offline import offline_cache
+
+        call = call.through(offline_cache.prepare)
     return journaled.load(call)
 
 

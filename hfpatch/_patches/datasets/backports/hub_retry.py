@@ -107,7 +107,7 @@ def look_up(call: Call) -> object:
     return call.within(_try, _Try(waits=True))
 
 
-def _find_in_cache(call: Call) -> object:
+def find_in_cache(call: Call) -> object:
     module = call()
     if (current := _try.get()) is not None:
         current.used_cache = True
@@ -117,8 +117,7 @@ def _find_in_cache(call: Call) -> object:
 def _changes(release: Release) -> list[Change]:
     return [
         *(Hook(*place, _send, ("request",)) for name, place in _TRANSPORTS.items() if name in sys.modules),
-        Hook("datasets.load", "load_dataset_builder", look_up),
-        Hook("datasets.load", "CachedDatasetModuleFactory.get_module", _find_in_cache),
+        Shared("hfpatch._patches.datasets.owners", "builder_hooks"),
         Shared("hfpatch._patches.datasets.owners", "loading_hooks"),
     ]
 

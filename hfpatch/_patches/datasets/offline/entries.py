@@ -1,0 +1,107 @@
+"""One built dataset in the cache, and a stock builder that reads it without the network."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import importlib
+import io
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Mapping
+
+from datasets import DatasetInfo
+
+from hfpatch._engine import gates
+from hfpatch._faults import suppress
+
+INFO = "dataset_info.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    cache: str
+    folder: str  # from the cache. Stock makes the fingerprints from it.
+    info: Mapping[str, Any]
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.cache, self.folder)
+
+    def is_built(self) -> bool:
+        return os.path.exists(os.path.join(self.path, INFO))
+
+    def builder(self) -> Any:
+        """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do."""
+        info = DatasetInfo.from_dict(json.loads(json.dumps(self.info)))
+        name = str(info.builder_name)
+        # The files start with the dataset's name, or before 2.14 with the builder's.
+        prefix = getattr(info, "dataset_name", None) or name
+        if (
+            not glob.glob(os.path.join(glob.escape(self.path), f"{glob.escape(prefix)}-*.arrow"))
+            and self.is_built()
+        ):
+            prefix = name
+        if gates.loaded("datasets") >= (2, 16):
+            made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
+        else:
+            made = _packaged("parquet").Parquet(cache_dir=self.cache)
+            made.download_and_prepare = _nothing_to_prepare
+        made.info, made.name, made.dataset_name = info, name, prefix
+        made.config.name, made.config.version = info.config_name, info.version
+        made.config_id, made.hash = [*self.folder.split("/"), None, None, None][1:4:2]
+        made._cache_dir = made._output_dir = self.path
+        made._relative_data_dir = functools.partial(_folder, self.folder)
+        return made
+
+
+def _packaged(name: str) -> Any:
+    return importlib.import_module(f"datasets.packaged_modules.{name}.{name}")
+
+
+def _folder(folder: str, *_: object, **__: object) -> str:
+    return folder
+
+
+def _nothing_to_prepare(*places: object, **options: object) -> None:
+    if gates.loaded("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
+        raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
+
+
+def built(cache: str, folder: object) -> Entry | None:
+    """None unless `folder` lies in the `cache` and has a whole dataset."""
+    if not isinstance(folder, str) or os.path.isabs(folder) or os.pardir in folder.split("/"):
+        return None
+    with suppress(OSError, ValueError):
+        info = json.loads(Path(cache, folder, INFO).read_bytes())
+        if isinstance(info, dict) and glob.glob(
+            os.path.join(glob.escape(os.path.join(cache, folder)), "*.arrow")
+        ):
+            return Entry(cache, folder, info)
+    return None
+
+
+def from_note(cache: str, note: Mapping[str, Any] | None) -> Entry | None:
+    """A note has an `info` of its own only for a dataset that had not been built."""
+    if note is None:
+        return None
+    folder, info = note.get("folder"), note.get("info")
+    is_sound = isinstance(folder, str) and isinstance(info, dict) and os.pardir not in folder
+    return built(cache, folder) or (
+        Entry(cache, str(folder).lstrip("/"), dict(info or {})) if is_sound else None
+    )
+
+
+def folder_of(builder: Any) -> str:
+    return Path(os.path.relpath(builder._cache_dir, builder._cache_dir_root)).as_posix()
+
+
+def for_note(builder: Any) -> dict[str, object]:
+    note: dict[str, object] = {"folder": folder_of(builder)}
+    if not os.path.exists(os.path.join(builder._cache_dir, INFO)):
+        builder.info._dump_info(text := io.BytesIO())
+        # The keys of the checksums are addresses, which can have secrets in them.
+        note["info"] = {**json.loads(text.getvalue()), "download_checksums": None}
+    return note

@@ -1,0 +1,101 @@
+"""Notes, beside the cache, of what each online call resolved to.
+
+docs/air-gapped.md describes the format, which other hfpatch releases also read.
+"""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path, PurePath
+from typing import Any, Mapping
+
+from hfpatch import _filenames
+from hfpatch._faults import suppress
+from hfpatch._mechanisms.leases import files
+
+FORMAT = 1
+BUILDER, DATA, CONFIGS, SPLITS = "builder", "data", "configs", "splits"  # the kinds
+
+# They say how to get the data or where to keep it, and not which data it is.
+_INCIDENTAL = (
+    "token",
+    "use_auth_token",
+    "storage_options",
+    "trust_remote_code",
+    "cache_dir",
+    "download_config",
+    "download_mode",
+    "dynamic_modules_path",
+)
+
+
+def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that decide on the answer, without any that says the default."""
+    given = {
+        name: value for name, value in arguments.items() if value is not None and name not in _INCIDENTAL
+    }
+    return {name: value for name, value in given.items() if (name, _plain(value)) != ("revision", "main")}
+
+
+def _plain(value: object) -> object:
+    """It is equal in two processes only for equal values. The order of splits and of columns counts."""
+    if isinstance(value, Mapping):
+        return [[str(name), _plain(each)] for name, each in value.items()]
+    if isinstance(value, (list, tuple)):
+        return {"items": [_plain(each) for each in value]}
+    if isinstance(value, (str, PurePath)):
+        return str(value)
+    return {"repr": repr(value)}
+
+
+class Notes:
+    """Of one call, on one cache."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        datasets = sys.modules["datasets"]
+        self.cache = os.path.expanduser(str(arguments.get("cache_dir") or datasets.config.HF_DATASETS_CACHE))
+        self._folder = _filenames.notes(self.cache, str(arguments["path"]))
+        call = {name: _plain(value) for name, value in significant(arguments).items()}
+        self._key = hashlib.sha256(
+            json.dumps([datasets.__version__, call], sort_keys=True).encode()
+        ).hexdigest()[:32]
+
+    def read(self, kind: str) -> dict[str, Any] | None:
+        return _read(_filenames.note(self._folder, self._key, kind))
+
+    def write(self, kind: str, content: Mapping[str, object]) -> None:
+        """A cache that cannot be written to has no notes."""
+        note, path = {"version": FORMAT, **content}, _filenames.note(self._folder, self._key, kind)
+        if note == _read(path):
+            return
+        draft = _filenames.scratch(path, os.urandom(8).hex())
+        try:
+            with suppress(OSError):
+                os.makedirs(self.cache, exist_ok=True)
+                for folder in (os.path.dirname(self._folder), self._folder):
+                    os.makedirs(folder, exist_ok=True)
+                    files.open_to_neighbours(folder)
+                Path(draft).write_text(json.dumps(note), encoding="ascii")
+                with suppress(OSError):  # Some mounts have no modes.
+                    os.chmod(draft, 0o644)
+                os.replace(draft, path)
+        finally:
+            files.remove(draft)
+
+    def folders_of_other_calls(self) -> set[object]:
+        """The entries of this dataset that are known to be something else's."""
+        paths = glob.glob(_filenames.note(glob.escape(self._folder), "*", DATA))
+        found = (_read(path) for path in paths if self._key not in path)
+        return {str(note.get("folder")) for note in found if note is not None}
+
+
+def _read(path: str) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, RecursionError):
+        note = json.loads(Path(path).read_bytes())
+        if isinstance(note, dict) and note.get("version") == FORMAT:
+            return note
+    return None

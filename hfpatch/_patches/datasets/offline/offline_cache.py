@@ -1,0 +1,265 @@
+"""offline-cache: a call that worked online gives the same answer offline, on the same cache.
+
+Stock needs the Hub to learn which folder of the cache a call means. Without it, it fails, or takes the folder
+that was written last. Here each online call leaves a note of its answer. Stock always tries first, and a note
+is read only once stock has turned to its cache, or is offline.
+See https://github.com/huggingface/datasets/issues/7928
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import weakref
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Iterator, Mapping
+
+from datasets import DatasetBuilder, config, packaged_modules
+
+from hfpatch import _decisions
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
+from hfpatch._faults import or_stock, raise_if_from_signal_handler
+from hfpatch._log import log, warn_once
+from hfpatch._patches.datasets import BUILDS
+from hfpatch._patches.datasets.offline import entries, notes, unnoted
+from hfpatch._patches.datasets.offline.entries import Entry
+from hfpatch._patches.datasets.offline.notes import Notes
+
+_OFFLINE = "OfflineModeIsEnabled"
+# Of requests and httpx. The built-in ConnectionError is not among them, as stock raises it for refusals too.
+_UNREACHABLE = {_OFFLINE, "ConnectionError", "Timeout", "ConnectError", "TimeoutException"}
+
+
+@dataclass
+class _Try:
+    """Stock's own try at a call."""
+
+    answer: Any = None
+    error: Exception | None = None
+    has_turned_to_cache: bool = False
+    cause: BaseException | None = None  # of that
+
+    def is_online(self) -> bool:
+        return not (self.has_turned_to_cache or _is_offline())
+
+    def allows_a_note(self) -> bool:
+        """An error that the Hub has answered with stays one."""
+        if self.error is None:
+            return not self.is_online()
+        if self.has_turned_to_cache:
+            return not _UNREACHABLE.isdisjoint(_kinds(self.cause))
+        return _is_offline() or _OFFLINE in _kinds(self.error)
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.answer
+
+
+_try: ContextVar[_Try | None] = ContextVar("try", default=None)
+_awaited: weakref.WeakKeyDictionary[Any, Notes] = (
+    weakref.WeakKeyDictionary()
+)  # by builder, until it has built
+
+
+def _is_offline() -> bool:
+    return bool(config.HF_DATASETS_OFFLINE or getattr(config, "HF_HUB_OFFLINE", False))
+
+
+def _kinds(error: BaseException | None) -> Iterator[str]:
+    """The names of its classes, and of those of the errors that led to it."""
+    for _ in range(10):
+        if error is not None:
+            yield from (kind.__name__ for kind in type(error).__mro__ if kind.__module__ != "builtins")
+            error = error.__cause__ or error.__context__
+
+
+def _stocks_try(call: Call) -> _Try:
+    made, outer = _Try(), _try.get()
+    try:
+        made.answer = call.within(_try, made)
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        made.error = error
+    if outer is not None:
+        outer.has_turned_to_cache, outer.cause = made.has_turned_to_cache, made.cause
+    return made
+
+
+def find_dataset(call: Call) -> object:
+    """hub-retry may ask again after stock has turned to its cache in vain."""
+    if (made := _try.get()) is not None:
+        made.has_turned_to_cache, made.cause = False, None
+    return call()
+
+
+def find_in_cache(call: Call) -> object:
+    if (made := _try.get()) is not None:
+        made.has_turned_to_cache, made.cause = True, sys.exc_info()[1]
+    return call()
+
+
+def _notes_of(arguments: Mapping[str, Any]) -> Notes | None:
+    """None for a call that names anything local, since that may have changed."""
+    with or_stock("read the arguments of a load"):
+        path = str(arguments["path"])
+        if path in packaged_modules._PACKAGED_DATASETS_MODULES:
+            files = list(_strings([arguments.get("data_files"), arguments.get("data_dir")]))
+            is_remote = bool(files) and all("://" in name and "file://" not in name for name in files)
+        else:
+            is_remote = not os.path.exists(path) and not path.endswith(".py") and not os.path.isabs(path)
+        if is_remote and "://" not in str(arguments.get("cache_dir")):
+            return Notes(arguments)
+    return None
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, (Mapping, list, tuple)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(each)
+    elif value is not None:
+        yield str(value)
+
+
+# load_dataset and load_dataset_builder
+
+
+def make_builder(call: Call) -> object:
+    arguments = call.arguments()
+    if (own := _notes_of(arguments)) is None:
+        return call()
+    stock = _stocks_try(call)
+    if stock.error is None and stock.is_online():
+        with or_stock("note what a load resolved to"):
+            if _can_stand_in_for(stock.answer, arguments):
+                own.write(notes.BUILDER, entries.for_note(stock.answer))
+                _awaited[stock.answer] = own
+    elif stock.allows_a_note():
+        with or_stock("look for a note of a load"):
+            if (builder := _from_cache(own, notes.significant(arguments), stock)) is not None:
+                return builder
+    return stock.result()
+
+
+def _can_stand_in_for(builder: Any, arguments: Mapping[str, Any]) -> bool:
+    """Not for a script that is given local files, or that does more on loading than read its Arrow files."""
+    kind = type(builder)
+    if not kind.__module__.startswith("datasets.") and (
+        arguments.get("data_files") or arguments.get("data_dir")
+    ):
+        return False
+    steps = ("_post_process", "_as_dataset", "as_dataset")
+    return all(getattr(kind, name, None) is getattr(DatasetBuilder, name, None) for name in steps)
+
+
+def prepare(call: Call) -> object:
+    result, builder = call(), call.args[0]
+    if builder in _awaited and call.get("output_dir") is None and call.get("file_format", "arrow") == "arrow":
+        with or_stock("note what a load resolved to"):
+            _awaited[builder].write(notes.DATA, {"folder": entries.folder_of(builder)})
+    return result
+
+
+def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
+    """None where stock's answer stands.
+
+    The last builder that this call gave may be of a newer revision than the last rows, and never built.
+    """
+    shown = entries.from_note(own.cache, own.read(notes.BUILDER))
+    loaded = entries.from_note(own.cache, own.read(notes.DATA)) or (
+        shown if shown and shown.is_built() else None
+    )
+    loaded = loaded or _without_a_note(own, call, stock)
+    shown = shown or loaded
+    stocks = None if stock.error else entries.folder_of(stock.answer)
+    if shown is None or (shown.folder == stocks and (loaded is None or loaded.folder == stocks)):
+        return None
+    log.info("offline-cache takes %s for this call", shown.path)
+    _decisions.fired("offline-cache", "it found a load's folder without the Hub")
+    builder = shown.builder()
+    if shown != loaded:
+        builder.download_and_prepare = functools.partial(
+            _turn_into, builder, loaded, stock, "download_and_prepare"
+        )
+    streams_from = loaded if gates.loaded("datasets") >= (2, 16) else None
+    if shown != streams_from:
+        builder.as_streaming_dataset = functools.partial(
+            _turn_into, builder, streams_from, stock, "as_streaming_dataset"
+        )
+    return builder
+
+
+def _turn_into(
+    builder: Any, entry: Entry | None, stock: _Try, method: str, *args: object, **kwargs: object
+) -> object:
+    """The caller goes on with this very object, once it has asked for rows that it does not have."""
+    other = entry.builder() if entry is not None else stock.result()
+    builder.__class__, builder.__dict__ = type(other), dict(vars(other))
+    return getattr(builder, method)(*args, **kwargs)
+
+
+def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try) -> Entry | None:
+    path = str(call["path"])
+    found = [] if path in packaged_modules._PACKAGED_DATASETS_MODULES else unnoted.cached(own.cache, path)
+    if stock.error is None:
+        _warn_of_other_revision(call, found, entries.folder_of(stock.answer))
+        return None
+    taken, has_plain_names = own.folders_of_other_calls(), gates.loaded("datasets") >= (2, 16)
+    meant = [
+        each for each in found if each.folder not in taken and unnoted.can_mean(call, each, has_plain_names)
+    ]
+    if len(meant) == 1:
+        warn_once(f"{path} is loaded offline from {meant[0].path}, the one entry that this call can mean.")
+        return meant[0]
+    if stock.error.args and isinstance(stock.error.args[0], str) and len(stock.error.args) == 1:
+        stock.error.args = (f"{stock.error.args[0]}\n{unnoted.advice(found)}",)
+    return None
+
+
+def _warn_of_other_revision(call: Mapping[str, Any], found: list[Entry], folder: str) -> None:
+    others = [
+        each for each in found if each.folder != folder and each.folder.split("/")[1] == folder.split("/")[1]
+    ]
+    if str(call.get("revision")) not in folder and (others or "revision" in call):
+        warn_once(
+            f"the rows of {call['path']} may be another revision's: stock takes the cache that was written last. "
+            "Make the same call once online, with hfpatch, on this cache."
+        )
+
+
+# get_dataset_config_names and get_dataset_split_names
+
+
+def _names(kind: str, call: Call) -> object:
+    if (own := _notes_of(call.arguments())) is None:
+        return call()
+    stock = _stocks_try(call)
+    with or_stock("use the note of a dataset's names"):
+        if stock.error is None and stock.is_online():
+            own.write(kind, {"names": list(map(str, stock.answer))})
+        elif stock.allows_a_note() and isinstance(names := (own.read(kind) or {}).get("names"), list):
+            _decisions.fired("offline-cache", "it gave a dataset's names without the Hub")
+            return names
+    return stock.result()
+
+
+def _changes(release: Release) -> list[Change]:
+    owners = "hfpatch._patches.datasets.owners"
+    return [
+        *(Shared(owners, "loading_hooks"), Shared(owners, "builder_hooks"), BUILDS),
+        Hook(
+            "datasets.inspect",
+            "get_dataset_config_names",
+            functools.partial(_names, notes.CONFIGS),
+            ("path",),
+        ),
+        Hook(
+            "datasets.inspect", "get_dataset_split_names", functools.partial(_names, notes.SPLITS), ("path",)
+        ),
+    ]
+
+
+CHANGES = {"datasets": _changes}
