@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
+from hfpatch._commands.scenarios import harness, hub
 from hfpatch._commands.scenarios.harness import Result, Scenario, expect
 
 

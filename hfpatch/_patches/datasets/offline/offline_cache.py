@@ -225,7 +225,7 @@ def _warn_of_other_revision(call: Mapping[str, Any], found: list[Entry], folder:
     ]
     if str(call.get("revision")) not in folder and (others or "revision" in call):
         warn_once(
-            f"the rows of {call['path']} may be another revision's: stock takes the cache that was written last. "
+            f"the rows of {call['path']} may be another revision's: stock takes the newest cache. "
             "Make the same call once online, with hfpatch, on this cache."
         )
 

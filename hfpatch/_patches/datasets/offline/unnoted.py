@@ -33,7 +33,7 @@ def cached(cache: str, dataset: str) -> list[Entry]:
 
 
 def can_mean(call: Mapping[str, Any], entry: Entry, has_plain_names: bool) -> bool:
-    """`call` has the significant arguments. With `has_plain_names`, a folder's name shows if there were more."""
+    """With `has_plain_names`, a folder's name shows whether it was built with more than a config's name."""
     config, sources = entry.folder.split("/")[1], entry.info.get("download_checksums")
     if call.keys() - {"path", "name", "revision", "data_files"}:
         return False

@@ -1,0 +1,249 @@
+"""offline-cache, on the stand-in Hub. Each phase is a process of its own, with the real variables."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import time
+
+import pytest
+from jobs import needs, release
+
+from hfpatch._commands.scenarios import harness, hub
+
+pytestmark = needs("datasets")
+
+NOTES = ".hfpatch-notes"
+
+
+def ask(folder, url, calls, offline_by=None, ranks=0):
+    """A call is a cache's name, a function's name and its arguments, or else a word to the test's Hub."""
+
+    def describe(value):
+        if isinstance(value, dict):
+            return {str(name): describe(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [describe(each) for each in value]
+        if isinstance(value, datasets.Dataset):
+            return [value[:], repr(value.features), value._fingerprint, value.cache_files]
+        if isinstance(value, datasets.DatasetBuilder):
+            return [value.cache_dir, value.config.name, value.info.config_name]
+        return list(value) if isinstance(value, datasets.IterableDataset) else value
+
+    def answer(cache, function, arguments):
+        if function == "push":
+            return urllib.request.urlopen(f"{url}/api/datasets/push/{arguments}").close()
+        datasets.config.HF_DATASETS_CACHE = folder / cache
+        try:
+            return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
+        except Exception as error:
+            return {"error": type(error).__name__, "message": str(error)}
+
+    import urllib.request
+
+    datasets = hub.reach(url, offline_by)
+    time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.01))  # between the client's own tries
+    if ranks:
+        return harness.ranks(ranks, lambda _: [answer(*call) for call in calls])
+    return [answer(*call) for call in calls]
+
+
+def failed(answer):
+    return isinstance(answer, dict) and "error" in answer
+
+
+def closed_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"http://127.0.0.1:{server.getsockname()[1]}"
+
+
+def rows(*numbers):
+    return "".join(json.dumps({"x": number}) + "\n" for number in numbers).encode()
+
+
+def generate_files(chance, layout):
+    paths = ["a/train.jsonl", "a/test.jsonl", "b/train.jsonl"]
+    files = {path: rows(*chance.sample(range(1000), 4)) for path in paths}
+    configs = [{"config_name": name, "data_dir": name} for name in layout.replace("!", "")]
+    for config in configs[-1:] * ("!" in layout):
+        config["default"] = True
+    card = f"---\n{json.dumps({'configs': configs})}\n---\n" if configs else "Numbers.\n"
+    return {**files, "README.md": card.encode()}
+
+
+def generate_call(chance, layout):
+    function = chance.choice(["load_dataset"] * 5 + ["load_dataset_builder", *NAMES])
+    arguments = {"revision": chance.choice([None, None, "main", "v1"])}
+    if function != NAMES[0] and layout and chance.random() < 0.7:
+        arguments["config_name" if function == NAMES[1] else "name"] = chance.choice(layout.strip("!"))
+    choices = [
+        {},
+        {},
+        {"data_files": "a/train.jsonl"},
+        {"data_files": {"one": "b/*.jsonl", "two": ["a/test.jsonl"]}},
+    ]
+    arguments.update(chance.choice(choices + [{"data_dir": "a"}] * (function != NAMES[0])))
+    if function == "load_dataset":
+        arguments["split"] = chance.choice([None, None, "train", "train[1:3]", ["train[:50%]", "train[-1:]"]])
+    return function, arguments
+
+
+NAMES = ("get_dataset_config_names", "get_dataset_split_names")
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [pytest.param(range(3), marks=pytest.mark.brief), pytest.param(range(3, 40), marks=pytest.mark.long)],
+)
+def test_generated_calls_give_offline_what_they_last_gave_online(jobs, seeds):
+    def push(path):
+        if "/push/" in path:
+            reference, layout, seed = path.split("/")[-3:]
+            repository.push(generate_files(random.Random(seed), layout.strip("-")), reference)
+            return 200, {}
+
+    repository, calls = hub.Repository(), []
+    for seed in seeds:
+        chance = random.Random(seed)
+        layout = ["", "ab!", "a", "ab"][seed % 4] if release() >= (2, 14) else ""
+        some = [(str(seed), *generate_call(chance, layout)) for _ in range(8)]
+        pushes = [("", "push", f"{ref}/{layout or '-'}/{chance.random()}") for ref in ("v1", "main", "main")]
+        calls += [*pushes[:2], *some[:6], pushes[2], *chance.sample(some, 4)]
+    with hub.listening(repository, push) as url:
+        online = jobs.start(ask, url=url, calls=calls).wait(900).value
+    last = {}
+    for call, answer in zip(calls, online):
+        if call[1] != "push" and not failed(answer):
+            last[repr(call).replace("'main'", "None")] = call, answer
+    # Calls that differ only in their split share a note, which is of the last of them.
+    expected = [(call, answer) for call, answer in last.values() if is_last_of_its_kind(call, calls, online)]
+    again = {"url": closed_port(), "calls": [call for call, _ in expected]}
+    ways = ["HF_DATASETS_OFFLINE", "HF_HUB_OFFLINE", None]
+    stock = jobs.start(ask, stock=True, offline_by=ways[0], **again)
+    for way, job in [(way, jobs.start(ask, offline_by=way, **again)) for way in ways]:
+        for (call, answer), found in zip(expected, job.wait(900).value):
+            assert found == answer, (way, call)
+    assert len(expected) >= 3 * len(seeds) and stock.wait(900).value != [answer for _, answer in expected]
+
+
+def is_last_of_its_kind(call, calls, answers):
+    """Whether no later push has been followed by a call that resolves the same arguments anew."""
+
+    def kind(each):
+        arguments = {key.replace("config_", ""): value for key, value in each[2].items() if key != "split"}
+        function = each[1] if each[1] == "load_dataset" or call[1] != "load_dataset_builder" else call[1]
+        function = call[1] if call[1] == "load_dataset_builder" and each[1] != NAMES[0] else function
+        return each[0], function, repr(sorted(arguments.items())).replace("'main'", "None")
+
+    own = max(index for index, each in enumerate(calls) if each == call and not failed(answers[index]))
+    pushed = next((index for index in range(own, len(calls)) if calls[index][1] == "push"), len(calls))
+    return not any(each[1] != "push" and kind(each) == kind(call) for each in calls[pushed:])
+
+
+def load(**arguments):
+    return "cache", "load_dataset", {"split": "train", **arguments}
+
+
+def numbers(answers):
+    return [answer["error"] if failed(answer) else answer[0]["x"] for answer in answers]
+
+
+@pytest.fixture
+def site(jobs):
+    """A Hub whose `main` has 1 and 2, and whose `v1` has 0. Its `refusal` can be set."""
+
+    class Site:
+        repository, refusal = hub.Repository({"train.jsonl": rows(1), "train-2.jsonl": rows(2)}), None
+
+        def online(self, *calls, **options):
+            return jobs.run(ask, url=url, calls=calls, **options)
+
+        def offline(self, *calls, **options):
+            return jobs.run(ask, url=closed_port(), calls=calls, offline_by="HF_DATASETS_OFFLINE", **options)
+
+    made = Site()
+    made.repository.push({"train.jsonl": rows(0)}, "v1")
+    with hub.listening(made.repository, lambda path: made.refusal) as url:
+        made.url = url
+        yield made
+
+
+def test_online_a_note_hides_no_newer_revision_and_answers_no_refusal(site):
+    calls = [load(data_files="train.jsonl"), ("cache", NAMES[1], {"data_files": "train.jsonl"})]
+    site.online(*calls)
+    site.repository.push({"train.jsonl": rows(5)})
+    assert numbers(site.online(calls[0]).value) == numbers(site.offline(calls[0]).value) == [[5]]
+    for site.refusal in ((401, {"X-Error-Code": "RepoNotFound"}), (403, {"X-Error-Code": "GatedRepo"})):
+        stock, patched = (
+            [each.get("error") for each in site.online(*calls, stock=s).value] for s in (True, False)
+        )
+        assert patched == stock and all(stock)
+
+
+def test_a_revision_that_was_only_looked_at_does_not_take_the_place_of_the_rows(site):
+    site.online(load())
+    site.repository.push({"train.jsonl": rows(5)})
+    calls = [("cache", "load_dataset_builder", {}), load()]
+    shown = site.online(calls[0]).value
+    builder, *loaded = site.offline(*calls).value
+    assert [builder] == shown and sorted(numbers(loaded)[0]) == [1, 2]
+
+
+def test_notes_hold_no_secret_and_are_passed_over_if_torn_or_orphaned(site, jobs):
+    address = f"{site.url}/datasets/{hub.ID}/resolve/v1/train.jsonl?signature=secret"
+    token = {"token" if release() >= (2, 14) else "use_auth_token": "hf_secret"}
+    calls = [load(path="json", data_files=address), load(data_files="train.jsonl", **token)]
+    mask = os.umask(0o077)
+    try:
+        online = site.online(*calls).value
+    finally:
+        os.umask(mask)
+    notes = list((jobs.folder / "cache" / NOTES).rglob("*.json"))
+    assert len(notes) == 4 and not any("secret" in f"{note} {note.read_text()}" for note in notes)
+    assert {
+        path.stat().st_mode & 0o044 for note in notes for path in (note, note.parent, note.parent.parent)
+    } == {0o044}
+    assert numbers(online) == [[0], [1]] and site.offline(*calls).value == online
+
+    subprocess.run(["rm", "-r", os.path.dirname(online[0][3][0]["filename"])], check=True)
+    for note in notes:
+        if "json/" not in note.read_text().partition('"folder": ')[2][:6]:
+            note.write_text(note.read_text()[:-5])
+    patched, stock = (
+        site.offline(calls[0], load(data_files="*n.jsonl"), stock=s).value for s in (False, True)
+    )
+    assert numbers(patched) == numbers(stock) and all(map(failed, patched))
+    assert "could not" not in site.offline(calls[1]).output
+
+
+@pytest.mark.brief
+def test_a_cache_of_stocks_is_used_only_where_one_entry_can_be_meant(site):
+    site.online(load(), stock=True)
+    calls = [load(), load(data_files="train.jsonl"), load(revision="v1")]
+    ended, stock = site.offline(*calls), site.offline(*calls, stock=True).value
+    assert sorted(numbers(ended.value)[0]) == [1, 2] and numbers(ended.value)[1:] == numbers(stock)[1:]
+    assert "the cache has " in ended.value[1]["message"] and "once online" in ended.value[1]["message"]
+    assert ended.output.count("may be another revision's") == (not failed(stock[2]))
+
+    site.online(load(revision="v1"), load(data_files="train.jsonl"), stock=True)
+    ours, stock = (numbers(site.offline(*calls, stock=each).value) for each in (False, True))
+    assert ours[0] == stock[0] and ours[2] == stock[2]
+    assert ours[1] == ([1] if release() < (5,) and release() >= (2, 14) else stock[1]) or ours[1] == stock[1]
+
+
+def test_many_ranks_load_from_a_read_only_cache(site, jobs):
+    calls = [load(revision="v1"), load(data_files="train-2.jsonl"), ("cache", NAMES[1], {})]
+    online, cache = site.online(*calls, ranks=3).value, jobs.folder / "cache"
+    if subprocess.run(["mount", "-o", "bind,ro", cache, cache], capture_output=True).returncode:
+        pytest.skip("needs to mount a folder read-only")
+    try:
+        assert site.offline(*calls, ranks=6).value == online[:1] * 6 and numbers(online[0][:2]) == [[0], [2]]
+    finally:
+        subprocess.run(["umount", "-l", cache], check=True)
+
+
+@needs("datasets", 2, 16)
+def test_a_stream_comes_from_the_noted_revision(site):
+    site.online(load(revision="v1"), load())
+    assert site.offline(load(revision="v1", streaming=True)).value == [[{"x": 0}]]
