@@ -163,6 +163,7 @@ def site(jobs):
             return jobs.run(ask, url=closed_port(), calls=calls, offline_by="HF_DATASETS_OFFLINE", **options)
 
     made = Site()
+    made.folder = jobs.folder
     made.repository.push({"train.jsonl": rows(0)}, "v1")
     with hub.listening(made.repository, lambda path: made.refusal) as url:
         made.url = url
@@ -191,7 +192,8 @@ def test_a_revision_that_was_only_looked_at_does_not_take_the_place_of_the_rows(
 
 
 def test_notes_hold_no_secret_and_are_passed_over_if_torn_or_orphaned(site, jobs):
-    address = f"{site.url}/datasets/{hub.ID}/resolve/v1/train.jsonl?signature=secret"
+    host = site.url.replace("127.0.0.1", "localhost")  # so that it is taken for any other server
+    address = f"{host}/datasets/{hub.ID}/resolve/v1/train.jsonl?signature=secret"
     token = {"token" if release() >= (2, 14) else "use_auth_token": "hf_secret"}
     calls = [load(path="json", data_files=address), load(data_files="train.jsonl", **token)]
     mask = os.umask(0o077)
@@ -229,7 +231,7 @@ def test_a_cache_of_stocks_is_used_only_where_one_entry_can_be_meant(site):
     site.online(load(revision="v1"), load(data_files="train.jsonl"), stock=True)
     ours, stock = (numbers(site.offline(*calls, stock=each).value) for each in (False, True))
     assert ours[0] == stock[0] and ours[2] == stock[2]
-    assert ours[1] == ([1] if release() < (5,) and release() >= (2, 14) else stock[1]) or ours[1] == stock[1]
+    assert ours[1] == ([1] if release() < (4, 6) else stock[1])  # Later ones do not record an entry's files.
 
 
 def test_many_ranks_load_from_a_read_only_cache(site, jobs):
@@ -247,3 +249,30 @@ def test_many_ranks_load_from_a_read_only_cache(site, jobs):
 def test_a_stream_comes_from_the_noted_revision(site):
     site.online(load(revision="v1"), load())
     assert site.offline(load(revision="v1", streaming=True)).value == [[{"x": 0}]]
+
+
+SCRIPT = """
+import datasets
+
+class Numbers(datasets.GeneratorBasedBuilder):
+    def _info(self):
+        return datasets.DatasetInfo(features=datasets.Features(x=datasets.Value("int64")))
+
+    def _split_generators(self, manager):
+        return [datasets.SplitGenerator("train")]
+
+    def _generate_examples(self):
+        yield 0, {{"x": {}}}
+"""
+
+
+@pytest.mark.skipif(release() >= (4,), reason="runs no script")
+def test_each_revision_of_a_script_gives_its_own_rows(site):
+    for number, reference in enumerate(("v1", "main")):
+        site.repository.push({"numbers.py": SCRIPT.format(number).encode()}, reference)
+    trust = {"trust_remote_code": True} if release() >= (2, 16) else {}
+    calls = [load(revision="v1", **trust), load(**trust)]
+    home = {"env": {"HF_MODULES_CACHE": str(site.folder / "modules")}}
+    online = site.online(*calls, **home).value
+    assert numbers(online) == [[0], [1]] != numbers(site.offline(*calls, stock=True, **home).value)
+    assert site.offline(*calls, **home).value == online

@@ -40,7 +40,7 @@ class _Try:
     answer: Any = None
     error: Exception | None = None
     has_turned_to_cache: bool = False
-    cause: BaseException | None = None  # of that
+    was_unreachable: bool = False  # the Hub, when it did
 
     def is_online(self) -> bool:
         return not (self.has_turned_to_cache or _is_offline())
@@ -50,7 +50,7 @@ class _Try:
         if self.error is None:
             return not self.is_online()
         if self.has_turned_to_cache:
-            return not _UNREACHABLE.isdisjoint(_kinds(self.cause))
+            return self.was_unreachable
         return _is_offline() or _OFFLINE in _kinds(self.error)
 
     def result(self) -> Any:
@@ -85,20 +85,22 @@ def _stocks_try(call: Call) -> _Try:
         raise_if_from_signal_handler(error)
         made.error = error
     if outer is not None:
-        outer.has_turned_to_cache, outer.cause = made.has_turned_to_cache, made.cause
+        outer.has_turned_to_cache, outer.was_unreachable = made.has_turned_to_cache, made.was_unreachable
     return made
 
 
 def find_dataset(call: Call) -> object:
     """hub-retry may ask again after stock has turned to its cache in vain."""
     if (made := _try.get()) is not None:
-        made.has_turned_to_cache, made.cause = False, None
+        made.has_turned_to_cache = False
     return call()
 
 
 def find_in_cache(call: Call) -> object:
     if (made := _try.get()) is not None:
-        made.has_turned_to_cache, made.cause = True, sys.exc_info()[1]
+        made.has_turned_to_cache = True
+        # Now, since stock cuts the chain of this error when it raises it again.
+        made.was_unreachable = not _UNREACHABLE.isdisjoint(_kinds(sys.exc_info()[1]))
     return call()
 
 
