@@ -222,16 +222,17 @@ def test_notes_hold_no_secret_and_are_passed_over_if_torn_or_orphaned(site, jobs
 @pytest.mark.brief
 def test_a_cache_of_stocks_is_used_only_where_one_entry_can_be_meant(site):
     site.online(load(), stock=True)
-    calls = [load(), load(data_files="train.jsonl"), load(revision="v1")]
+    calls = [load(), load(data_files="train-2.jsonl"), load(revision="v1")]
     ended, stock = site.offline(*calls), site.offline(*calls, stock=True).value
     assert sorted(numbers(ended.value)[0]) == [1, 2] and numbers(ended.value)[1:] == numbers(stock)[1:]
     assert "the cache has " in ended.value[1]["message"] and "once online" in ended.value[1]["message"]
     assert ended.output.count("may be another revision's") == (not failed(stock[2]))
 
-    site.online(load(revision="v1"), load(data_files="train.jsonl"), stock=True)
+    site.online(load(revision="v1"), load(data_files="train-2.jsonl"), stock=True)
     ours, stock = (numbers(site.offline(*calls, stock=each).value) for each in (False, True))
     assert ours[0] == stock[0] and ours[2] == stock[2]
-    assert ours[1] == ([1] if release() < (4, 6) else stock[1])  # Later ones do not record an entry's files.
+    infos = [json.loads(path.read_text()) for path in site.folder.rglob("dataset_info.json")]
+    assert ours[1] == ([2] if all(info.get("download_checksums") for info in infos) else stock[1])
 
 
 def test_many_ranks_load_from_a_read_only_cache(site, jobs):

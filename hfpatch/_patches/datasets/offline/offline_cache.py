@@ -214,7 +214,10 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try) -> Entry |
         each for each in found if each.folder not in taken and unnoted.can_mean(call, each, has_plain_names)
     ]
     if len(meant) == 1:
-        warn_once(f"{path} is loaded offline from {meant[0].path}, the one entry that this call can mean.")
+        warn_once(
+            f"{path} is loaded from {meant[0].path}, the one entry that this call can mean. It has no note, "
+            "so it may be of another revision, or of a part of the files."
+        )
         return meant[0]
     if stock.error.args and isinstance(stock.error.args[0], str) and len(stock.error.args) == 1:
         stock.error.args = (f"{stock.error.args[0]}\n{unnoted.advice(found)}",)

@@ -41,9 +41,14 @@ def can_mean(call: Mapping[str, Any], entry: Entry, has_plain_names: bool) -> bo
         return False
     if "revision" in call and not _is_at(str(call["revision"]), entry):
         return False
+    is_plain = config == entry.info.get("config_name")
     if "data_files" in call:
-        return isinstance(sources, dict) and _has_files(call["data_files"], entry, list(sources))
-    return not has_plain_names or config == entry.info.get("config_name")
+        return (
+            not (has_plain_names and is_plain)
+            and isinstance(sources, dict)
+            and _has_files(call["data_files"], entry, list(sources))
+        )
+    return not has_plain_names or is_plain
 
 
 def _is_at(revision: str, entry: Entry) -> bool:
