@@ -23,7 +23,9 @@ from importlib import metadata, util
 from measure import Bench
 
 import hfpatch
+from hfpatch._commands.scenarios import hub
 from hfpatch._mechanisms.host import memory
+from hfpatch._patches.catalog import CATALOG
 
 CPUS = hfpatch.usable_cpus()
 RESUME = {"HFPATCH_ENABLE": "map-resume"}
@@ -226,6 +228,17 @@ def streaming(bench):
     report("time over stock", bench.in_turns(job="stream", rows=5000)["seconds"], at_most=1.02)
 
 
+def online(bench):
+    """A cached load from the stand-in Hub, 120 times"""
+    with hub.listening(hub.Repository()) as url:
+        env = dict.fromkeys(("HF_ENDPOINT", "http_proxy", "https_proxy"), url)
+        env.update(no_proxy="127.0.0.1", HF_HOME=str(bench.folder / "home"))
+        others = ",".join(name for name in CATALOG if name != "offline-cache")
+        for what, disabled, limit in (("offline-cache alone", others, 1.03), ("all patches", "", None)):
+            result = bench.in_turns(job="online", rows=100, env={**env, "HFPATCH_DISABLE": disabled})
+            report(f"{what}, time over stock", result["seconds"], at_most=limit)
+
+
 def big_cache(bench):
     """`hfpatch cache` on 10,000 and on 100,000 small Arrow files"""
     for count in (10_000, 100_000):
@@ -295,7 +308,7 @@ NEEDS = {
         ("datasets", "transformers"),
     ),
     **dict.fromkeys(
-        [sleeping, three_ranks, one_of_eight, sharing, export, start_up, streaming], ("datasets",)
+        [sleeping, three_ranks, one_of_eight, sharing, export, start_up, streaming, online], ("datasets",)
     ),
     **dict.fromkeys([preemption, straggler, heavy_last, small_calls, holding, big_cache], ("datasets",)),
     **dict.fromkeys([ordinary, ordinary_busy, helping], ("datasets", "transformers", "torch", "accelerate")),

@@ -205,6 +205,17 @@ def stream(data, folder):
     return in_turns(lambda patched: lambda _: sum(1 for _ in rows) and data.select([0]), [[0]] * 30)
 
 
+def online(data, folder):
+    import datasets
+
+    def make(patched):
+        cache = os.path.join(folder, f"cache-{patched}")
+        return lambda _: datasets.load_dataset("someone/numbers", split="train", cache_dir=cache)
+
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    return in_turns(make, [[0] * 3] * 40)
+
+
 def straggler(data, folder):
     def work(batch, indices):
         time.sleep(0.1 * (indices[0] < len(data) // 4))

@@ -50,6 +50,7 @@ def _cured_at(stock):
     faults = f"{null}|daemonic processes|Not enough disk space"
     faults += "|Feature type .* not found|with a dataclass type|parse string: .yes"
     faults += "|keyword argument .(length|mangle_dupe)"
+    faults += "|Offline mode is enabled|Tried to reach|Cannot reach"
     if stock["resumes"]:
         faults += "|No such file or directory: ''"  # for a cache_file_name without a folder
     return min(
@@ -101,6 +102,7 @@ LISTED = {
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
+    "Notes": lambda key, stock, patched: "/.hfpatch-notes" in key and key not in stock,
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Pieces": lambda key, stock, patched: (
         ".hfpatch-pieces" in key and stock["resumes"] and (_failed(stock) or stock["draws late"])
@@ -140,7 +142,7 @@ class _Hub(BaseHTTPRequestHandler):
     """Answers with the status that the path names. A 429 asks for a longer wait than is worth making."""
 
     def do_GET(self):
-        self.send_response(int(self.path[1:]))
+        self.send_response(int(self.path[1:4]))
         for header in (("Content-Length", "4"), ("ETag", '"1"'), ("Retry-After", "9999")):
             self.send_header(*header)
         self.end_headers()

@@ -214,6 +214,7 @@ class _Writer:
                 f"late(data, {early!r}, {value!r}, {choice([0, 2, 6, 999])}{self.num_proc(2, 3)})",
                 f"amid({setting!r}, data{self.num_proc(2, 3)})",
                 f"overflowing(data, {kind!r}, {number}{self.num_proc(2, 3)})",
+                f"online_then_offline({choice([True, False])})",
                 f"fetch({choice([200, 200, 401, 403, 404, 429])})",
                 f"newer({choice(_NEWER_ITEMS)}).map(lambda row: {{'n': len(row['v'])}})",
                 *[f"labelled({choice([['1', '2'], ['yes'], ['0']])})"] * (self.release >= (2, 3)),
