@@ -187,7 +187,8 @@ def test_a_revision_that_was_only_looked_at_does_not_take_the_place_of_the_rows(
     site.repository.push({"train.jsonl": rows(5)})
     calls = [("cache", "load_dataset_builder", {}), load()]
     shown = site.online(calls[0]).value
-    builder, *loaded = site.offline(*calls).value
+    builder, *loaded, splits = site.offline(*calls, ("cache", NAMES[1], {})).value
+    assert splits == ["train"] or release() < (2, 16)  # as on stock
     assert [builder] == shown and sorted(numbers(loaded)[0]) == [1, 2]
 
 
@@ -276,4 +277,25 @@ def test_each_revision_of_a_script_gives_its_own_rows(site):
     home = {"env": {"HF_MODULES_CACHE": str(site.folder / "modules")}}
     online = site.online(*calls, **home).value
     assert numbers(online) == [[0], [1]] != numbers(site.offline(*calls, stock=True, **home).value)
-    assert site.offline(*calls, **home).value == online
+    builder = ("cache", "load_dataset_builder", {"revision": "v1", **trust})
+    *found, shown = site.offline(*calls, builder, **home).value
+    assert found == online and shown[0] == os.path.dirname(online[0][3][0]["filename"])
+
+
+@needs("datasets", 2, 14)
+def test_a_local_file_that_has_changed_is_loaded_anew_by_any_name(site):
+    file = site.folder / "rows.jsonl"
+    calls = [load(path="json", data_files=f"local://{file}"), load(data_files=str(file))]
+    file.write_bytes(rows(1))
+    site.online(*calls)
+    file.write_bytes(rows(22))
+    assert not (site.folder / "cache" / NOTES).exists() and numbers(site.offline(calls[0]).value) == [[22]]
+
+
+@needs("datasets", 2, 16)
+def test_a_newer_entry_of_stocks_gets_a_warning(site):
+    site.online(load(revision="v1"))
+    site.repository.push({"train.jsonl": rows(5)}, "v1")
+    site.online(load(revision="v1"), stock=True)
+    ended = site.offline(load(revision="v1"))
+    assert numbers(ended.value) == [[0]] and ended.output.count("may be a newer revision") == 1

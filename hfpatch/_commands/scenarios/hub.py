@@ -73,20 +73,22 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(refusal[0], {"error": "refused"}, refusal[1])
         if short := re.match(r"(/api)?/datasets/(numbers|former_name)\b", path):
             return self._answer(307, b"", {"Location": self.path.replace(short[2], ID, 1)})
-        route = re.fullmatch(f"(?:/api)?/datasets/{ID}(?:/({_ROUTES})/([^/]+)/?(.*))?", path)
+        route = re.fullmatch(
+            f"(?:/api)?/datasets/{ID}(?:/({_ROUTES})/([^/]+)/?(.*))?", urlsplit(self.path).path
+        )
         if route is None:
             return self._missing("Repo")
-        if (commit := self.server.repository.commit(route[2])) is None:
+        if (commit := self.server.repository.commit(unquote(route[2] or ""))) is None:
             return self._missing("Revision")
         entries = self.server.repository.entries(commit)
         if route[1] == "resolve":
-            return self._file(commit, route[3])
+            return self._file(commit, unquote(route[3]))
         if route[1] == "paths-info":
             return self._answer(200, [entries[p] for p in parse_qs(form).get("paths", ()) if p in entries])
         if route[1] == "commits":
             return self._answer(200, [{"id": commit, **_LOG}])
         if route[1] == "tree":
-            return self._tree(entries, route[3].rstrip("/"))
+            return self._tree(entries, unquote(route[3]).rstrip("/"))
         about = {"id": ID, "sha": commit, "private": False, "downloads": 0, "likes": 0, "tags": []}
         siblings = [{"rfilename": name} for name in self.server.repository.commits[commit]]
         self._answer(200, {**about, "siblings": siblings})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import glob
 import importlib
@@ -33,8 +34,11 @@ class Entry:
     def is_built(self) -> bool:
         return os.path.exists(os.path.join(self.path, INFO))
 
-    def builder(self) -> Any:
-        """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do."""
+    def builder(self, stocks: Any = None) -> Any:
+        """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do.
+
+        If `stocks` is a script's builder it is a copy of that, since the job may use its attributes.
+        """
         info = DatasetInfo.from_dict(json.loads(json.dumps(self.info)))
         name = str(info.builder_name)
         # The files start with the dataset's name, or before 2.14 with the builder's.
@@ -44,7 +48,11 @@ class Entry:
             and self.is_built()
         ):
             prefix = name
-        if gates.loaded("datasets") >= (2, 16):
+        if stocks is not None and not type(stocks).__module__.startswith("datasets."):
+            made = object.__new__(type(stocks))
+            vars(made).update(vars(stocks), config=copy.copy(stocks.config))
+            made.download_and_prepare = _nothing_to_prepare
+        elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
             made = _packaged("parquet").Parquet(cache_dir=self.cache)

@@ -19,7 +19,6 @@ from typing import Any, Iterator, Mapping
 from datasets import DatasetBuilder, config, packaged_modules
 
 from hfpatch import _decisions
-from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import or_stock, raise_if_from_signal_handler
 from hfpatch._log import log, warn_once
@@ -48,7 +47,7 @@ class _Try:
     def allows_a_note(self) -> bool:
         """An error that the Hub has answered with stays one."""
         if self.error is None:
-            return not self.is_online()
+            return self.has_turned_to_cache  # Otherwise it has just looked at the files themselves.
         if self.has_turned_to_cache:
             return self.was_unreachable
         return _is_offline() or _OFFLINE in _kinds(self.error)
@@ -108,14 +107,25 @@ def _notes_of(arguments: Mapping[str, Any]) -> Notes | None:
     """None for a call that names anything local, since that may have changed."""
     with or_stock("read the arguments of a load"):
         path = str(arguments["path"])
+        files = list(_strings([arguments.get("data_files"), arguments.get("data_dir")]))
         if path in packaged_modules._PACKAGED_DATASETS_MODULES:
-            files = list(_strings([arguments.get("data_files"), arguments.get("data_dir")]))
-            is_remote = bool(files) and all("://" in name and "file://" not in name for name in files)
-        else:
-            is_remote = not os.path.exists(path) and not path.endswith(".py") and not os.path.isabs(path)
+            is_remote = bool(files) and all(map(_is_address, files))
+        else:  # A relative name is one in the repository.
+            names_local = any(
+                os.path.isabs(name) or ("://" in name and not _is_address(name)) for name in files
+            )
+            is_remote = not (
+                os.path.exists(path) or path.endswith(".py") or os.path.isabs(path) or names_local
+            )
         if is_remote and "://" not in str(arguments.get("cache_dir")):
             return Notes(arguments)
     return None
+
+
+def _is_address(name: str) -> bool:
+    """In a chain such as ``zip://a::https://b``, the last part says where the file is."""
+    protocol, is_url, _ = name.rpartition("::")[2].partition("://")
+    return bool(is_url) and protocol not in ("file", "local")
 
 
 def _strings(value: object) -> Iterator[str]:
@@ -181,12 +191,17 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         return None
     log.info("offline-cache takes %s for this call", shown.path)
     _decisions.fired("offline-cache", "it found a load's folder without the Hub")
-    builder = shown.builder()
+    builder = shown.builder(stock.answer)
+    if stock.error is None:
+        _warn_of_newer_entry(own, call, loaded, str(stocks))
+        # A job that works offline on stock can count on these, which a builder lacks until it has built.
+        builder.info.splits = builder.info.splits or stock.answer.info.splits
+        builder.info.features = builder.info.features or stock.answer.info.features
     if shown != loaded:
         builder.download_and_prepare = functools.partial(
             _turn_into, builder, loaded, stock, "download_and_prepare"
         )
-    streams_from = loaded if gates.loaded("datasets") >= (2, 16) else None
+    streams_from = loaded if type(builder).__name__ == "Cache" else None
     if shown != streams_from:
         builder.as_streaming_dataset = functools.partial(
             _turn_into, builder, streams_from, stock, "as_streaming_dataset"
@@ -198,7 +213,7 @@ def _turn_into(
     builder: Any, entry: Entry | None, stock: _Try, method: str, *args: object, **kwargs: object
 ) -> object:
     """The caller goes on with this very object, once it has asked for rows that it does not have."""
-    other = entry.builder() if entry is not None else stock.result()
+    other = entry.builder(stock.answer) if entry is not None else stock.result()
     builder.__class__, builder.__dict__ = type(other), dict(vars(other))
     return getattr(builder, method)(*args, **kwargs)
 
@@ -222,6 +237,14 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try) -> Entry |
     if stock.error.args and isinstance(stock.error.args[0], str) and len(stock.error.args) == 1:
         stock.error.args = (f"{stock.error.args[0]}\n{unnoted.advice(found)}",)
     return None
+
+
+def _warn_of_newer_entry(own: Notes, call: Mapping[str, Any], loaded: Entry | None, stocks: str) -> None:
+    if loaded is not None and stocks != loaded.folder and stocks not in own.folders_of_other_calls():
+        warn_once(
+            f"{call['path']} is loaded from {loaded.path}, as it last was online with hfpatch. Stock would "
+            f"take {stocks}, which a job without hfpatch has made, and which may be a newer revision."
+        )
 
 
 def _warn_of_other_revision(call: Mapping[str, Any], found: list[Entry], folder: str) -> None:
