@@ -36,7 +36,9 @@ _INCIDENTAL = (
 def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those that decide on the answer, without any that says the default."""
     given = {
-        name: value for name, value in arguments.items() if value is not None and name not in _INCIDENTAL
+        name: value
+        for name, value in arguments.items()
+        if value is not None and name not in _INCIDENTAL and not name.startswith("_")
     }
     return {name: value for name, value in given.items() if (name, _plain(value)) != ("revision", "main")}
 

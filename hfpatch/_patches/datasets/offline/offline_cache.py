@@ -19,6 +19,7 @@ from typing import Any, Iterator, Mapping
 from datasets import DatasetBuilder, config, packaged_modules
 
 from hfpatch import _decisions
+from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import or_stock, raise_if_from_signal_handler
 from hfpatch._log import log, warn_once
@@ -153,7 +154,25 @@ def make_builder(call: Call) -> object:
         with or_stock("look for a note of a load"):
             if (builder := _from_cache(own, notes.significant(arguments), stock)) is not None:
                 return builder
+    elif stock.error is None:
+        with or_stock("look for a note of a load"):
+            loaded = entries.from_note(own.cache, own.read(notes.DATA))
+            if loaded is not None and loaded.folder != entries.folder_of(stock.answer):
+                stock.answer.download_and_prepare = functools.partial(_build_or_load, stock.answer, loaded)
     return stock.result()
+
+
+def _build_or_load(builder: Any, loaded: Entry, *args: object, **kwargs: object) -> object:
+    """In offline mode stock can name a folder for files that it then cannot fetch."""
+    del builder.download_and_prepare
+    try:
+        return builder.download_and_prepare(*args, **kwargs)
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        if _UNREACHABLE.isdisjoint(_kinds(error)):
+            raise
+    _decisions.fired("offline-cache", "it found a load's folder without the network")
+    return _turn_into(builder, loaded, _Try(), "download_and_prepare", *args, **kwargs)
 
 
 def _can_stand_in_for(builder: Any, arguments: Mapping[str, Any]) -> bool:
