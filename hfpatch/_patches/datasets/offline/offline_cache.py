@@ -163,14 +163,12 @@ def make_builder(call: Call) -> object:
 
 
 def _build_or_load(builder: Any, loaded: Entry, *args: object, **kwargs: object) -> object:
-    """In offline mode stock can name a folder for files that it then cannot fetch."""
+    """In offline mode stock can name a folder for files that it cannot fetch, or takes for missing."""
     del builder.download_and_prepare
     try:
         return builder.download_and_prepare(*args, **kwargs)
     except Exception as error:
         raise_if_from_signal_handler(error)
-        if _UNREACHABLE.isdisjoint(_kinds(error)):
-            raise
     _decisions.fired("offline-cache", "it found a load's folder without the network")
     return _turn_into(builder, loaded, _Try(), "download_and_prepare", *args, **kwargs)
 
