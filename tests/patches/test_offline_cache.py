@@ -27,6 +27,8 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
             return [describe(each) for each in value]
         if isinstance(value, datasets.Dataset):
             return [value[:], repr(value.features), value._fingerprint, value.cache_files]
+        if isinstance(value, datasets.DatasetInfo):
+            return list(value.splits)
         if isinstance(value, datasets.DatasetBuilder):
             return [value.cache_dir, value.config.name, value.info.config_name]
         return list(value) if isinstance(value, datasets.IterableDataset) else value
@@ -299,3 +301,27 @@ def test_a_newer_entry_of_stocks_gets_a_warning(site):
     site.online(load(revision="v1"), stock=True)
     ended = site.offline(load(revision="v1"))
     assert numbers(ended.value) == [[0]] and ended.output.count("may be a newer revision") == 1
+
+
+def test_two_calls_share_a_key_only_if_their_arguments_are_equal():
+    import datasets  # noqa: F401
+    from pyarrow import array
+
+    from hfpatch._patches.datasets.offline.notes import Notes
+
+    def key(value):
+        return Notes({"path": hub.ID, "option": value})._key
+
+    long = [array([*range(50), middle, *range(50)]) for middle in (1, 1, 2)]
+    assert key(long[0]) == key(long[1]) != key(long[2]) and key({1, 9}) == key({9, 1}) != key([1, 9])
+
+
+@needs("datasets", 2, 16)
+def test_the_infos_of_a_dataset_need_no_more_configs_than_on_stock(site):
+    configs = [{"config_name": name, "data_files": "train.jsonl"} for name in ("default", "b")]
+    card = f"---\n{json.dumps({'configs': configs})}\n---\n"
+    site.repository.push({"train.jsonl": rows(1), "README.md": card.encode()})
+    names = ("cache", NAMES[0], {})
+    site.online(names, load())
+    found = site.offline(names, ("cache", "get_dataset_infos", {})).value
+    assert found[0] == ["default", "b"] and list(found[1]) == ["default"]

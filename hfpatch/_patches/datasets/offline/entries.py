@@ -37,7 +37,7 @@ class Entry:
     def builder(self, stocks: Any = None) -> Any:
         """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do.
 
-        If `stocks` is a script's builder it is a copy of that, since the job may use its attributes.
+        If `stocks` is the builder of this entry's script it is a copy of that, since the job may use its attributes.
         """
         info = DatasetInfo.from_dict(json.loads(json.dumps(self.info)))
         name = str(info.builder_name)
@@ -48,7 +48,7 @@ class Entry:
             and self.is_built()
         ):
             prefix = name
-        if stocks is not None and not type(stocks).__module__.startswith("datasets."):
+        if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             made = object.__new__(type(stocks))
             vars(made).update(vars(stocks), config=copy.copy(stocks.config))
             made.download_and_prepare = _nothing_to_prepare

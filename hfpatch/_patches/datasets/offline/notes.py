@@ -51,7 +51,16 @@ def _plain(value: object) -> object:
         return {"items": [_plain(each) for each in value]}
     if isinstance(value, (str, PurePath)):
         return str(value)
-    return {"repr": repr(value)}
+    if isinstance(value, (set, frozenset)):
+        return {"members": sorted(json.dumps(_plain(each)) for each in value)}
+    if (
+        value is None
+        or isinstance(value, (int, float, bytes))
+        or type(value).__module__.startswith("datasets.")
+    ):
+        return {"repr": repr(value)}
+    # Its text may leave a part out, as a long filter's does. Stock hashes it too, to name its folder.
+    return {"hash": sys.modules["datasets.fingerprint"].Hasher.hash(value)}
 
 
 class Notes:

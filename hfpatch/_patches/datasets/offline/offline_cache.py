@@ -60,6 +60,7 @@ class _Try:
 
 
 _try: ContextVar[_Try | None] = ContextVar("try", default=None)
+_is_listing: ContextVar[bool] = ContextVar("is_listing", default=False)
 _awaited: weakref.WeakKeyDictionary[Any, Notes] = (
     weakref.WeakKeyDictionary()
 )  # by builder, until it has built
@@ -285,16 +286,26 @@ def _names(kind: str, call: Call) -> object:
     with or_stock("use the note of a dataset's names"):
         if stock.error is None and stock.is_online():
             own.write(kind, {"names": list(map(str, stock.answer))})
-        elif stock.allows_a_note() and isinstance(names := (own.read(kind) or {}).get("names"), list):
+        elif (
+            stock.allows_a_note()
+            and not _is_listing.get()
+            and isinstance(names := (own.read(kind) or {}).get("names"), list)
+        ):
             _decisions.fired("offline-cache", "it gave a dataset's names without the Hub")
             return names
     return stock.result()
+
+
+def _infos(call: Call) -> object:
+    """It asks for every config that it is told of, so offline it must not be told of more than on stock."""
+    return call.within(_is_listing, True)
 
 
 def _changes(release: Release) -> list[Change]:
     owners = "hfpatch._patches.datasets.owners"
     return [
         *(Shared(owners, "loading_hooks"), Shared(owners, "builder_hooks"), BUILDS),
+        Hook("datasets.inspect", "get_dataset_infos", _infos),
         Hook(
             "datasets.inspect",
             "get_dataset_config_names",
