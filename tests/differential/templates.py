@@ -151,10 +151,11 @@ def fetch(status):
 def online_then_offline(is_remote):
     online = {{name: False for name in ("HF_DATASETS_OFFLINE", "HF_HUB_OFFLINE")}}
     online["S3_DATASETS_BUCKET_PREFIX"] = os.environ["HF_ENDPOINT"] + "/404"  # the counter of downloads
-    source = os.environ["HF_ENDPOINT"] + "/200.txt" if is_remote else probe.__file__
+    server = os.environ["HF_ENDPOINT"].replace("127.0.0.1", "localhost")  # or it is taken for a repository
+    source = server + "/200.txt" if is_remote else probe.__file__
     with mock.patch.multiple(datasets.config, create=True, **online):
         datasets.load_dataset("text", data_files=source, cache_dir="cache")
-    return datasets.load_dataset("text", data_files=source, cache_dir="cache", split="train[:2]")
+    return datasets.load_dataset("text", data_files=source, cache_dir="cache", split="train[:1]")
 
 
 def configure(**variables):

@@ -37,7 +37,7 @@ class Entry:
     def builder(self, stocks: Any = None) -> Any:
         """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do.
 
-        If `stocks` is the builder of this entry's script it is a copy of that, since the job may use its attributes.
+        If `stocks` is of this entry's script, it is a copy of that, whose attributes the job may use.
         """
         info = DatasetInfo.from_dict(json.loads(json.dumps(self.info)))
         name = str(info.builder_name)
