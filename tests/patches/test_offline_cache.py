@@ -325,3 +325,9 @@ def test_the_infos_of_a_dataset_need_no_more_configs_than_on_stock(site):
     site.online(names, load())
     found = site.offline(names, ("cache", "get_dataset_infos", {})).value
     assert found[0] == ["default", "b"] and list(found[1]) == ["default"]
+
+
+def test_an_option_of_none_is_another_call_than_one_without_it(site):
+    site.repository.push({"train.csv": b"x\n1\n"})
+    online = site.online(load(), load(header=None)).value
+    assert online[0][2] != online[1][2] and site.offline(load(), load(header=None)).value == online

@@ -38,7 +38,7 @@ def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = {
         name: value
         for name, value in arguments.items()
-        if value is not None and name not in _INCIDENTAL and not name.startswith("_")
+        if name not in _INCIDENTAL and not name.startswith("_")
     }
     return {name: value for name, value in given.items() if (name, _plain(value)) != ("revision", "main")}
 

@@ -105,6 +105,12 @@ def find_in_cache(call: Call) -> object:
     return call()
 
 
+def _given(call: Call) -> dict[str, Any]:
+    """None is the default of stock's own parameters. For an option of a loader it is a value."""
+    arguments = call.arguments().items()
+    return {name: value for name, value in arguments if value is not None or name not in call.positional}
+
+
 def _notes_of(arguments: Mapping[str, Any]) -> Notes | None:
     """None for a call that names anything local, since that may have changed."""
     with or_stock("read the arguments of a load"):
@@ -142,7 +148,7 @@ def _strings(value: object) -> Iterator[str]:
 
 
 def make_builder(call: Call) -> object:
-    arguments = call.arguments()
+    arguments = _given(call)
     if (own := _notes_of(arguments)) is None:
         return call()
     stock = _stocks_try(call)
@@ -280,7 +286,7 @@ def _warn_of_other_revision(call: Mapping[str, Any], found: list[Entry], folder:
 
 
 def _names(kind: str, call: Call) -> object:
-    if (own := _notes_of(call.arguments())) is None:
+    if (own := _notes_of(_given(call))) is None:
         return call()
     stock = _stocks_try(call)
     with or_stock("use the note of a dataset's names"):
