@@ -331,3 +331,34 @@ def test_an_option_of_none_is_another_call_than_one_without_it(site):
     site.repository.push({"train.csv": b"x\n1\n"})
     online = site.online(load(), load(header=None)).value
     assert online[0][2] != online[1][2] and site.offline(load(), load(header=None)).value == online
+
+
+def test_a_builder_that_cannot_be_hashed_builds(jobs):
+    def job(folder):
+        import datasets
+
+        class Numbers(datasets.GeneratorBasedBuilder):
+            __hash__ = None
+
+            def _info(self):
+                return datasets.DatasetInfo()
+
+            def _split_generators(self, manager):
+                return [datasets.SplitGenerator("train")]
+
+            def _generate_examples(self):
+                yield 0, {"x": 1}
+
+        (builder := Numbers(cache_dir=str(folder))).download_and_prepare()
+        return builder.as_dataset("train")[:]
+
+    assert jobs.both(job) == [{"x": [1]}] * 2
+
+
+@needs("datasets", 2, 14)
+def test_a_noted_entry_does_not_leave_another_config_as_the_only_one(site):
+    configs = [{"config_name": name, "data_files": f"{name}.jsonl"} for name in ("default", "b")]
+    card = f"---\n{json.dumps({'configs': configs})}\n---\n"
+    site.repository.push({"default.jsonl": rows(1), "b.jsonl": rows(8), "README.md": card.encode()})
+    site.online(load(name="b"), stock=True), site.online(load(name="default"))
+    assert numbers(site.offline(load()).value) == numbers(site.offline(load(), stock=True).value) != [[8]]

@@ -200,7 +200,8 @@ def build(call: Call) -> None:
         with suppress(*_MISFITS), pyarrow.OSFile(path) as file:
             found[path] = _of_table(pyarrow.ipc.open_stream(file))
     wider = functools.reduce(_widen, found.values(), builder.info.features)
-    if wider == builder.info.features and builder not in _widened:  # Stock reads such files as they are.
+    was_widened = any(builder is each for each in _widened)  # The job's own builder may have no hash.
+    if wider == builder.info.features and not was_widened:  # Stock reads such files as they are.
         return
     _decisions.fired("null-columns", "it gave a column of nulls its later type")
     builder.info.features = wider

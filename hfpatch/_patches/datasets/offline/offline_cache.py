@@ -61,9 +61,7 @@ class _Try:
 
 _try: ContextVar[_Try | None] = ContextVar("try", default=None)
 _is_listing: ContextVar[bool] = ContextVar("is_listing", default=False)
-_awaited: weakref.WeakKeyDictionary[Any, Notes] = (
-    weakref.WeakKeyDictionary()
-)  # by builder, until it has built
+_awaited: dict[int, Notes] = {}  # by the id of a builder, which may have no hash
 
 
 def _is_offline() -> bool:
@@ -156,7 +154,8 @@ def make_builder(call: Call) -> object:
         with or_stock("note what a load resolved to"):
             if _can_stand_in_for(stock.answer, arguments):
                 own.write(notes.BUILDER, entries.for_note(stock.answer))
-                _awaited[stock.answer] = own
+                _awaited[id(stock.answer)] = own
+                weakref.finalize(stock.answer, _awaited.pop, id(stock.answer), None)
     elif stock.allows_a_note():
         with or_stock("look for a note of a load"):
             if (builder := _from_cache(own, notes.significant(arguments), stock)) is not None:
@@ -193,9 +192,13 @@ def _can_stand_in_for(builder: Any, arguments: Mapping[str, Any]) -> bool:
 
 def prepare(call: Call) -> object:
     result, builder = call(), call.args[0]
-    if builder in _awaited and call.get("output_dir") is None and call.get("file_format", "arrow") == "arrow":
+    if (
+        id(builder) in _awaited
+        and call.get("output_dir") is None
+        and call.get("file_format", "arrow") == "arrow"
+    ):
         with or_stock("note what a load resolved to"):
-            _awaited[builder].write(notes.DATA, {"folder": entries.folder_of(builder)})
+            _awaited[id(builder)].write(notes.DATA, {"folder": entries.folder_of(builder)})
     return result
 
 
@@ -208,7 +211,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     loaded = entries.from_note(own.cache, own.read(notes.DATA)) or (
         shown if shown and shown.is_built() else None
     )
-    loaded = loaded or _without_a_note(own, call, stock)
+    loaded = loaded or _without_a_note(own, call, stock, is_known=shown is not None)
     shown = shown or loaded
     stocks = None if stock.error else entries.folder_of(stock.answer)
     if shown is None or (shown.folder == stocks and (loaded is None or loaded.folder == stocks)):
@@ -242,17 +245,16 @@ def _turn_into(
     return getattr(builder, method)(*args, **kwargs)
 
 
-def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try) -> Entry | None:
+def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: bool) -> Entry | None:
+    """With `is_known`, a note says that the call means an entry that was never built."""
     path = str(call["path"])
     found = [] if path in packaged_modules._PACKAGED_DATASETS_MODULES else unnoted.cached(own.cache, path)
     if stock.error is None:
         _warn_of_other_revision(call, found, entries.folder_of(stock.answer))
         return None
     taken, has_plain_names = own.folders_of_other_calls(), gates.loaded("datasets") >= (2, 16)
-    meant = [
-        each for each in found if each.folder not in taken and unnoted.can_mean(call, each, has_plain_names)
-    ]
-    if len(meant) == 1:
+    meant = [each for each in found if unnoted.can_mean(call, each, has_plain_names)]
+    if len(meant) == 1 and meant[0].folder not in taken and not is_known:
         warn_once(
             f"{path} is loaded from {meant[0].path}, the one entry that this call can mean. It has no note, "
             "so it may be of another revision, or of a part of the files."
@@ -264,7 +266,8 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try) -> Entry |
 
 
 def _warn_of_newer_entry(own: Notes, call: Mapping[str, Any], loaded: Entry | None, stocks: str) -> None:
-    if loaded is not None and stocks != loaded.folder and stocks not in own.folders_of_other_calls():
+    is_other = loaded is not None and stocks != loaded.folder and entries.built(own.cache, stocks)
+    if loaded is not None and is_other and stocks not in own.folders_of_other_calls():
         warn_once(
             f"{call['path']} is loaded from {loaded.path}, as it last was online with hfpatch. Stock would "
             f"take {stocks}, which a job without hfpatch has made, and which may be a newer revision."
