@@ -38,6 +38,8 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
             return urllib.request.urlopen(f"{url}/api/datasets/push/{arguments}").close()
         datasets.config.HF_DATASETS_CACHE = folder / cache
         try:
+            if function == "as_dataset":
+                return describe(datasets.load_dataset_builder(hub.ID).as_dataset("train"))
             return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
         except Exception as error:
             return {"error": type(error).__name__, "message": str(error)}
@@ -190,6 +192,7 @@ def test_a_revision_that_was_only_looked_at_does_not_take_the_place_of_the_rows(
     calls = [("cache", "load_dataset_builder", {}), load()]
     shown = site.online(calls[0]).value
     builder, *loaded, splits = site.offline(*calls, ("cache", NAMES[1], {})).value
+    assert site.offline(("cache", "as_dataset", {})).value == loaded
     assert splits == ["train"] or release() < (2, 16)  # as on stock
     assert [builder] == shown and sorted(numbers(loaded)[0]) == [1, 2]
 
@@ -252,7 +255,10 @@ def test_many_ranks_load_from_a_read_only_cache(site, jobs):
 @needs("datasets", 2, 16)
 def test_a_stream_comes_from_the_noted_revision(site):
     site.online(load(revision="v1"), load())
-    assert site.offline(load(revision="v1", streaming=True)).value == [[{"x": 0}]]
+    site.repository.push({"train.jsonl": rows(5)})
+    site.online(load(name="default"), load(streaming=True))
+    streams = [load(revision="v1", streaming=True), load(streaming=True)]
+    assert site.offline(*streams).value == [[{"x": 0}], [{"x": 5}]]
 
 
 SCRIPT = """
@@ -333,6 +339,7 @@ def test_an_option_of_none_is_another_call_than_one_without_it(site):
     assert online[0][2] != online[1][2] and site.offline(load(), load(header=None)).value == online
 
 
+@needs("datasets", 2, 14)
 def test_a_builder_that_cannot_be_hashed_builds(jobs):
     def job(folder):
         import datasets

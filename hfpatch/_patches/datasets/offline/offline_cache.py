@@ -225,15 +225,18 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         builder.info.splits = builder.info.splits or stock.answer.info.splits
         builder.info.features = builder.info.features or stock.answer.info.features
     if shown != loaded:
-        builder.download_and_prepare = functools.partial(
-            _turn_into, builder, loaded, stock, "download_and_prepare"
-        )
-    streams_from = loaded if type(builder).__name__ == "Cache" else None
-    if shown != streams_from:
-        builder.as_streaming_dataset = functools.partial(
-            _turn_into, builder, streams_from, stock, "as_streaming_dataset"
-        )
+        for method in (
+            ("download_and_prepare",) if shown.is_built() else ("download_and_prepare", "as_dataset")
+        ):
+            setattr(builder, method, functools.partial(_turn_into, builder, loaded, stock, method))
+    can_stream = type(builder).__name__ == "Cache"
+    if not (can_stream and shown.is_built()):
+        builder.as_streaming_dataset = functools.partial(_stream, loaded if can_stream else None, stock)
     return builder
+
+
+def _stream(entry: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
+    return (stock.result() if entry is None else entry.builder()).as_streaming_dataset(*args, **kwargs)
 
 
 def _turn_into(
