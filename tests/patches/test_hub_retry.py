@@ -65,7 +65,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
                 if ending == "fails":
                     raise LookupError
                 if ending == "uses the cache":
-                    hub_retry._find_in_cache(list)
+                    hub_retry.find_in_cache(list)
 
             def outer():
                 return hub_retry.look_up(Call(stock, (), {}))
