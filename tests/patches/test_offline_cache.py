@@ -39,7 +39,10 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
         datasets.config.HF_DATASETS_CACHE = folder / cache
         try:
             if function == "as_dataset":
-                return describe(datasets.load_dataset_builder(hub.ID).as_dataset("train"))
+                builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
+                if "to" in arguments:
+                    builder.download_and_prepare(*map(os.path.abspath, arguments["to"]))
+                return describe(builder.as_dataset("train"))
             return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
         except Exception as error:
             return {"error": type(error).__name__, "message": str(error)}
@@ -285,9 +288,8 @@ def test_each_revision_of_a_script_gives_its_own_rows(site):
     home = {"env": {"HF_MODULES_CACHE": str(site.folder / "modules")}}
     online = site.online(*calls, **home).value
     assert numbers(online) == [[0], [1]] != numbers(site.offline(*calls, stock=True, **home).value)
-    builder = ("cache", "load_dataset_builder", {"revision": "v1", **trust})
-    *found, shown = site.offline(*calls, builder, **home).value
-    assert found == online and shown[0] == os.path.dirname(online[0][3][0]["filename"])
+    by_builder = ("cache", "as_dataset", {"options": {"revision": "v1", **trust}, "to": []})
+    assert site.offline(*calls, by_builder, **home).value == [*online, online[0]]
 
 
 @needs("datasets", 2, 14)
@@ -369,3 +371,12 @@ def test_a_noted_entry_does_not_leave_another_config_as_the_only_one(site):
     site.repository.push({"default.jsonl": rows(1), "b.jsonl": rows(8), "README.md": card.encode()})
     site.online(load(name="b"), stock=True), site.online(load(name="default"))
     assert numbers(site.offline(load()).value) == numbers(site.offline(load(), stock=True).value) != [[8]]
+
+
+@needs("datasets", 2, 16)
+def test_an_output_dir_gets_the_rows_of_the_last_builder(site):
+    export = ("cache", "as_dataset", {"to": ["out"]})
+    site.online(load())
+    site.repository.push({"train.jsonl": rows(5)})
+    assert numbers(site.online(load(name="default"), export).value) == [[5], [5]]
+    assert numbers(site.offline(export).value) == [[5]]

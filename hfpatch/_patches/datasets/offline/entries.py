@@ -11,7 +11,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from datasets import DatasetInfo
 
@@ -51,12 +51,12 @@ class Entry:
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             made = object.__new__(type(stocks))
             vars(made).update(vars(stocks), config=copy.copy(stocks.config))
-            made.download_and_prepare = functools.partial(_prepare, stocks)
+            made.download_and_prepare = _nothing_to_prepare
         elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
             made = _packaged("parquet").Parquet(cache_dir=self.cache)
-            made.download_and_prepare = functools.partial(_prepare, None)
+            made.download_and_prepare = _nothing_to_prepare
         made.info, made.name, made.dataset_name = info, name, prefix
         made.config.name, made.config.version = info.config_name, info.version
         made.config_id, made.hash = [*self.folder.split("/"), None, None, None][1:4:2]
@@ -73,12 +73,14 @@ def _folder(folder: str, *_: object, **__: object) -> str:
     return folder
 
 
-def _prepare(stocks: Any, *places: object, **options: object) -> None:
-    """There is nothing to do, unless the data is to go elsewhere."""
-    if gates.loaded("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
-        if stocks is None:
-            raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
-        stocks.download_and_prepare(*places, **options)
+def has_output_dir(places: Sequence[object], options: Mapping[str, object]) -> bool:
+    """Of the arguments of `download_and_prepare`."""
+    return gates.loaded("datasets") >= (2, 5) and bool(any(places[:1]) or options.get("output_dir"))
+
+
+def _nothing_to_prepare(*places: object, **options: object) -> None:
+    if has_output_dir(places, options):
+        raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
 
 
 def built(cache: str, folder: object) -> Entry | None:

@@ -218,21 +218,40 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         return None
     log.info("offline-cache takes %s for this call", shown.path)
     _decisions.fired("offline-cache", "it found a load's folder without the Hub")
-    builder = shown.builder(stock.answer)
     if stock.error is None:
         _warn_of_newer_entry(own, call, loaded, str(stocks))
+    if stock.error is None and not type(stock.answer).__module__.startswith("datasets."):
+        # A script's builder can do much that no stand-in can, so it stays until it is asked for the rows.
+        if loaded is not None and loaded.folder != stocks:
+            _divert(stock.answer, loaded, stock, keeps_output_dir=True)
+        return stock.answer
+    builder = shown.builder()
+    if stock.error is None:
         # A job that works offline on stock can count on these, which a builder lacks until it has built.
         builder.info.splits = builder.info.splits or stock.answer.info.splits
         builder.info.features = builder.info.features or stock.answer.info.features
     if shown != loaded:
-        for method in (
-            ("download_and_prepare",) if shown.is_built() else ("download_and_prepare", "as_dataset")
-        ):
-            setattr(builder, method, functools.partial(_turn_into, builder, loaded, stock, method))
+        _divert(builder, loaded, stock, keeps_output_dir=shown.is_built())
+    if not shown.is_built():
+        builder.as_dataset = functools.partial(_turn_into, builder, loaded, stock, "as_dataset")
     can_stream = type(builder).__name__ == "Cache"
     if not (can_stream and shown.is_built()):
         builder.as_streaming_dataset = functools.partial(_stream, loaded if can_stream else None, stock)
     return builder
+
+
+def _divert(builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool) -> None:
+    """Have `download_and_prepare` give the rows that this call last loaded."""
+    builder.download_and_prepare = functools.partial(_prepare_noted, builder, loaded, stock, keeps_output_dir)
+
+
+def _prepare_noted(
+    builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool, *args: object, **kwargs: object
+) -> object:
+    del builder.download_and_prepare
+    if keeps_output_dir and entries.has_output_dir(args, kwargs) and type(builder).__name__ != "Parquet":
+        return builder.download_and_prepare(*args, **kwargs)
+    return _turn_into(builder, loaded, stock, "download_and_prepare", *args, **kwargs)
 
 
 def _stream(entry: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
