@@ -40,8 +40,8 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
         try:
             if function == "as_dataset":
                 builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
-                if "to" in arguments:
-                    builder.download_and_prepare(*map(os.path.abspath, arguments["to"]))
+                for place in arguments.get("to", ()):
+                    builder.download_and_prepare(*[os.path.abspath(place)] * bool(place))
                 return describe(builder.as_dataset("train"))
             return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
         except Exception as error:
@@ -288,8 +288,11 @@ def test_each_revision_of_a_script_gives_its_own_rows(site):
     home = {"env": {"HF_MODULES_CACHE": str(site.folder / "modules")}}
     online = site.online(*calls, **home).value
     assert numbers(online) == [[0], [1]] != numbers(site.offline(*calls, stock=True, **home).value)
-    by_builder = ("cache", "as_dataset", {"options": {"revision": "v1", **trust}, "to": []})
-    assert site.offline(*calls, by_builder, **home).value == [*online, online[0]]
+    ways = [[], [""], *[["", "out"]] * (release() >= (2, 5))]
+    builders = [("cache", "as_dataset", {"options": {"revision": "v1", **trust}, "to": to}) for to in ways]
+    found = site.offline(*calls, *builders, **home).value
+    assert found[:4] == [*online, online[0], online[0]]
+    assert all("/out/" in exported[3][0]["filename"] for exported in found[4:])
 
 
 @needs("datasets", 2, 14)

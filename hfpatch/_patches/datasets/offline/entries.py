@@ -51,7 +51,8 @@ class Entry:
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             made = object.__new__(type(stocks))
             vars(made).update(vars(stocks), config=copy.copy(stocks.config))
-            made.download_and_prepare = _nothing_to_prepare
+            vars(made).pop("as_dataset", None)  # which may be what has asked for this copy
+            made.download_and_prepare = functools.partial(_only_elsewhere, made)
         elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
@@ -76,6 +77,11 @@ def _folder(folder: str, *_: object, **__: object) -> str:
 def has_output_dir(places: Sequence[object], options: Mapping[str, object]) -> bool:
     """Of the arguments of `download_and_prepare`."""
     return gates.loaded("datasets") >= (2, 5) and bool(any(places[:1]) or options.get("output_dir"))
+
+
+def _only_elsewhere(builder: Any, *places: object, **options: object) -> None:
+    if has_output_dir(places, options):
+        type(builder).download_and_prepare(builder, *places, **options)
 
 
 def _nothing_to_prepare(*places: object, **options: object) -> None:

@@ -224,6 +224,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         # A script's builder can do much that no stand-in can, so it stays until it is asked for the rows.
         if loaded is not None and loaded.folder != stocks:
             _divert(stock.answer, loaded, stock, keeps_output_dir=True)
+            stock.answer.as_dataset = functools.partial(_turn_into, stock.answer, loaded, stock, "as_dataset")
         return stock.answer
     builder = shown.builder()
     if stock.error is None:
@@ -249,6 +250,7 @@ def _prepare_noted(
     builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool, *args: object, **kwargs: object
 ) -> object:
     del builder.download_and_prepare
+    vars(builder).pop("as_dataset", None)
     if keeps_output_dir and entries.has_output_dir(args, kwargs) and type(builder).__name__ != "Parquet":
         return builder.download_and_prepare(*args, **kwargs)
     return _turn_into(builder, loaded, stock, "download_and_prepare", *args, **kwargs)
@@ -263,7 +265,7 @@ def _turn_into(
 ) -> object:
     """The caller goes on with this very object, once it has asked for rows that it does not have."""
     other = entry.builder(stock.answer) if entry is not None else stock.result()
-    builder.__class__, builder.__dict__ = type(other), dict(vars(other))
+    builder.__class__, builder.__dict__ = type(other), vars(other)  # Its own steps act on `other`.
     return getattr(builder, method)(*args, **kwargs)
 
 
