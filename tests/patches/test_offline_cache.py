@@ -275,7 +275,7 @@ class Numbers(datasets.GeneratorBasedBuilder):
         return [datasets.SplitGenerator("train")]
 
     def _generate_examples(self):
-        yield 0, {{"x": {}}}
+        yield from enumerate([{{"x": {0}}}] * ({0} + 1))
 """
 
 
@@ -287,7 +287,7 @@ def test_each_revision_of_a_script_gives_its_own_rows(site):
     calls = [load(revision="v1", **trust), load(**trust)]
     home = {"env": {"HF_MODULES_CACHE": str(site.folder / "modules")}}
     online = site.online(*calls, **home).value
-    assert numbers(online) == [[0], [1]] != numbers(site.offline(*calls, stock=True, **home).value)
+    assert numbers(online) == [[0], [1, 1]] != numbers(site.offline(*calls, stock=True, **home).value)
     ways = [[], [""], *[["", "out"]] * (release() >= (2, 5))]
     builders = [("cache", "as_dataset", {"options": {"revision": "v1", **trust}, "to": to}) for to in ways]
     found = site.offline(*calls, *builders, **home).value

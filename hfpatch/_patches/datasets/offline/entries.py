@@ -49,10 +49,11 @@ class Entry:
         ):
             prefix = name
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
-            made = object.__new__(type(stocks))
-            vars(made).update(vars(stocks), config=copy.copy(stocks.config))
-            vars(made).pop("as_dataset", None)  # which may be what has asked for this copy
-            made.download_and_prepare = functools.partial(_only_elsewhere, made)
+            # The script may be a newer one, so whatever runs it must have stock's own info.
+            made, untouched = _copy(stocks), _copy(stocks)
+            made.config = copy.copy(stocks.config)
+            made.download_and_prepare = functools.partial(_only_elsewhere, made, untouched)
+            made.as_streaming_dataset = untouched.as_streaming_dataset
         elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
@@ -79,9 +80,20 @@ def has_output_dir(places: Sequence[object], options: Mapping[str, object]) -> b
     return gates.loaded("datasets") >= (2, 5) and bool(any(places[:1]) or options.get("output_dir"))
 
 
-def _only_elsewhere(builder: Any, *places: object, **options: object) -> None:
+def _copy(builder: Any) -> Any:
+    """Without the methods that were set on `builder` itself."""
+    made = object.__new__(type(builder))
+    vars(made).update(vars(builder))
+    for name in ("download_and_prepare", "as_dataset", "as_streaming_dataset"):
+        vars(made).pop(name, None)
+    return made
+
+
+def _only_elsewhere(builder: Any, untouched: Any, *places: object, **options: object) -> None:
     if has_output_dir(places, options):
-        type(builder).download_and_prepare(builder, *places, **options)
+        vars(builder).clear()
+        vars(builder).update(vars(untouched))
+        builder.download_and_prepare(*places, **options)
 
 
 def _nothing_to_prepare(*places: object, **options: object) -> None:
