@@ -25,10 +25,10 @@ def _fetch_prepared(call: Call) -> object:
     """A Beam builder cannot do without that copy, even if its script is local."""
     made = call.args[0]
     needs_it = isinstance(made, getattr(builder, "BeamBasedBuilder", ()))
-    if needs_it or "://" in str(getattr(made, "base_path", None)) or _is_from_script_cache(made):
+    is_remote = "://" in str(getattr(made, "base_path", None)) or _is_from_script_cache(made)
+    if needs_it or is_remote or config.HF_DATASETS_OFFLINE:  # Offline, stock makes no request either.
         return call()
-    if not config.HF_DATASETS_OFFLINE:
-        _decisions.fired("local-loads", "it did not ask for a prepared copy of local data")
+    _decisions.fired("local-loads", "it did not ask for a prepared copy of local data")
     raise arrow_reader.DatasetNotOnHfGcsError("its data is local")
 
 
