@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 import socket
 import subprocess
@@ -42,7 +43,7 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
                 builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
                 for place in arguments.get("to", ()):
                     builder.download_and_prepare(*[os.path.abspath(place)] * bool(place))
-                return describe(builder.as_dataset("train"))
+                return describe(pickle.loads(pickle.dumps(builder)).as_dataset("train"))
             return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
         except Exception as error:
             return {"error": type(error).__name__, "message": str(error)}

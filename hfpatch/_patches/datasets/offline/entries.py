@@ -37,7 +37,7 @@ class Entry:
     def builder(self, stocks: Any = None) -> Any:
         """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do.
 
-        If `stocks` is of this entry's script, it is a copy of that, whose attributes the job may use.
+        If `stocks` is of this entry's script, that very builder is made to read it.
         """
         info = DatasetInfo.from_dict(json.loads(json.dumps(self.info)))
         name = str(info.builder_name)
@@ -50,7 +50,8 @@ class Entry:
             prefix = name
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             # The script may be a newer one, so whatever runs it must have stock's own info.
-            made, untouched = _copy(stocks), _copy(stocks)
+            made, untouched = stocks, _copy(stocks)
+            vars(made).pop("as_dataset", None)  # which may be what has asked for this entry
             made.config = copy.copy(stocks.config)
             made.download_and_prepare = functools.partial(_only_elsewhere, made, untouched)
             made.as_streaming_dataset = untouched.as_streaming_dataset

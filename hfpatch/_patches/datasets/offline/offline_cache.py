@@ -265,7 +265,7 @@ def _turn_into(
 ) -> object:
     """The caller goes on with this very object, once it has asked for rows that it does not have."""
     other = entry.builder(stock.answer) if entry is not None else stock.result()
-    builder.__class__, builder.__dict__ = type(other), vars(other)  # Its own steps act on `other`.
+    builder.__class__, builder.__dict__ = type(other), dict(vars(other))
     return getattr(builder, method)(*args, **kwargs)
 
 
