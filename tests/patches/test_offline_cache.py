@@ -41,8 +41,9 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
         try:
             if function == "as_dataset":
                 builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
+                prepare = builder.download_and_prepare
                 for place in arguments.get("to", ()):
-                    builder.download_and_prepare(*[os.path.abspath(place)] * bool(place))
+                    prepare(*[os.path.abspath(place)] * bool(place))
                 return describe(pickle.loads(pickle.dumps(builder)).as_dataset("train"))
             return describe(getattr(datasets, function)(**{"path": hub.ID, **arguments}))
         except Exception as error:

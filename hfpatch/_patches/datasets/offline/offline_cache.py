@@ -170,6 +170,8 @@ def make_builder(call: Call) -> object:
 
 def _build_or_load(builder: Any, loaded: Entry, *args: object, **kwargs: object) -> object:
     """In offline mode stock can name a folder for files that it cannot fetch, or takes for missing."""
+    if not _is_still(builder, "download_and_prepare", _build_or_load):
+        return builder.download_and_prepare(*args, **kwargs)
     del builder.download_and_prepare
     try:
         return builder.download_and_prepare(*args, **kwargs)
@@ -224,7 +226,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         # A script's builder can do much that no stand-in can, so it stays until it is asked for the rows.
         if loaded is not None and loaded.folder != stocks:
             _divert(stock.answer, loaded, stock, keeps_output_dir=True)
-            stock.answer.as_dataset = functools.partial(_turn_into, stock.answer, loaded, stock, "as_dataset")
+            stock.answer.as_dataset = functools.partial(_read_noted, stock.answer, loaded, stock)
         return stock.answer
     builder = shown.builder()
     if stock.error is None:
@@ -234,7 +236,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     if shown != loaded:
         _divert(builder, loaded, stock, keeps_output_dir=shown.is_built())
     if not shown.is_built():
-        builder.as_dataset = functools.partial(_turn_into, builder, loaded, stock, "as_dataset")
+        builder.as_dataset = functools.partial(_read_noted, builder, loaded, stock)
     can_stream = type(builder).__name__ == "Cache"
     if not (can_stream and shown.is_built()):
         builder.as_streaming_dataset = functools.partial(_stream, loaded if can_stream else None, stock)
@@ -249,11 +251,24 @@ def _divert(builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: b
 def _prepare_noted(
     builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool, *args: object, **kwargs: object
 ) -> object:
+    if not _is_still(builder, "download_and_prepare", _prepare_noted):
+        return builder.download_and_prepare(*args, **kwargs)
     del builder.download_and_prepare
     vars(builder).pop("as_dataset", None)
     if keeps_output_dir and entries.has_output_dir(args, kwargs) and type(builder).__name__ != "Parquet":
         return builder.download_and_prepare(*args, **kwargs)
     return _turn_into(builder, loaded, stock, "download_and_prepare", *args, **kwargs)
+
+
+def _read_noted(builder: Any, loaded: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
+    if not _is_still(builder, "as_dataset", _read_noted):
+        return builder.as_dataset(*args, **kwargs)
+    return _turn_into(builder, loaded, stock, "as_dataset", *args, **kwargs)
+
+
+def _is_still(builder: Any, method: str, function: object) -> bool:
+    """The job may have kept the method, and a builder must be turned only once."""
+    return getattr(vars(builder).get(method), "func", None) is function
 
 
 def _stream(entry: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
