@@ -1,5 +1,6 @@
 """offline-cache, on the stand-in Hub. Each phase is a process of its own, with the real variables."""
 
+import functools
 import json
 import os
 import pickle
@@ -42,6 +43,10 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
             if function == "as_dataset":
                 builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
                 prepare = builder.download_and_prepare
+                if arguments.get("to"):  # as a job does that times it
+                    prepare = builder.download_and_prepare = functools.partial(
+                        type(prepare).__call__, prepare
+                    )
                 for place in arguments.get("to", ()):
                     prepare(*[os.path.abspath(place)] * bool(place))
                 return describe(pickle.loads(pickle.dumps(builder)).as_dataset("train"))

@@ -50,11 +50,11 @@ class Entry:
             prefix = name
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             # The script may be a newer one, so whatever runs it must have stock's own info.
-            made, untouched = stocks, _copy(stocks)
+            made, original = stocks, untouched(stocks)
             vars(made).pop("as_dataset", None)  # which may be what has asked for this entry
             made.config = copy.copy(stocks.config)
-            made.download_and_prepare = functools.partial(_only_elsewhere, made, untouched)
-            made.as_streaming_dataset = untouched.as_streaming_dataset
+            made.download_and_prepare = functools.partial(_only_elsewhere, made, original)
+            made.as_streaming_dataset = original.as_streaming_dataset
         elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
@@ -81,8 +81,8 @@ def has_output_dir(places: Sequence[object], options: Mapping[str, object]) -> b
     return gates.loaded("datasets") >= (2, 5) and bool(any(places[:1]) or options.get("output_dir"))
 
 
-def _copy(builder: Any) -> Any:
-    """Without the methods that were set on `builder` itself."""
+def untouched(builder: Any) -> Any:
+    """A copy, without the methods that were set on `builder` itself."""
     made = object.__new__(type(builder))
     vars(made).update(vars(builder))
     for name in ("download_and_prepare", "as_dataset", "as_streaming_dataset"):
@@ -90,10 +90,10 @@ def _copy(builder: Any) -> Any:
     return made
 
 
-def _only_elsewhere(builder: Any, untouched: Any, *places: object, **options: object) -> None:
+def _only_elsewhere(builder: Any, original: Any, *places: object, **options: object) -> None:
     if has_output_dir(places, options):
         vars(builder).clear()
-        vars(builder).update(vars(untouched))
+        vars(builder).update(vars(original))
         builder.download_and_prepare(*places, **options)
 
 

@@ -28,6 +28,7 @@ from hfpatch._patches.datasets.offline import entries, notes, unnoted
 from hfpatch._patches.datasets.offline.entries import Entry
 from hfpatch._patches.datasets.offline.notes import Notes
 
+_UNTURNED = "_hfpatch_unturned"  # an attribute of a builder
 _OFFLINE = "OfflineModeIsEnabled"
 # Of requests and httpx. The built-in ConnectionError is not among them, as stock raises it for refusals too.
 _UNREACHABLE = {_OFFLINE, "ConnectionError", "Timeout", "ConnectError", "TimeoutException"}
@@ -164,13 +165,14 @@ def make_builder(call: Call) -> object:
         with or_stock("look for a note of a load"):
             loaded = entries.from_note(own.cache, own.read(notes.DATA))
             if loaded is not None and loaded.folder != entries.folder_of(stock.answer):
+                vars(stock.answer)[_UNTURNED] = True
                 stock.answer.download_and_prepare = functools.partial(_build_or_load, stock.answer, loaded)
     return stock.result()
 
 
 def _build_or_load(builder: Any, loaded: Entry, *args: object, **kwargs: object) -> object:
     """In offline mode stock can name a folder for files that it cannot fetch, or takes for missing."""
-    if not _is_still(builder, "download_and_prepare", _build_or_load):
+    if not _is_first_turn(builder):
         return builder.download_and_prepare(*args, **kwargs)
     del builder.download_and_prepare
     try:
@@ -225,6 +227,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     if stock.error is None and not type(stock.answer).__module__.startswith("datasets."):
         # A script's builder can do much that no stand-in can, so it stays until it is asked for the rows.
         if loaded is not None and loaded.folder != stocks:
+            stock.answer.as_streaming_dataset = entries.untouched(stock.answer).as_streaming_dataset
             _divert(stock.answer, loaded, stock, keeps_output_dir=True)
             stock.answer.as_dataset = functools.partial(_read_noted, stock.answer, loaded, stock)
         return stock.answer
@@ -236,6 +239,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     if shown != loaded:
         _divert(builder, loaded, stock, keeps_output_dir=shown.is_built())
     if not shown.is_built():
+        vars(builder)[_UNTURNED] = True
         builder.as_dataset = functools.partial(_read_noted, builder, loaded, stock)
     can_stream = type(builder).__name__ == "Cache"
     if not (can_stream and shown.is_built()):
@@ -245,13 +249,14 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
 
 def _divert(builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool) -> None:
     """Have `download_and_prepare` give the rows that this call last loaded."""
+    vars(builder)[_UNTURNED] = True
     builder.download_and_prepare = functools.partial(_prepare_noted, builder, loaded, stock, keeps_output_dir)
 
 
 def _prepare_noted(
     builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool, *args: object, **kwargs: object
 ) -> object:
-    if not _is_still(builder, "download_and_prepare", _prepare_noted):
+    if not _is_first_turn(builder):
         return builder.download_and_prepare(*args, **kwargs)
     del builder.download_and_prepare
     vars(builder).pop("as_dataset", None)
@@ -261,14 +266,14 @@ def _prepare_noted(
 
 
 def _read_noted(builder: Any, loaded: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
-    if not _is_still(builder, "as_dataset", _read_noted):
+    if not _is_first_turn(builder):
         return builder.as_dataset(*args, **kwargs)
     return _turn_into(builder, loaded, stock, "as_dataset", *args, **kwargs)
 
 
-def _is_still(builder: Any, method: str, function: object) -> bool:
-    """The job may have kept the method, and a builder must be turned only once."""
-    return getattr(vars(builder).get(method), "func", None) is function
+def _is_first_turn(builder: Any) -> bool:
+    """The job may have kept or wrapped one of its methods, and a builder must be turned only once."""
+    return bool(vars(builder).pop(_UNTURNED, False))
 
 
 def _stream(entry: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
