@@ -43,7 +43,7 @@ def ask(folder, url, calls, offline_by=None, ranks=0):
             if function == "as_dataset":
                 builder = datasets.load_dataset_builder(hub.ID, **arguments.get("options", {}))
                 prepare = builder.download_and_prepare
-                if arguments.get("to"):  # as a job does that times it
+                if "options" in arguments and arguments["to"]:  # as a job does that times it
                     prepare = builder.download_and_prepare = functools.partial(
                         type(prepare).__call__, prepare
                     )
