@@ -19,6 +19,7 @@ from hfpatch._engine import gates
 from hfpatch._faults import suppress
 
 INFO = "dataset_info.json"
+_ORIGINAL = "_hfpatch_original"  # of a script's builder that reads an entry: a copy of it as it was
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,12 @@ class Entry:
             prefix = name
         if stocks is not None and stocks.name == name and not type(stocks).__module__.startswith("datasets."):
             # The script may be a newer one, so whatever runs it must have stock's own info.
-            made, original = stocks, untouched(stocks)
+            made = stocks
+            vars(made)[_ORIGINAL] = _copy(stocks)
             vars(made).pop("as_dataset", None)  # which may be what has asked for this entry
             made.config = copy.copy(stocks.config)
-            made.download_and_prepare = functools.partial(_only_elsewhere, made, original)
-            made.as_streaming_dataset = original.as_streaming_dataset
+            made.download_and_prepare = functools.partial(prepare_again, made)
+            made.as_streaming_dataset = functools.partial(stream_script, made)
         elif gates.loaded("datasets") >= (2, 16):
             made = _packaged("cache").Cache(cache_dir=self.cache, dataset_name=prefix)
         else:
@@ -81,7 +83,7 @@ def has_output_dir(places: Sequence[object], options: Mapping[str, object]) -> b
     return gates.loaded("datasets") >= (2, 5) and bool(any(places[:1]) or options.get("output_dir"))
 
 
-def untouched(builder: Any) -> Any:
+def _copy(builder: Any) -> Any:
     """A copy, without the methods that were set on `builder` itself."""
     made = object.__new__(type(builder))
     vars(made).update(vars(builder))
@@ -90,11 +92,18 @@ def untouched(builder: Any) -> Any:
     return made
 
 
-def _only_elsewhere(builder: Any, original: Any, *places: object, **options: object) -> None:
-    if has_output_dir(places, options):
+def prepare_again(builder: Any, *places: object, **options: object) -> None:
+    """These two go by the class, since the job may have put one of our own steps back on `builder`."""
+    if (original := vars(builder).get(_ORIGINAL)) is not None:
+        if not has_output_dir(places, options):
+            return
         vars(builder).clear()
         vars(builder).update(vars(original))
-        builder.download_and_prepare(*places, **options)
+    type(builder).download_and_prepare(builder, *places, **options)
+
+
+def stream_script(builder: Any, *args: object, **kwargs: object) -> object:
+    return type(builder).as_streaming_dataset(vars(builder).get(_ORIGINAL, builder), *args, **kwargs)
 
 
 def _nothing_to_prepare(*places: object, **options: object) -> None:

@@ -173,7 +173,7 @@ def make_builder(call: Call) -> object:
 def _build_or_load(builder: Any, loaded: Entry, *args: object, **kwargs: object) -> object:
     """In offline mode stock can name a folder for files that it cannot fetch, or takes for missing."""
     if not _is_first_turn(builder):
-        return builder.download_and_prepare(*args, **kwargs)
+        return entries.prepare_again(builder, *args, **kwargs)
     del builder.download_and_prepare
     try:
         return builder.download_and_prepare(*args, **kwargs)
@@ -227,7 +227,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     if stock.error is None and not type(stock.answer).__module__.startswith("datasets."):
         # A script's builder can do much that no stand-in can, so it stays until it is asked for the rows.
         if loaded is not None and loaded.folder != stocks:
-            stock.answer.as_streaming_dataset = entries.untouched(stock.answer).as_streaming_dataset
+            stock.answer.as_streaming_dataset = functools.partial(entries.stream_script, stock.answer)
             _divert(stock.answer, loaded, stock, keeps_output_dir=True)
             stock.answer.as_dataset = functools.partial(_read_noted, stock.answer, loaded, stock)
         return stock.answer
@@ -256,8 +256,10 @@ def _divert(builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: b
 def _prepare_noted(
     builder: Any, loaded: Entry | None, stock: _Try, keeps_output_dir: bool, *args: object, **kwargs: object
 ) -> object:
+    if loaded is None:
+        stock.result()  # If it raises, the builder stays as it is.
     if not _is_first_turn(builder):
-        return builder.download_and_prepare(*args, **kwargs)
+        return entries.prepare_again(builder, *args, **kwargs)
     del builder.download_and_prepare
     vars(builder).pop("as_dataset", None)
     if keeps_output_dir and entries.has_output_dir(args, kwargs) and type(builder).__name__ != "Parquet":
@@ -266,8 +268,10 @@ def _prepare_noted(
 
 
 def _read_noted(builder: Any, loaded: Entry | None, stock: _Try, *args: object, **kwargs: object) -> object:
+    if loaded is None:
+        stock.result()  # If it raises, the builder stays as it is.
     if not _is_first_turn(builder):
-        return builder.as_dataset(*args, **kwargs)
+        return type(builder).as_dataset(builder, *args, **kwargs)
     return _turn_into(builder, loaded, stock, "as_dataset", *args, **kwargs)
 
 
