@@ -92,14 +92,14 @@ def _copy(builder: Any) -> Any:
     return made
 
 
-def prepare_again(builder: Any, *places: object, **options: object) -> None:
+def prepare_again(builder: Any, *places: object, **options: object) -> object:
     """These two go by the class, since the job may have put one of our own steps back on `builder`."""
     if (original := vars(builder).get(_ORIGINAL)) is not None:
         if not has_output_dir(places, options):
-            return
+            return None
         vars(builder).clear()
         vars(builder).update(vars(original))
-    type(builder).download_and_prepare(builder, *places, **options)
+    return type(builder).download_and_prepare(builder, *places, **options)
 
 
 def stream_script(builder: Any, *args: object, **kwargs: object) -> object:
