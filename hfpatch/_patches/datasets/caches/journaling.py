@@ -104,8 +104,7 @@ def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outco
         )
     if outcome == "hit":
         return _decisions.decide("map", _decisions.HIT, "its files were in the cache")
-    found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
-    if sharing.reads_cache and (kept := len(found & files_of(result))):
+    if sharing.reads_cache and (kept := len(_files_found(call) & files_of(result))):
         _decisions.resumed(f"{kept} of {len(result.cache_files)} shards were in the cache")
     if sharing.reason is not None or not is_applied("cache-lock"):
         return _decisions.decide(
@@ -130,12 +129,15 @@ def files_of(dataset: Dataset) -> set[str]:
     return {os.path.abspath(file["filename"]) for file in dataset.cache_files}
 
 
+def _files_found(call: TransformCall) -> set[str]:
+    return {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
+
+
 def outcome_of(call: TransformCall, result: Dataset | None) -> str:
     if result is None:
         return "error"
     files = files_of(result)
-    found = {os.path.abspath(path) for path, is_there in call.looks.items() if is_there}
-    if files and found.issuperset(files) and not (call.sharing and call.sharing.missed):
+    if files and _files_found(call).issuperset(files) and not (call.sharing and call.sharing.missed):
         return "hit"
     return "miss" if files else "uncached"
 
