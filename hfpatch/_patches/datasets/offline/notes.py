@@ -40,7 +40,9 @@ def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in arguments.items()
         if name not in _INCIDENTAL and not name.startswith("_")
     }
-    return {name: value for name, value in given.items() if (name, _plain(value)) != ("revision", "main")}
+    if _plain(given.get("revision")) == "main":
+        del given["revision"]
+    return given
 
 
 def _plain(value: object) -> object:
