@@ -94,9 +94,9 @@ class Pieces:
                 shutil.copyfile(path, self.path(each))
         os.rename(file, self.path(span))
 
-    def join(self, file: IO[bytes], first: Span) -> None:
-        """Write the schema of the piece `first`, and every piece's batches."""
-        arrow_stream.join(self.path(first), [self.path(span) for span in self.spans], file)
+    def join(self, file: IO[bytes]) -> None:
+        """Write the schema of the first piece, and every piece's batches."""
+        arrow_stream.join(self.path(self.spans[0]), [self.path(span) for span in self.spans], file)
 
     def lock_to_join(self) -> Claim:
         """One file of a folder is joined at a time, so only its rows are on disk twice."""

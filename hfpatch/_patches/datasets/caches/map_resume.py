@@ -102,7 +102,7 @@ class InPieces:
             lock.wait()
             folder = os.path.dirname(self._pieces.target)
             with file.create(lambda prefix: _new_file(prefix, folder), folder) as joined:
-                self._pieces.join(joined, self._pieces.spans[0])
+                self._pieces.join(joined)
             with suppress(OSError):  # Some mounts have no modes.
                 os.chmod(joined.name, 0o666 & ~processes.umask())
             self._sharing.publish(file, joined.name, os.fspath(self._options["cache_file_name"]))
