@@ -61,7 +61,7 @@ def _map(stock: Call) -> object:
         from hfpatch._patches.datasets.right_rows import cached_maps
 
         cached_maps.check(stock, mapped)
-    if exact_values.checks_maps():
+    if exact_values.corrects("corrupt_maps"):
         from hfpatch._patches.datasets.exact_values import corrupt_maps
 
         corrupt_maps.check(mapped)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from hfpatch._engine import corrections, gates
-from hfpatch._engine.registry import is_applied
+from hfpatch._engine import corrections
 
 _FILES: dict[str, corrections.Releases] = {
     # Transforms
@@ -50,8 +49,4 @@ _FILES: dict[str, corrections.Releases] = {
 }
 
 CHANGES = {"datasets": corrections.gathered(__name__, _FILES)}
-
-
-def corrects(file: str) -> bool:
-    """For the owner of a shared hook: whether it is to run the step in this file."""
-    return is_applied("right-rows") and corrections.is_among(gates.loaded("datasets"), _FILES[file])
+corrects = corrections.tester("right-rows", _FILES)

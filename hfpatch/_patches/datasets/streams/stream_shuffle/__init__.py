@@ -6,7 +6,7 @@ See https://github.com/huggingface/datasets/issues/7901
 
 from __future__ import annotations
 
-from hfpatch._engine import corrections, gates
+from hfpatch._engine import corrections
 from hfpatch._engine.patch import Call, Change, Release
 from hfpatch._patches.datasets.streams import PASSES
 
@@ -15,12 +15,13 @@ _FILES: dict[str, corrections.Releases] = {
     "halving_buffer": ((5, 1), None),
     "shared_epoch": ((2, 9), (2, 21)),
 }
+_corrects = corrections.tester("stream-shuffle", _FILES)
 
 
 def prepare(call: Call) -> object:
     from hfpatch._patches.datasets.streams.stream_shuffle import parts
 
-    if corrections.is_among(gates.loaded("datasets"), _FILES["shared_epoch"]):
+    if _corrects("shared_epoch"):
         from hfpatch._patches.datasets.streams.stream_shuffle import shared_epoch
 
         shared_epoch.receive(call.args[0])
@@ -29,7 +30,7 @@ def prepare(call: Call) -> object:
 
 def set_epoch(call: Call) -> object:
     result = call()
-    if corrections.is_among(gates.loaded("datasets"), _FILES["shared_epoch"]):
+    if _corrects("shared_epoch"):
         from hfpatch._patches.datasets.streams.stream_shuffle import shared_epoch
 
         shared_epoch.send(call.args[0])
