@@ -121,8 +121,9 @@ def script(bench):
 
 def ordinary(bench):
     """Tokenize and group 16,000 rows in main_process_first, 4 ranks, num_proc=8"""
-    results = bench.compare(ways(job="ordinary", rows=16_000, torchrun=4))
+    results = bench.compare(ways(floor=True, job="ordinary", rows=16_000, torchrun=4))
     report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=2)
+    report("time over the floor", ratio(results, "seconds", "hfpatch", "floor"))
 
 
 def ordinary_busy(bench):

@@ -266,7 +266,7 @@ def preempted(data, folder, kills):
     return timed(run)
 
 
-def ordinary(data, folder, waits=0):
+def ordinary(data, folder, waits=0, num_proc=8):
     """One rank of a script like `run_clm.py`, under torchrun. The time is until all ranks are through."""
     import torch.distributed
     import transformers
@@ -282,7 +282,7 @@ def ordinary(data, folder, waits=0):
         return {"input_ids": [ids[start : start + BLOCK] for start in range(0, len(ids) - BLOCK + 1, BLOCK)]}
 
     def run():
-        options = {"batched": True, "num_proc": 8}
+        options = {"batched": True, "num_proc": num_proc}
         with arguments.main_process_first(desc="tokenizing"):
             tokens = data.map(tokenize, remove_columns=["text"], **options)
         with arguments.main_process_first(desc="grouping"):
