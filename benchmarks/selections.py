@@ -1,6 +1,6 @@
 """Measures fast-rows and fast-loads against stock and the floor, and checks that the results are equal.
 
-    python benchmarks/selections.py [--rows N] [--repeats N] [--calls NAME ...] PYTHON [PYTHON ...]
+    python benchmarks/selections.py [--rows N] [--repeats N] [--calls NAME ...] [--alone] PYTHON [PYTHON ...]
 
 Each Python has hfpatch and one release of `datasets`. The last is taken for the newest.
 """
@@ -30,6 +30,7 @@ CALLS += ["single rows", "batches of 2", "huge rows", "contiguous map", "slow lo
 FLOORS = {
     **dict.fromkeys(("map", "flatten_indices", "save_to_disk"), "take and write"),
     "to_parquet": "take and write Parquet",
+    "batched reads": "take and convert",
 }
 
 
@@ -72,16 +73,24 @@ def calls(folder, out):
             last = source[start : start + size]
         return last
 
-    def floor(open_writer):
+    def taken():
         """It holds the whole dataset in one piece, which hfpatch must not. Joining that is not timed."""
         whole, order = plain.data.table.combine_chunks(), data._indices.column(0).combine_chunks()
+        return (whole.take(order[start : start + BATCH]) for start in range(0, len(order), BATCH))
+
+    def floor(open_writer):
+        batches = taken()
 
         def work():
-            with open_writer(str(out / "floor"), whole.schema) as writer:
-                for start in range(0, len(order), BATCH):
-                    writer.write_table(whole.take(order[start : start + BATCH]))
+            with open_writer(str(out / "floor"), plain.data.schema) as writer:
+                for batch in batches:
+                    writer.write_table(batch)
 
         return work
+
+    def floor_of_reads():
+        batches = taken()
+        return lambda: sum(len(batch.to_pydict()) for batch in batches)
 
     def slow_load():
         """A pause of 0.1 s in each of 48 opens stands in for a slow mount."""
@@ -114,6 +123,7 @@ def calls(folder, out):
         "slow load": slow_load,
         "take and write": lambda: floor(pyarrow.ipc.new_stream),
         "take and write Parquet": lambda: floor(pyarrow.parquet.ParquetWriter),
+        "take and convert": floor_of_reads,
     }
 
 
@@ -145,10 +155,11 @@ def measure(folder, names):
     print(json.dumps([datasets.__version__, results]))
 
 
-def run(python, folder, names, patched):
+def run(python, folder, names, patched, disabled=""):
     code = f"import selections; selections.measure(selections.Path({folder!r}), {names!r})"
     code = f"import hfpatch; {code}" if patched else code
     environ = {name: value for name, value in os.environ.items() if not name.startswith("HFPATCH_")}
+    environ["HFPATCH_DISABLE"] = disabled
     output = subprocess.check_output([python, "-c", code], cwd=Path(__file__).parent, env=environ, text=True)
     return json.loads(output.splitlines()[-1])
 
@@ -158,6 +169,8 @@ def least(runs, name):
 
 
 def main():
+    from hfpatch._patches.catalog import CATALOG  # Not at the top, since stock runs import this file.
+
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -165,7 +178,9 @@ def main():
     parser.add_argument("--rows", type=int, default=100_000, help="a multiple of 1,000, from 20,000")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--calls", nargs="+", metavar="NAME", default=CALLS, choices=CALLS)
+    parser.add_argument("--alone", action="store_true", help="turn all other patches off")
     options = parser.parse_args()
+    disabled = ",".join(set(CATALOG) - {"fast-rows", "fast-loads"}) if options.alone else ""
     floors = sorted({FLOORS[name] for name in options.calls if name in FLOORS})
     measured = []
     with tempfile.TemporaryDirectory() as folder:
@@ -174,7 +189,7 @@ def main():
             stock, patched = [], []
             for _ in range(options.repeats):
                 stock.append(run(python, folder, [*options.calls, *floors], patched=False))
-                patched.append(run(python, folder, options.calls, patched=True))
+                patched.append(run(python, folder, options.calls, patched=True, disabled=disabled))
             if differing := [
                 name for name in options.calls if stock[0][1][name][1] != patched[0][1][name][1]
             ]:
