@@ -2,8 +2,8 @@
 
     python tests/every_release.py [VERSION ...]
 
-Each release gets the dependencies of its day, in an environment that is then deleted. The output
-is the table in docs/compatibility.md. It needs uv and pip, and takes about a minute a release.
+Each release gets the dependencies of its day, in an environment that is then deleted. It stops if a
+default patch cannot be applied. The output is the tables in docs/compatibility.md. It needs uv and pip.
 """
 
 import datetime
@@ -14,10 +14,12 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PATCHES = ["pool-exit", "worker-cap", "worker-watch", "cache-lock", "build-lock", "stable-fingerprint"]
+AT_ONCE = 3  # A scenario spends much of its time waiting for a hang.
 PYTHONS = {(2, 0): "3.8", (2, 14): "3.9", (2, 18): "3.10", (3, 0): "3.11", (4, 0): "3.12", (4, 5): "3.13"}
 
 
@@ -35,7 +37,7 @@ def releases():
     return list({numbers(version)[:2]: version for version in versions if numbers(version) >= (2,)}.values())
 
 
-def verify(version, folder):
+def verify(version, folder, wheel):
     python = PYTHONS[max(since for since in PYTHONS if since <= numbers(version))]
     output("uv", "venv", "-q", "--python", python, folder)
     environ = {**os.environ, "VIRTUAL_ENV": folder, "UV_COMPILE_BYTECODE": "1"}
@@ -46,9 +48,17 @@ def verify(version, folder):
     day = datetime.date.fromisoformat(re.search(r"upload-time = (\d+-\d+-\d+)", lock)[1])
     cutoff = f"--exclude-newer={day + datetime.timedelta(days=1)}"
     output("uv", "pip", "install", "-q", cutoff, pin, "transformers", env=environ)
-    output("uv", "pip", "install", "-q", ROOT, env=environ)
+    output("uv", "pip", "install", "-q", wheel, env=environ)
+    output(f"{folder}/bin/python", "-c", "import hfpatch, datasets", env={**environ, "HFPATCH_STRICT": "1"})
     done = subprocess.run([f"{folder}/bin/hfpatch", "verify", "--json", *PATCHES], stdout=subprocess.PIPE)
     return python, {row["scenario"]: row for row in json.loads(done.stdout)["results"]}
+
+
+def checked(version, wheel):
+    with tempfile.TemporaryDirectory() as folder:
+        python, rows = verify(version, folder, wheel)
+    print(version, python, {name: row["verdict"] for name, row in rows.items()}, file=sys.stderr, flush=True)
+    return python, rows
 
 
 def print_ranges(start, versions, columns):
@@ -59,13 +69,11 @@ def print_ranges(start, versions, columns):
 
 
 def main():
-    results = {}
-    for version in sys.argv[1:] or releases():
-        with tempfile.TemporaryDirectory() as folder:
-            results[version] = python, rows = verify(version, folder)
-        print(
-            version, python, {name: row["verdict"] for name, row in rows.items()}, file=sys.stderr, flush=True
-        )
+    versions = sys.argv[1:] or releases()
+    with tempfile.TemporaryDirectory() as built, ThreadPoolExecutor(AT_ONCE) as pool:
+        output("uv", "build", "-q", "--wheel", "--out-dir", built, ROOT)
+        [wheel] = Path(built).glob("*.whl")
+        results = dict(zip(versions, pool.map(checked, versions, itertools.repeat(wheel))))
 
     print("| datasets | Python | Faults on stock | Faults with hfpatch |\n|---|---|---|---|")
 
