@@ -123,6 +123,7 @@ def numbers(folder):
     harness.numbers(folder, 9)
 
 
+@pytest.mark.slow
 def test_why_names_each_change_and_a_stale_hit_and_the_journal_holds_no_value(jobs):
     journal, state = (
         jobs.folder / "Journal",

@@ -375,6 +375,7 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
 
 
 @needs("datasets", 2, 10)
+@pytest.mark.slow
 def test_a_dead_hosts_64_shards_are_all_timed_before_the_first_is_taken_over(jobs):
     def job(folder):
         from hfpatch import _filenames

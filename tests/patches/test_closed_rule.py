@@ -385,6 +385,7 @@ def test_a_patch_that_needs_cache_lock_is_skipped_without_it(jobs, opt_in):
     assert without == ["skipped", "it needs cache-lock, which is not applied", []]
 
 
+@pytest.mark.slow
 def test_every_combination_of_the_switches_on_map_gives_stocks_rows_and_a_true_status(jobs):
     def job(folder):
         import datasets
@@ -472,6 +473,7 @@ STEPS = [
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
     def job(folder, steps):
         import importlib

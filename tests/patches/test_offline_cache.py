@@ -14,7 +14,7 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import harness, hub
 
-pytestmark = needs("datasets")
+pytestmark = [needs("datasets"), pytest.mark.slow]
 
 NOTES = ".hfpatch-notes"
 

@@ -198,6 +198,7 @@ def test_shards_that_spin_for_each_other_get_to_run(jobs):
     assert jobs.run(job, env={"HFPATCH_STALL_SECONDS": "1"}).value == 240
 
 
+@pytest.mark.slow
 def test_shards_meet_at_a_barrier_in_a_memory_limit_that_they_all_fit_in(jobs, memory_group):
     def job(folder, group):
         import multiprocess
