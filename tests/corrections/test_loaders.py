@@ -187,6 +187,39 @@ def test_a_link_from_another_folder_doubles_no_rows(jobs):
     assert jobs.run(load_with_links).value == [0, 1]
 
 
+def load_layout(folder, layout, patterns=None):
+    """A number in the layout is a file with that row, and a text is a link."""
+    import datasets
+
+    for name, content in layout.items():
+        (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            file.symlink_to(content)
+        else:
+            file.write_text(f'{{"a": {content}}}\n')
+    files = patterns and [str(folder / pattern) for pattern in patterns]
+    loaded = datasets.load_dataset("json" if files else str(folder / "d"), data_files=files)
+    assert {type(file) for rows in loaded.values() for file in rows.info.download_checksums} == {str}
+    return {split: sorted(rows["a"]) for split, rows in loaded.items()}
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+@pytest.mark.parametrize(
+    ("layout", "patterns", "rows"),
+    [
+        ({"d/train.jsonl": 1, "d/training.jsonl": "train.jsonl"}, None, [1]),
+        ({"d/1.jsonl": 1, "d/latest": "1.jsonl"}, ["d/*"], [1]),
+        ({"a/1.jsonl": 1, "b/1.jsonl": "../a/1.jsonl", "b/2.jsonl": 2}, ["a/*", "b/*"], [1, 2]),
+        ({"blob": 1, "d/1.jsonl": "../blob", "d/latest.jsonl": "1.jsonl"}, None, [1]),
+        ({"blob": 1, "d/1.jsonl": "../blob", "d/2.jsonl": "../blob"}, None, [1, 1]),
+    ],
+)
+def test_a_link_to_a_file_of_the_same_split_doubles_no_rows(jobs, layout, patterns, rows):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    assert jobs.run(load_layout, layout=layout, patterns=patterns).value == {"train": rows}
+
+
 def reopen(folder):
     import datasets
 

@@ -10,8 +10,12 @@ import os
 from typing import Any
 
 from hfpatch import _decisions
-from hfpatch._engine.patch import Call, Change, Release, Shared
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import suppress
+
+
+class _Link(str):
+    """A path that stock passes over."""
 
 
 class _Following:
@@ -35,31 +39,43 @@ def find_filesystem(call: Call) -> object:
 
 
 def _followed(found: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Not a link such as `latest.jsonl`, to a file that stock finds. Its rows would be doubled."""
-    files = [path for path, info in found.items() if info["type"] == "file"]
-    links = [path for path, info in found.items() if info["type"] != "file" and info.get("islink")]
-    targets = {_identity(path): path for path in files} if links else {}
-    for path in filter(os.path.isfile, links):
-        target = targets.get(_identity(path))
-        if target is None or _is_in_a_store(target, path):
+    return dict(
+        (_Link(path), {**info, "type": "file"})
+        if info["type"] != "file" and info.get("islink") and os.path.isfile(path)
+        else (path, info)
+        for path, info in found.items()
+    )
+
+
+def _settle(call: Call) -> object:
+    """Stock has the last list of a split's files here, and goes on to use that very list."""
+    files = call.get("data_files")
+    if any(isinstance(file, _Link) for file in files):
+        read = {_identity(file, follow=not isinstance(file, _Link)) for file in files} - {None}
+        kept = [file for file in files if not (isinstance(file, _Link) and _doubles(file, read))]
+        if any(isinstance(file, _Link) for file in kept):
             _decisions.fired("right-rows", "it found a data file that is a link")
-            found[path] = {**found[path], "type": "file"}
-    return found
+        files[:] = map(str, kept)
+    return call()
 
 
-def _identity(path: str) -> tuple[str, int, int] | None:
-    """With its kind of ending, since stock may yet drop a file that is no data."""
+def _doubles(link: str, read: set[object]) -> bool:
+    """As `latest.jsonl` does. Two links to one file elsewhere are equal shards in a store, and both count."""
     with suppress(OSError):
-        stat = os.stat(path)
-        return os.path.splitext(path)[1].replace(".jsonl", ".json"), stat.st_dev, stat.st_ino
+        step = os.path.join(os.path.dirname(link), os.readlink(link))
+        return _identity(link, follow=True) in read or _identity(step, follow=False) in read
+    return True
+
+
+def _identity(path: str, follow: bool) -> object:
+    with suppress(OSError):
+        stat = os.stat(path, follow_symlinks=follow)
+        return stat.st_dev, stat.st_ino
     return None
 
 
-def _is_in_a_store(target: str, link: str) -> bool:
-    """Stock yet drops the files of a hidden folder."""
-    steps = os.path.relpath(os.path.dirname(target), os.path.dirname(link)).split(os.sep)
-    return any(step.startswith((".", "__")) and step not in (os.curdir, os.pardir) for step in steps)
-
-
 def changes(release: Release) -> list[Change]:
-    return [Shared("hfpatch._patches.datasets.loader_owners", "filesystem_hooks")]
+    return [
+        Shared("hfpatch._patches.datasets.loader_owners", "filesystem_hooks"),
+        Hook("datasets.data_files", "_get_origin_metadata", _settle, ("data_files",)),
+    ]
