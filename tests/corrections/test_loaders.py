@@ -220,6 +220,22 @@ def test_a_link_to_a_file_of_the_same_split_doubles_no_rows(jobs, layout, patter
     assert jobs.run(load_layout, layout=layout, patterns=patterns).value == {"train": rows}
 
 
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+@pytest.mark.parametrize(
+    ("layout", "splits"),
+    [
+        ({"d/rows.jsonl": 1, "blob": 2, "d/test.jsonl": "../blob"}, {"train": [1]}),
+        ({"d/1.jsonl": 1, "d/2.jsonl": 2, "d/train.jsonl": "2.jsonl"}, {"train": [1, 2]}),
+        ({"d/train.jsonl": 1, "blob": 2, "d/test.jsonl": "../blob"}, {"train": [1], "test": [2]}),
+        ({"d/LICENSE": 1, "blob": 2, "d/test.jsonl": "../blob"}, {"test": [2]}),
+    ],
+)
+def test_a_link_takes_no_split_or_file_away(jobs, layout, splits):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    assert jobs.run(load_layout, layout=layout).value == splits
+
+
 def reopen(folder):
     import datasets
 

@@ -12,10 +12,15 @@ from typing import Any
 from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import suppress
+from hfpatch._log import warn_once
 
 
 class _Link(str):
     """A path that stock passes over."""
+
+
+class _StockPattern(str):
+    """A pattern that is to find no links."""
 
 
 class _Following:
@@ -45,6 +50,43 @@ def _followed(found: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         else (path, info)
         for path, info in found.items()
     )
+
+
+def _guess_splits(call: Call) -> object:
+    """Links may add splits. But a `test.jsonl` must not take away the `train` made of the other files."""
+    resolve = call.get("pattern_resolver")
+    met: list[str] = []
+
+    def as_stock(pattern: str) -> list[str]:
+        files = resolve(pattern)
+        met.extend(files)
+        return _without_links(files)
+
+    call.set("pattern_resolver", as_stock)
+    try:
+        stock = call()
+    except FileNotFoundError:
+        if not any(isinstance(file, _Link) for file in met):
+            raise
+        stock = {}
+    if not any(isinstance(file, _Link) for file in met):
+        return stock
+    call.set("pattern_resolver", resolve)
+    if all(os.path.basename(file).startswith("LICENSE") for file in _without_links(met)):
+        return call()
+    with suppress(ValueError):  # A link has a name that no split may have.
+        if stock.items() <= (ours := call()).items():
+            return ours
+    warn_once("a folder's symbolic links are skipped, as they would change its splits. Pass `data_files`.")
+    return {split: list(map(_StockPattern, patterns)) for split, patterns in stock.items()}
+
+
+def _resolve(call: Call) -> object:
+    return _without_links(call()) if isinstance(call.get("pattern"), _StockPattern) else call()
+
+
+def _without_links(files: list[str]) -> list[str]:
+    return [file for file in files if not isinstance(file, _Link)]
 
 
 def _settle(call: Call) -> object:
@@ -77,5 +119,7 @@ def _identity(path: str, follow: bool) -> object:
 def changes(release: Release) -> list[Change]:
     return [
         Shared("hfpatch._patches.datasets.loader_owners", "filesystem_hooks"),
+        Hook("datasets.data_files", "_get_data_files_patterns", _guess_splits, ("pattern_resolver",)),
+        Hook("datasets.data_files", "resolve_pattern", _resolve, ("pattern",)),
         Hook("datasets.data_files", "_get_origin_metadata", _settle, ("data_files",)),
     ]
