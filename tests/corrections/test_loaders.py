@@ -73,6 +73,24 @@ def test_a_late_key_that_arrow_cannot_hold_is_still_left_out(jobs):
     assert jobs.run(load, files=files).value["keys.json"][0] == repr([{"a": 1}, {"a": 2}])
 
 
+def load_zipped_arrays(folder):
+    import zipfile
+
+    import datasets
+
+    with zipfile.ZipFile(folder / "rows.zip", "w") as archive:
+        archive.writestr("1.json", '[{"a": 1}, {"a": 2, "b": 1}]')
+        archive.writestr("2.json", '[{"a": 3}, {"a": 4, "c": 1}]')
+    rows = datasets.load_dataset("json", data_files=str(folder / "rows.zip"), split="train")
+    return sorted(rows["a"])
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 5) <= release() < (2, 12), reason="drops no keys")
+def test_late_keys_that_differ_within_an_archive_fail_no_load(jobs):
+    assert jobs.run(load_zipped_arrays).value == [1, 2, 3, 4]
+
+
 def hash_stream(folder):
     import datasets
 

@@ -5,6 +5,7 @@ With `field`, a later row that lacks one of those is a `KeyError`.
 
 from __future__ import annotations
 
+import re
 from contextvars import ContextVar
 from typing import Any, Iterator
 
@@ -55,9 +56,15 @@ def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
     """Not those that might make a load fail which works on stock, as when another file lacks them."""
     if builder.config.features is not None:
         late = [key for key in late if key in builder.config.features]
-    elif sum(map(len, builder.config.data_files.values())) > 1:
+    elif not _is_one_file(builder):
         return []
     return [key for key in late if _fits_arrow(key, [row.get(key) for row in rows])]
+
+
+def _is_one_file(builder: Any) -> bool:
+    """An archive may hold several, and stock knows one by its content. So the name must say JSON."""
+    files = [str(file) for files in builder.config.data_files.values() for file in files]
+    return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
 
 
 def _fits_arrow(key: str, values: list[object]) -> bool:
