@@ -91,6 +91,20 @@ def test_late_keys_that_differ_within_an_archive_fail_no_load(jobs):
     assert jobs.run(load_zipped_arrays).value == [1, 2, 3, 4]
 
 
+def load_late_keys_as_numbers(folder):
+    import datasets
+
+    (file := folder / "keys.json").write_text('[{"a": 1}, {"a": 2, "b": "n/a", "c": 3}]')
+    features = datasets.Features({key: datasets.Value("int64") for key in "abc"})
+    return datasets.load_dataset("json", data_files=str(file), features=features, split="train")[1]
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 11) <= release() < (2, 12), reason="fails on stock, or drops no keys")
+def test_a_late_key_that_does_not_fit_its_feature_stays_null(jobs):
+    assert jobs.run(load_late_keys_as_numbers).value == {"a": 2, "b": None, "c": 3}
+
+
 def hash_stream(folder):
     import datasets
 

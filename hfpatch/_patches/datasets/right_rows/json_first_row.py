@@ -55,8 +55,9 @@ def _late_keys(rows: list[Any]) -> list[str] | None:
 def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
     """Not those that might make a load fail which works on stock, as when another file lacks them."""
     if builder.config.features is not None:
-        late = [key for key in late if key in builder.config.features]
-    elif not _is_one_file(builder):
+        features = builder.config.features
+        return [key for key in late if key in features and _fits_feature(key, rows, features)]
+    if not _is_one_file(builder):
         return []
     return [key for key in late if _fits_arrow(key, [row.get(key) for row in rows])]
 
@@ -65,6 +66,17 @@ def _is_one_file(builder: Any) -> bool:
     """An archive may hold several, and stock knows one by its content. So the name must say JSON."""
     files = [str(file) for files in builder.config.data_files.values() for file in files]
     return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
+
+
+def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
+    from datasets.table import table_cast
+
+    try:
+        column = pyarrow.table({key: [row.get(key) for row in rows]})
+        table_cast(column, type(features)({key: features[key]}).arrow_schema)
+    except Exception:  # Each kind of feature refuses in its own way.
+        return False
+    return True
 
 
 def _fits_arrow(key: str, values: list[object]) -> bool:
