@@ -73,6 +73,21 @@ def test_a_late_key_that_arrow_cannot_hold_is_still_left_out(jobs):
     assert jobs.run(load, files=files).value["keys.json"][0] == repr([{"a": 1}, {"a": 2}])
 
 
+def export_an_empty_object(folder):
+    import datasets
+
+    (file := folder / "keys.json").write_text('[{"a": 1}, {"a": 2, "b": {}}]')
+    rows = datasets.load_dataset("json", data_files=str(file), split="train")
+    rows.to_parquet(str(folder / "rows.parquet"))
+    return rows.column_names
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 5) <= release() < (2, 12), reason="drops no keys")
+def test_a_late_key_with_empty_objects_fails_no_export(jobs):
+    assert jobs.both(export_an_empty_object) == [["a"]] * 2
+
+
 def load_zipped_arrays(folder):
     import zipfile
 

@@ -81,10 +81,10 @@ def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
 
 def _fits_arrow(key: str, values: list[object]) -> bool:
     try:
-        pyarrow.field(key, pyarrow.array(values).type)
+        field = pyarrow.field(key, pyarrow.array(values).type)
     except (pyarrow.ArrowException, OverflowError, UnicodeError):
         return False
-    return True
+    return "struct<>" not in str(field.type)  # Parquet cannot hold it, so an export or a push would fail.
 
 
 def _loses_keys(builder: Any, folder: str) -> str | None:
