@@ -215,6 +215,21 @@ def test_a_link_to_a_file_of_the_same_pattern_doubles_no_rows(jobs):
     assert stock == patched
 
 
+def resolve_beside_a_link(folder):
+    from datasets.data_files import resolve_pattern
+
+    (folder / "1.txt").write_text("row\n")
+    (folder / "latest.txt").symlink_to("1.txt")
+    return [Path(file).name for file in resolve_pattern("*.txt", str(folder))]
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+def test_a_job_that_resolves_a_pattern_itself_gets_no_double(jobs):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    assert jobs.run(resolve_beside_a_link).value == ["1.txt"]
+
+
 def load_with_links(folder):
     import datasets
 

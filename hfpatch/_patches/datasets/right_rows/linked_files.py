@@ -66,10 +66,10 @@ def _guess_splits(call: Call) -> object:
     try:
         stock = call()
     except FileNotFoundError:
-        if not any(isinstance(file, _Link) for file in met):
+        if not _has_links(met):
             raise
         stock = {}
-    if not any(isinstance(file, _Link) for file in met):
+    if not _has_links(met):
         return stock
     call.set("pattern_resolver", resolve)
     if all(os.path.basename(file).startswith("LICENSE") for file in _without_links(met)):
@@ -82,7 +82,7 @@ def _guess_splits(call: Call) -> object:
 
 
 def _resolve(call: Call) -> object:
-    return _without_links(call()) if isinstance(call.get("pattern"), _StockPattern) else call()
+    return (_without_links if isinstance(call.get("pattern"), _StockPattern) else _without_doubles)(call())
 
 
 def _without_links(files: list[str]) -> list[str]:
@@ -92,13 +92,22 @@ def _without_links(files: list[str]) -> list[str]:
 def _settle(call: Call) -> object:
     """Stock has the last list of a split's files here, and goes on to use that very list."""
     files = call.get("data_files")
-    if any(isinstance(file, _Link) for file in files):
-        read = {_identity(file, follow=not isinstance(file, _Link)) for file in files} - {None}
-        kept = [file for file in files if not (isinstance(file, _Link) and _doubles(file, read))]
-        if any(isinstance(file, _Link) for file in kept):
+    if _has_links(files):
+        if _has_links(kept := _without_doubles(files)):
             _decisions.fired("right-rows", "it found a data file that is a link")
         files[:] = map(str, kept)
     return call()
+
+
+def _has_links(files: list[str]) -> bool:
+    return any(isinstance(file, _Link) for file in files)
+
+
+def _without_doubles(files: list[str]) -> list[str]:
+    if not _has_links(files):
+        return files
+    read = {_identity(file, follow=not isinstance(file, _Link)) for file in files} - {None}
+    return [file for file in files if not (isinstance(file, _Link) and _doubles(file, read))]
 
 
 def _doubles(link: str, read: set[object]) -> bool:
