@@ -173,8 +173,9 @@ def pattern_with_a_link():
 @case("hidden-files", gives=[[{"x": 1}, {"x": 2}]] * 2, since=(2, 4))
 def file_with_a_dot():
     Path("1.jsonl").write_text('{"x": 1}\n')
-    Path(".2.jsonl").write_text('{"x": 2}\n')
-    return [rows("json", ["1.jsonl", ".2.jsonl"], streaming=streaming) for streaming in (False, True)]
+    Path("more").mkdir()
+    Path("more/.2.jsonl").write_text('{"x": 2}\n')
+    return [rows("json", ["1.jsonl", "more/.2.jsonl"], streaming=streaming) for streaming in (False, True)]
 
 
 @case("text-last-paragraph", gives=["a\nb", "c\n"])

@@ -165,6 +165,23 @@ def test_a_file_with_underscores_that_a_pattern_takes_along_is_still_skipped(job
     assert jobs.run(load_beside_notes).value == [{"a": 1}]
 
 
+def load_a_listing(folder, rows):
+    import datasets
+
+    (folder / rows).parent.mkdir(exist_ok=True)
+    (folder / rows).write_text('{"a": 1}\n')
+    (folder / ".meta.json").write_text('{"name": "notes"}\n')
+    files = [str(folder / ".meta.json"), str(folder / rows)]
+    return list(datasets.load_dataset("json", data_files=files, split="train"))
+
+
+@pytest.mark.skipif(not (2, 4) <= release() < (2, 15), reason="skips no hidden files")
+@pytest.mark.parametrize("rows", [pytest.param("rows.jsonl", marks=pytest.mark.brief), "part/rows.json"])
+def test_a_hidden_file_beside_other_data_is_skipped_with_a_warning(jobs, rows):
+    ended = jobs.run(load_a_listing, rows=rows)
+    assert ended.value == [{"a": 1}] and "Rename any that hold rows" in ended.output
+
+
 def generate_from_a_stream(folder):
     import datasets
 

@@ -1,41 +1,54 @@
 """From 2.4 to 2.14 a loader silently skips a data file whose name starts with `.` or `__`.
 
-Only the first kind is read. A pattern finds it only if asked, but any `*` takes a `__meta.json` along.
+Beside other data it may be a stray `.meta.json` that a listing took along, and reading that would fail a load
+that works. So it is read only where it is all the data there is, and is otherwise warned of.
 """
 
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._faults import suppress
 from hfpatch._log import warn_once
 from hfpatch._patches.datasets.right_rows import rebuilds
 
 _DATA = (".arrow", ".csv", ".json", ".jsonl", ".parquet", ".tsv", ".txt")
 
 
-def _is_hidden(path: object, start: str = ".") -> bool:
+def _is_skipped(path: object) -> bool:
     """Not `__init__.py`, nor what macOS and Spark put beside a file: `._a.csv` and `.a.csv.crc`."""
     name = os.path.basename(path) if isinstance(path, (str, os.PathLike)) else ""
-    return name.startswith(start) and not name.startswith("._") and name.endswith(_DATA)
+    return name.startswith((".", "__")) and not name.startswith("._") and name.endswith(_DATA)
+
+
+def _is_read(path: Any) -> bool:
+    if not _is_skipped(path) or not os.path.basename(path).startswith("."):
+        return False
+    with suppress(OSError), os.scandir(os.path.dirname(os.path.abspath(path))) as entries:
+        visible = (entry for entry in entries if not entry.name.startswith((".", "__")))
+        return not any(entry.is_dir() or set(Path(entry).suffixes) & set(_DATA) for entry in visible)
+    return False
 
 
 def _files(call: Call) -> object:
     """The loaders pass one file at a time. A script that passes a list may count on the skipping."""
     files = call.args[0]
     path: Any = files.args[0] if type(files).__name__ == "FilesIterable" and files.args else None
-    if _is_hidden(path, "__") and os.path.isfile(path):
-        warn_once("data files whose names start with `__` are skipped. Rename any that hold rows.")
-    if not _is_hidden(path) or not os.path.isfile(path):
+    if not _is_skipped(path) or not os.path.isfile(path):
+        return call()
+    if not _is_read(path):
+        warn_once("data files whose names start with `.` or `__` are skipped. Rename any that hold rows.")
         return call()
     _decisions.fired("right-rows", "it read a hidden file that was asked for")
     return iter([path])
 
 
 def _has_hidden_file(builder: Any, folder: str) -> str | None:
-    return "a hidden file" if any(map(_is_hidden, rebuilds.local_files(builder))) else None
+    return "a hidden file" if any(map(_is_read, rebuilds.local_files(builder))) else None
 
 
 def changes(release: Release) -> list[Change]:
