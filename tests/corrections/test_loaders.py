@@ -315,6 +315,27 @@ def test_a_link_takes_no_split_or_file_away(jobs, layout, splits):
     assert jobs.run(load_layout, layout=layout).value == splits
 
 
+def load_a_config_beside_a_link(folder):
+    import datasets
+
+    if not (rows := folder / "d" / "x" / "rows.jsonl").exists():
+        rows.parent.mkdir(parents=True)
+        rows.write_text('{"a": 1}\n')
+        (folder / "blob").write_text('{"a": 2}\n')
+        rows.with_name("test.jsonl").symlink_to("../../blob")
+        (folder / "d" / "README.md").write_text("---\nconfigs:\n- config_name: x\n  data_dir: x\n---\n")
+    loaded = datasets.load_dataset(str(folder / "d"))
+    return {split: [list(rows["a"]), rows._fingerprint] for split, rows in loaded.items()}
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+def test_a_config_whose_links_are_skipped_keeps_its_fingerprint(jobs):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    stock, patched = jobs.both(load_a_config_beside_a_link)
+    assert stock == patched
+
+
 def reopen(folder):
     import datasets
 

@@ -19,8 +19,8 @@ class _Link(str):
     """A path that stock passes over."""
 
 
-class _StockPattern(str):
-    """A pattern that is to find no links."""
+# By folder, the guessed patterns that are to find no links. Stock hashes them, so they can bear no mark.
+_stock_patterns: dict[str, set[str]] = {}
 
 
 class _Following:
@@ -71,6 +71,8 @@ def _guess_splits(call: Call) -> object:
         stock = {}
     if not _has_links(met):
         return stock
+    folder = os.path.realpath(resolve.keywords["base_path"])
+    _stock_patterns.pop(folder, None)
     call.set("pattern_resolver", resolve)
     if all(os.path.basename(file).startswith("LICENSE") for file in _without_links(met)):
         return call()
@@ -78,11 +80,15 @@ def _guess_splits(call: Call) -> object:
         if stock.items() <= (ours := call()).items():
             return ours
     warn_once("a folder's symbolic links are skipped, as they would change its splits. Pass `data_files`.")
-    return {split: list(map(_StockPattern, patterns)) for split, patterns in stock.items()}
+    _stock_patterns[folder] = {pattern for patterns in stock.values() for pattern in patterns}
+    return stock
 
 
 def _resolve(call: Call) -> object:
-    return (_without_links if isinstance(call.get("pattern"), _StockPattern) else _without_doubles)(call())
+    if not _has_links(files := call()):
+        return files
+    patterns = _stock_patterns.get(os.path.realpath(call.get("base_path") or "."), ())
+    return _without_links(files) if call.get("pattern") in patterns else _without_doubles(files)
 
 
 def _without_links(files: list[str]) -> list[str]:
@@ -129,6 +135,6 @@ def changes(release: Release) -> list[Change]:
     return [
         Shared("hfpatch._patches.datasets.loader_owners", "filesystem_hooks"),
         Hook("datasets.data_files", "_get_data_files_patterns", _guess_splits, ("pattern_resolver",)),
-        Hook("datasets.data_files", "resolve_pattern", _resolve, ("pattern",)),
+        Hook("datasets.data_files", "resolve_pattern", _resolve, ("pattern", "base_path")),
         Hook("datasets.data_files", "_get_origin_metadata", _settle, ("data_files",)),
     ]
