@@ -336,6 +336,18 @@ def test_a_config_whose_links_are_skipped_keeps_its_fingerprint(jobs):
     assert stock == patched
 
 
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+@pytest.mark.parametrize(
+    ("link", "patterns"),
+    [pytest.param("eval.py", None, marks=pytest.mark.brief), ("test.csv", None), ("vocab.txt", ["d/*"])],
+)
+def test_a_link_of_another_format_is_skipped_with_a_warning(jobs, link, patterns):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    layout = {"d/train.jsonl": 1, "blob": 2, f"d/{link}": "../blob"}
+    ended = jobs.run(load_layout, layout=layout, patterns=patterns)
+    assert ended.value == {"train": [1]} and "are skipped" in ended.output
+
+
 def reopen(folder):
     import datasets
 

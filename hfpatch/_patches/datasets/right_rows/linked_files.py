@@ -77,7 +77,7 @@ def _guess_splits(call: Call) -> object:
     if all(os.path.basename(file).startswith("LICENSE") for file in _without_links(met)):
         return call()
     with suppress(ValueError):  # A link has a name that no split may have.
-        if stock.items() <= (ours := call()).items():
+        if not _strays(met) and stock.items() <= (ours := call()).items():
             return ours
     warn_once("a folder's symbolic links are skipped, as they would change its splits. Pass `data_files`.")
     _stock_patterns[folder] = {pattern for patterns in stock.values() for pattern in patterns}
@@ -99,7 +99,9 @@ def _settle(call: Call) -> object:
     """Stock has the last list of a split's files here, and goes on to use that very list."""
     files = call.get("data_files")
     if _has_links(files):
-        if _has_links(kept := _without_doubles(files)):
+        if strays := _strays(kept := _without_doubles(files)):
+            warn_once("symbolic links of another format than the files beside them are skipped.")
+        if _has_links(kept := [file for file in kept if file not in strays]):
             _decisions.fired("right-rows", "it found a data file that is a link")
         files[:] = map(str, kept)
     return call()
@@ -107,6 +109,20 @@ def _settle(call: Call) -> object:
 
 def _has_links(files: list[str]) -> bool:
     return any(isinstance(file, _Link) for file in files)
+
+
+def _strays(files: list[str]) -> set[str]:
+    """The links of another format than stock's files. One would fail the load, or pick another loader."""
+    data = [file for file in files if not os.path.basename(file).startswith(("LICENSE", "metadata."))]
+    loaders = set(map(_loader, _without_links(data)))
+    return {file for file in data if loaders and isinstance(file, _Link) and _loader(file) not in loaders}
+
+
+def _loader(file: str) -> object:
+    from datasets.packaged_modules import _EXTENSION_TO_MODULE as known
+
+    endings = (f".{ending}" for ending in os.path.basename(file).lower().split(".")[1:])
+    return next((known[ending][0] for ending in endings if ending in known), None)
 
 
 def _without_doubles(files: list[str]) -> list[str]:
