@@ -120,6 +120,21 @@ def test_a_late_key_that_does_not_fit_its_feature_stays_null(jobs):
     assert jobs.run(load_late_keys_as_numbers).value == {"a": 2, "b": None, "c": 3}
 
 
+def load_late_keys_with_a_card(folder):
+    import datasets
+
+    (data := folder / "d").mkdir()
+    (data / "keys.json").write_text('[{"a": 1}, {"a": 2, "b": 3}]')
+    (data / "README.md").write_text("---\ndataset_info:\n  features:\n  - name: a\n    dtype: int64\n---\n")
+    return list(datasets.load_dataset(str(data), split="train"))
+
+
+@pytest.mark.brief
+@pytest.mark.skipif(not (2, 6) <= release() < (2, 12), reason="reads no card, or drops no keys")
+def test_a_late_key_that_the_card_lacks_fails_no_load(jobs):
+    assert jobs.run(load_late_keys_with_a_card).value == [{"a": 1}, {"a": 2}]
+
+
 def hash_stream(folder):
     import datasets
 

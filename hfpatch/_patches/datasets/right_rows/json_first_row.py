@@ -56,9 +56,11 @@ def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
     """Not those that might make a load fail which works on stock, as when another file lacks them."""
     if builder.config.features is not None:
         features = builder.config.features
-        return [key for key in late if key in features and _fits_feature(key, rows, features)]
+        return [key for key in late if _fits_feature(key, rows, features)]
     if not _is_one_file(builder):
         return []
+    if builder.info.features is not None:  # From a card, or from the build that is being replaced
+        return [key for key in late if _fits_feature(key, rows, builder.info.features)]
     return [key for key in late if _fits_arrow(key, [row.get(key) for row in rows])]
 
 
@@ -74,7 +76,7 @@ def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
     try:
         column = pyarrow.table({key: [row.get(key) for row in rows]})
         table_cast(column, type(features)({key: features[key]}).arrow_schema)
-    except Exception:  # Each kind of feature refuses in its own way.
+    except Exception:  # There is no such feature, or it refuses, each kind in its own way.
         return False
     return True
 
