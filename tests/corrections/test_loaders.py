@@ -191,7 +191,9 @@ def load_a_listing(folder, rows):
 
 
 @pytest.mark.skipif(not (2, 4) <= release() < (2, 15), reason="skips no hidden files")
-@pytest.mark.parametrize("rows", [pytest.param("rows.jsonl", marks=pytest.mark.brief), "part/rows.json"])
+@pytest.mark.parametrize(
+    "rows", [pytest.param("rows.jsonl", marks=pytest.mark.brief), "part/rows.json", "part-0000"]
+)
 def test_a_hidden_file_beside_other_data_is_skipped_with_a_warning(jobs, rows):
     ended = jobs.run(load_a_listing, rows=rows)
     assert ended.value == [{"a": 1}] and "Rename any that hold rows" in ended.output

@@ -7,7 +7,6 @@ that works. So it is read only where it is all the data there is, and is otherwi
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
 from hfpatch import _decisions
@@ -29,8 +28,8 @@ def _is_read(path: Any) -> bool:
     if not _is_skipped(path) or not os.path.basename(path).startswith("."):
         return False
     with suppress(OSError), os.scandir(os.path.dirname(os.path.abspath(path))) as entries:
-        visible = (entry for entry in entries if not entry.name.startswith((".", "__")))
-        return not any(entry.is_dir() or set(Path(entry).suffixes) & set(_DATA) for entry in visible)
+        visible = (entry.name for entry in entries if not entry.name.startswith((".", "__")))
+        return all(name.endswith((".md", ".py")) for name in visible)  # Data may have any other name.
     return False
 
 
