@@ -258,6 +258,34 @@ def test_the_numpy_format_does_not_copy_long_rows_among_short_ones(jobs):
     assert jobs.run(joins, rows=100, length=20_000, form="numpy").value == 0
 
 
+def kept_row(shape):
+    """The bytes that Arrow holds for one row that a job keeps of a batch in the numpy format."""
+    import datasets
+    import pyarrow
+
+    lists = [[0] * (200 + n % 7) for n in range(1000)]
+    rows = {
+        "list": lists,
+        "struct": [{"x": each} for each in lists],
+        "nested": [[each, []] for each in lists],
+    }
+    data = datasets.Dataset(pyarrow.table({"a": rows[shape]})).with_format("numpy")
+    before = pyarrow.total_allocated_bytes()
+    row = data[list(range(995))]["a"][0]
+    return len(row) and pyarrow.total_allocated_bytes() - before
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize("shape", ["list", "struct", "nested"])
+def test_a_row_that_is_kept_from_the_numpy_format_does_not_hold_its_batch(jobs, shape):
+    assert jobs.run(kept_row, shape=shape).value < 100_000  # The batch has 1.6 MB.
+
+
+@needs("pyarrow", 11)
+def test_the_numpy_format_joins_lists_of_one_length(jobs):
+    assert jobs.run(joins, rows=100, length=1, form="numpy").value == 1
+
+
 def large(folder, rows, size, chunk, batch, group=None):
     """Map a shuffled file. Give the digest of the result, and the most memory that Arrow held."""
     import datasets

@@ -16,7 +16,6 @@ from hfpatch._engine.patch import Change, Hook, Release
 from hfpatch._patches.datasets.speed.fast_rows import chunks
 
 _MOST_ROWS = 2**14  # Stock's rows are views of the file. A copy of more would be bounded by the dataset.
-_MOST_ITEMS = 4096  # in a row, on average
 
 
 def _joining(stock: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
@@ -28,8 +27,8 @@ def _joining(stock: Callable[[object, Any], object]) -> Callable[[object, Any], 
                     column.num_chunks >= chunks.MANY
                     and not column.null_count
                     and chunks.is_plain(column.type)
+                    and _is_copied_by_stock(column)
                     and chunks.are_small(column)
-                    and _has_few_items(column)
                 ):
                     whole = chunks.joined(column)
                     if whole is not None and not chunks.has_nulls(whole):
@@ -41,12 +40,18 @@ def _joining(stock: Callable[[object, Any], object]) -> Callable[[object, Any], 
     return extract
 
 
-def _has_few_items(column: Any) -> bool:
-    """A sample can miss the long rows, which stock does not copy."""
-    items = column
-    while chunks.is_list(items.type):
-        items = pyarrow.compute.list_flatten(items)
-    return len(items) <= _MOST_ITEMS * len(column)
+def _is_copied_by_stock(column: Any) -> bool:
+    """Stock stacks lists of one length. Others stay views, and one that a job keeps would hold the join."""
+    kind = column.type
+    if not chunks.is_list(kind):
+        return not _has_lists(kind)
+    if kind.value_type.num_fields or len(column[0]) != len(column[-1]):
+        return False
+    return len(pyarrow.compute.list_value_length(column).unique()) == 1
+
+
+def _has_lists(kind: Any) -> bool:
+    return chunks.is_list(kind) or bool(kind.num_fields and any(_has_lists(field.type) for field in kind))
 
 
 def changes(release: Release) -> list[Change]:
