@@ -231,7 +231,7 @@ def test_a_map_writes_the_same_bytes_under_a_missing_struct(jobs):
     assert fast == slow
 
 
-def joins(rows, length, form):
+def joins(rows, length, form, each=None):
     """How often a read of selected rows joins a column. The rows that are sampled are short."""
     import datasets
     import numpy
@@ -240,7 +240,7 @@ def joins(rows, length, form):
     from hfpatch._patches.datasets.speed.fast_rows import chunks
 
     lists = [numpy.zeros(1 if n in (0, rows // 2, rows - 1) else length, "int32") for n in range(rows)]
-    data = datasets.Dataset(pyarrow.table({"a": lists})).with_format(form)
+    data = datasets.Dataset(pyarrow.table({"a": each or lists})).with_format(form)
     seen, joined = [], chunks.joined
     chunks.joined = lambda column: seen.append(column) or joined(column)
     data[list(range(rows))]
@@ -256,6 +256,15 @@ def test_a_few_short_rows_are_not_joined(jobs, rows, form, count):
 @pytest.mark.brief
 def test_the_numpy_format_does_not_copy_long_rows_among_short_ones(jobs):
     assert jobs.run(joins, rows=100, length=20_000, form="numpy").value == 0
+
+
+@pytest.mark.brief
+@pytest.mark.parametrize(
+    ("two", "rows", "form"),
+    [([[1, None] * 9] * 2, 32, None), ([[1] * 18, None], 32, None), ([[1, None]] * 2, 64, "numpy")],
+)
+def test_lists_with_nulls_are_not_joined_in_vain(jobs, two, rows, form):
+    assert jobs.run(joins, rows=rows, length=1, form=form, each=two * (rows // 2)).value == 0
 
 
 def kept_row(shape):

@@ -45,7 +45,8 @@ def _is_copied_by_stock(column: Any) -> bool:
     kind = column.type
     if not chunks.is_list(kind):
         return not _has_lists(kind)
-    if kind.value_type.num_fields or len(column[0]) != len(column[-1]):
+    first = column[0].values  # It often shows what would take long to learn from all rows.
+    if kind.value_type.num_fields or first.null_count or len(first) != len(column[-1]):
         return False
     return len(pyarrow.compute.list_value_length(column).unique()) == 1
 

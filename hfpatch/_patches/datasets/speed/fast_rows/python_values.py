@@ -61,14 +61,18 @@ def _values(column: Any) -> object:
 def _is_worth_converting(column: Any) -> bool:
     kind = column.type
     if len(column) < chunks.MANY:
-        return bool(kind.num_fields and chunks.is_plain(kind) and _is_long(column[0]))
+        return bool(kind.num_fields and not column.null_count and _starts_long(column))
     if not kind.num_fields and column.num_chunks * chunks.FEWEST > len(column):
         return chunks.is_plain(kind) and chunks.are_small(column)
     return chunks.is_plain(kind)
 
 
-def _is_long(row: Any) -> bool:
-    return bool(isinstance(row, pyarrow.ListScalar) and row.is_valid and len(row) >= chunks.FEWEST)
+def _starts_long(column: Any) -> bool:
+    """With a long list that has no null. Items among nulls are converted no faster than on stock."""
+    if not chunks.is_list(column.type) or not chunks.is_plain(column.type):
+        return False
+    items = column[0].values
+    return len(items) >= chunks.FEWEST and not items.null_count
 
 
 def _has_long_lists_of_numbers(array: Any) -> bool:
