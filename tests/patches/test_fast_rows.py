@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
-from jobs import needs
+from jobs import needs, release
 
 WITHOUT = {"HFPATCH_DISABLE": "fast-rows"}
 
@@ -172,6 +172,7 @@ def special(folder):
 
 @pytest.mark.brief
 @needs("pillow")
+@pytest.mark.skipif(release() >= (2, 10) and release("pyarrow") < (12,), reason="stock cannot join matrices")
 def test_media_extension_and_dictionary_columns_give_stocks_bytes(jobs):
     stock, patched = jobs.both(special)
     assert stock == patched and patched[1] == {"word": ["b", "a"] * 20}
