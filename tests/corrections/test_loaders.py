@@ -365,6 +365,24 @@ def test_a_link_of_another_format_is_skipped_with_a_warning(jobs, link, patterns
     assert ended.value == {"train": [1]} and "are skipped" in ended.output
 
 
+def load_thrice_beside_links(folder):
+    import datasets
+
+    (data := folder / "d").mkdir()
+    (data / "train.jsonl").write_text('{"a": 1}\n')
+    (folder / "blob").write_text('{"a": 2}\n')
+    for name in ("train.py", "train2.jsonl", "test.jsonl"):
+        (data / name).symlink_to("../blob")
+    loads = [datasets.load_dataset(str(data)) for _ in range(3)]
+    return [{split: list(rows["a"]) for split, rows in loaded.items()} for loaded in loads]
+
+
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+def test_each_load_of_a_folder_skips_the_same_links(jobs):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    assert jobs.run(load_thrice_beside_links).value == [{"train": [1]}] * 3
+
+
 def reopen(folder):
     import datasets
 

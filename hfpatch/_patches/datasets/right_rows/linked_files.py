@@ -55,6 +55,8 @@ def _followed(found: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
 def _guess_splits(call: Call) -> object:
     """Links may add splits. But a `test.jsonl` must not take away the `train` made of the other files."""
     resolve = call.get("pattern_resolver")
+    folder = os.path.realpath(resolve.keywords["base_path"])
+    _stock_patterns.pop(folder, None)  # The last guess would hide links from this one.
     met: list[str] = []
 
     def as_stock(pattern: str) -> list[str]:
@@ -71,8 +73,6 @@ def _guess_splits(call: Call) -> object:
         stock = {}
     if not _has_links(met):
         return stock
-    folder = os.path.realpath(resolve.keywords["base_path"])
-    _stock_patterns.pop(folder, None)
     call.set("pattern_resolver", resolve)
     if all(os.path.basename(file).startswith("LICENSE") for file in _without_links(met)):
         return call()
