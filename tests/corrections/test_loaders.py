@@ -365,6 +365,13 @@ def test_a_link_of_another_format_is_skipped_with_a_warning(jobs, link, patterns
     assert ended.value == {"train": [1]} and "are skipped" in ended.output
 
 
+@pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
+def test_a_linked_script_beside_a_script_makes_no_split(jobs):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    layout = {"d/train.jsonl": 1, "d/train.py": 3, "blob": 2, "d/eval.py": "../blob"}
+    assert jobs.run(load_layout, layout=layout).value == {"train": [1]}
+
+
 def load_thrice_beside_links(folder):
     import datasets
 

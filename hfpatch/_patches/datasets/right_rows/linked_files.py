@@ -115,6 +115,7 @@ def _strays(files: list[str]) -> set[str]:
     """The links of another format than stock's files. One would fail the load, or pick another loader."""
     data = [file for file in files if not os.path.basename(file).startswith(("LICENSE", "metadata."))]
     loaders = set(map(_loader, _without_links(data)))
+    loaders = loaders - {None} or loaders  # A `train.py` beside the data does not make an `eval.py` data.
     return {file for file in data if loaders and isinstance(file, _Link) and _loader(file) not in loaders}
 
 
