@@ -356,7 +356,13 @@ def test_a_config_whose_links_are_skipped_keeps_its_fingerprint(jobs):
 @pytest.mark.skipif(not (2, 14) <= release() < (3, 3), reason="follows links by itself")
 @pytest.mark.parametrize(
     ("link", "patterns"),
-    [pytest.param("eval.py", None, marks=pytest.mark.brief), ("test.csv", None), ("vocab.txt", ["d/*"])],
+    [
+        pytest.param("eval.py", None, marks=pytest.mark.brief),
+        ("test.csv", None),
+        ("vocab.txt", ["d/*"]),
+        ("metadata.csv", ["d/*"]),
+        ("LICENSE", ["d/*"]),
+    ],
 )
 def test_a_link_of_another_format_is_skipped_with_a_warning(jobs, link, patterns):
     pytest.importorskip("fsspec", minversion="2023.10.0")

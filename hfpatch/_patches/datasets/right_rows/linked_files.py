@@ -116,6 +116,8 @@ def _strays(files: list[str]) -> set[str]:
     data = [file for file in files if not os.path.basename(file).startswith(("LICENSE", "metadata."))]
     loaders = set(map(_loader, _without_links(data)))
     loaders = loaders - {None} or loaders  # A `train.py` beside the data does not make an `eval.py` data.
+    if not any(str(loader).endswith("folder") for loader in loaders):  # Only media have a `metadata.csv`.
+        data = files
     return {file for file in data if loaders and isinstance(file, _Link) and _loader(file) not in loaders}
 
 
