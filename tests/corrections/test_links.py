@@ -234,3 +234,41 @@ def load_thrice_beside_links(folder):
 def test_each_load_of_a_folder_skips_the_same_links(jobs):
     pytest.importorskip("fsspec", minversion="2023.10.0")
     assert jobs.run(load_thrice_beside_links).value == [{"train": [1]}] * 3
+
+
+def find_beside_links(folder, layouts):
+    """A name after an `@` is a link."""
+    import zipfile
+
+    import datasets
+
+    answers = {}
+    for number, layout in enumerate(layouts):
+        if not (data := folder / str(number) / "d").exists():
+            for name in layout.split():
+                (file := data / name.lstrip("@")).parent.mkdir(parents=True, exist_ok=True)
+                if name.startswith("@"):
+                    file.symlink_to(data.parent / file.name)
+                with zipfile.ZipFile(file, "w") as archive:  # Only an archive is opened.
+                    archive.writestr("rows.jsonl", '{"a": 1}\n')
+        builder = datasets.load_dataset_builder(str(data))
+        found = builder.config.data_files
+        splits = {str(split): [Path(file).name for file in found[split]] for split in found}
+        answers[layout] = [builder.name, splits]
+    return answers
+
+
+def test_links_that_would_change_the_loader_or_fail_it_are_skipped(jobs):
+    layouts = [
+        "train.zip @eval.py",
+        "1.jsonl 2.jsonl requirements.txt @vocab.txt @merges.txt",
+        "1.parquet notes.txt @vocab.txt",
+        "train.csv @test.tsv",
+        "1.csv @2.tsv",
+        "a.png metadata.csv @metadata.jsonl",
+        "1.parquet cover.png @metadata.csv",
+        "train/a.png @test/metadata.csv",
+    ]
+    stock, patched = jobs.both(find_beside_links, layouts=layouts)
+    assert list(patched.pop(layouts[-1])[1]) == list(stock.pop(layouts[-1])[1]) == ["train"]
+    assert stock == patched

@@ -7,6 +7,7 @@ The files name the cache, so a build that lacks some is not found again.
 from __future__ import annotations
 
 import os
+from statistics import multimode
 from typing import Any
 
 from hfpatch import _decisions
@@ -114,18 +115,23 @@ def _has_links(files: list[str]) -> bool:
 def _strays(files: list[str]) -> set[str]:
     """The links of another format than stock's files. One would fail the load, or pick another loader."""
     data = [file for file in files if not os.path.basename(file).startswith(("LICENSE", "metadata."))]
-    loaders = set(map(_loader, _without_links(data)))
-    loaders = loaders - {None} or loaders  # A `train.py` beside the data does not make an `eval.py` data.
-    if not any(str(loader).endswith("folder") for loader in loaders):  # Only media have a `metadata.csv`.
-        data = files
-    return {file for file in data if loaders and isinstance(file, _Link) and _loader(file) not in loaders}
+    loaders = [_loader(file) for file in _without_links(data or files)]
+    # Stock picks the most common one. A `train.py` beside the data does not make an `eval.py` data.
+    most = multimode(filter(None, loaders)) or multimode(loaders)
+    strays = {str(file) for file in files if most and isinstance(file, _Link) and [_loader(file)] != most}
+    metadata = [file for file in files if os.path.basename(file).startswith("metadata.")]
+    are_media = all("folder" in str(loader) for loader in most)  # Only they have a `metadata.csv`.
+    if are_media and len(set(map(_loader, metadata))) == 1:
+        strays -= {each for each in metadata if any(file.startswith(os.path.dirname(each)) for file in data)}
+    return strays
 
 
-def _loader(file: str) -> object:
+def _loader(file: str) -> str:
+    """With its options, as a TSV file is not read like a CSV file."""
     from datasets.packaged_modules import _EXTENSION_TO_MODULE as known
 
     endings = (f".{ending}" for ending in os.path.basename(file).lower().split(".")[1:])
-    return next((known[ending][0] for ending in endings if ending in known), None)
+    return next((str(known.get(end, end)) for end in endings if end in known or end == ".zip"), "")
 
 
 def _without_doubles(files: list[str]) -> list[str]:
