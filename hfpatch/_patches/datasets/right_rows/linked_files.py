@@ -7,7 +7,7 @@ The files name the cache, so a build that lacks some is not found again.
 from __future__ import annotations
 
 import os
-from statistics import multimode
+from pathlib import Path
 from typing import Any
 
 from hfpatch import _decisions
@@ -101,7 +101,7 @@ def _settle(call: Call) -> object:
     files = call.get("data_files")
     if _has_links(files):
         if strays := _strays(kept := _without_doubles(files)):
-            warn_once("symbolic links of another format than the files beside them are skipped.")
+            warn_once("symbolic links are skipped unless all the files beside them have their ending.")
         if _has_links(kept := [file for file in kept if file not in strays]):
             _decisions.fired("right-rows", "it found a data file that is a link")
         files[:] = map(str, kept)
@@ -113,25 +113,29 @@ def _has_links(files: list[str]) -> bool:
 
 
 def _strays(files: list[str]) -> set[str]:
-    """The links of another format than stock's files. One would fail the load, or pick another loader."""
-    data = [file for file in files if not os.path.basename(file).startswith(("LICENSE", "metadata."))]
-    loaders = [_loader(file) for file in _without_links(data or files)]
-    # Stock picks the most common one. A `train.py` beside the data does not make an `eval.py` data.
-    most = multimode(filter(None, loaders)) or multimode(loaders)
-    strays = {str(file) for file in files if most and isinstance(file, _Link) and [_loader(file)] != most}
-    metadata = [file for file in files if os.path.basename(file).startswith("metadata.")]
-    are_media = all("folder" in str(loader) for loader in most)  # Only they have a `metadata.csv`.
-    if are_media and len(set(map(_loader, metadata))) == 1:
-        strays -= {each for each in metadata if any(file.startswith(os.path.dirname(each)) for file in data)}
-    return strays
+    """A link is read only if all of stock's files have its ending. Then it cannot change the loader."""
+    links = {file for file in files if isinstance(file, _Link)}
+    # Stock does not read a licence, and has nothing to load if it finds only the metadata of linked media.
+    asides = ("LICENSE", "metadata.") if any(map(_is_media, links)) else ("LICENSE",)
+    data = [file for file in _without_links(files) if not os.path.basename(file).startswith(asides)]
+    endings = set(map(_endings, data))
+    return {link for link in links if endings and endings != {_endings(link)}}
 
 
-def _loader(file: str) -> str:
-    """With its options, as a TSV file is not read like a CSV file."""
+def _endings(file: str) -> tuple[str, ...]:
+    """The last one, and any earlier one that names a format, as in `rows.csv.gz`."""
+    endings = Path(file.lower()).suffixes
+    return (*filter(_loader, endings[:-1]), *endings[-1:])
+
+
+def _is_media(file: str) -> bool:
+    return _loader(Path(file.lower()).suffix).endswith("folder")
+
+
+def _loader(ending: str) -> str:
     from datasets.packaged_modules import _EXTENSION_TO_MODULE as known
 
-    endings = (f".{ending}" for ending in os.path.basename(file).lower().split(".")[1:])
-    return next((str(known.get(end, end)) for end in endings if end in known or end == ".zip"), "")
+    return str(known.get(ending, [""])[0])
 
 
 def _without_doubles(files: list[str]) -> list[str]:
