@@ -268,7 +268,15 @@ def test_links_that_would_change_the_loader_or_fail_it_are_skipped(jobs):
         "a.png metadata.csv @metadata.jsonl",
         "1.parquet cover.png @metadata.csv",
         "train/a.png @test/metadata.csv",
+        "train/a.png test/b.png @metadata.csv",
+        "train/a.png train/metadata.csv @test/b.png",
+        "metadata.csv @a.png",
     ]
     stock, patched = jobs.both(find_beside_links, layouts=layouts)
-    assert list(patched.pop(layouts[-1])[1]) == list(stock.pop(layouts[-1])[1]) == ["train"]
     assert stock == patched
+
+
+def test_a_folder_made_wholly_of_links_keeps_its_metadata(jobs):
+    pytest.importorskip("fsspec", minversion="2023.10.0")
+    [found] = jobs.run(find_beside_links, layouts=["@train/a.png @metadata.csv"]).value.values()
+    assert found == ["imagefolder", {"train": ["a.png", "metadata.csv"]}]

@@ -86,8 +86,16 @@ def _guess_splits(call: Call) -> object:
 
 
 def _resolve(call: Call) -> object:
+    from datasets.data_files import METADATA_PATTERNS
+
     if not _has_links(files := call()):
         return files
+    if call.get("pattern") in METADATA_PATTERNS:  # Stock lists these apart, then adds them to every split.
+        call.set("pattern", "**")
+        if _strays(call()).intersection(files):
+            warn_once("symbolic links are skipped unless all the files beside them have their ending.")
+            return _without_links(files)
+        return _without_doubles(files)
     patterns = _stock_patterns.get(os.path.realpath(call.get("base_path") or "."), ())
     return _without_links(files) if call.get("pattern") in patterns else _without_doubles(files)
 
@@ -115,9 +123,7 @@ def _has_links(files: list[str]) -> bool:
 def _strays(files: list[str]) -> set[str]:
     """A link is read only if all of stock's files have its ending. Then it cannot change the loader."""
     links = {file for file in files if isinstance(file, _Link)}
-    # Stock does not read a licence, and has nothing to load if it finds only the metadata of linked media.
-    asides = ("LICENSE", "metadata.") if any(map(_is_media, links)) else ("LICENSE",)
-    data = [file for file in _without_links(files) if not os.path.basename(file).startswith(asides)]
+    data = [file for file in _without_links(files) if not os.path.basename(file).startswith("LICENSE")]
     endings = set(map(_endings, data))
     return {link for link in links if endings and endings != {_endings(link)}}
 
@@ -126,10 +132,6 @@ def _endings(file: str) -> tuple[str, ...]:
     """The last one, and any earlier one that names a format, as in `rows.csv.gz`."""
     endings = Path(file.lower()).suffixes
     return (*filter(_loader, endings[:-1]), *endings[-1:])
-
-
-def _is_media(file: str) -> bool:
-    return _loader(Path(file.lower()).suffix).endswith("folder")
 
 
 def _loader(ending: str) -> str:
