@@ -15,6 +15,8 @@ from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import suppress
 from hfpatch._log import warn_once
 
+_STRAYS_SKIPPED = "symbolic links are skipped unless all the files beside them have their ending."
+
 
 class _Link(str):
     """A path that stock passes over."""
@@ -93,7 +95,7 @@ def _resolve(call: Call) -> object:
     if call.get("pattern") in METADATA_PATTERNS:  # Stock lists these apart, then adds them to every split.
         call.set("pattern", "**")
         if _strays(call()).intersection(files):
-            warn_once("symbolic links are skipped unless all the files beside them have their ending.")
+            warn_once(_STRAYS_SKIPPED)
             return _without_links(files)
         return _without_doubles(files)
     patterns = _stock_patterns.get(os.path.realpath(call.get("base_path") or "."), ())
@@ -109,7 +111,7 @@ def _settle(call: Call) -> object:
     files = call.get("data_files")
     if _has_links(files):
         if strays := _strays(kept := _without_doubles(files)):
-            warn_once("symbolic links are skipped unless all the files beside them have their ending.")
+            warn_once(_STRAYS_SKIPPED)
         if _has_links(kept := [file for file in kept if file not in strays]):
             _decisions.fired("right-rows", "it found a data file that is a link")
         files[:] = map(str, kept)
@@ -130,14 +132,10 @@ def _strays(files: list[str]) -> set[str]:
 
 def _endings(file: str) -> tuple[str, ...]:
     """The last one, and any earlier one that names a format, as in `rows.csv.gz`."""
-    endings = Path(file.lower()).suffixes
-    return (*filter(_loader, endings[:-1]), *endings[-1:])
-
-
-def _loader(ending: str) -> str:
     from datasets.packaged_modules import _EXTENSION_TO_MODULE as known
 
-    return str(known.get(ending, [""])[0])
+    endings = Path(file.lower()).suffixes
+    return (*(ending for ending in endings[:-1] if ending in known), *endings[-1:])
 
 
 def _without_doubles(files: list[str]) -> list[str]:
