@@ -388,17 +388,29 @@ def test_a_large_file_and_one_that_replaces_another_are_flushed_first(tmp_path, 
     assert flushed == [2, 2**21]
 
 
-def test_leaving_the_watched_lease_of_a_host_does_not_hide_its_others(tmp_path):
+def test_a_watched_lease_that_is_polled_no_more_does_not_hide_its_hosts_others(tmp_path):
     paths = [str(tmp_path / name / "file") for name in "ab"]
     for name in "ab":
         (tmp_path / name).mkdir()
         plant(tmp_path / name, {**RECORD, "key": "key"})
     claims = claims_on(paths, Settings())
     assert [claims.poll(path) for path in paths * 2] == [None] * 4
-    claims.leave(paths[0])
     files.remove(str(tmp_path / "b" / LEASE_FOLDER))
     assert claims.poll(paths[1]) is Outcome.HELD
     claims[paths[1]].lease.release()
+
+
+def test_a_pass_over_the_leases_of_a_live_host_looks_at_one(tmp_path, monkeypatch):
+    paths = [str(tmp_path / name / "file") for name in "abcd"]
+    for name in "abcd":
+        (tmp_path / name).mkdir()
+        plant(tmp_path / name, {**RECORD, "key": "key"})
+    claims, looked = claims_on(paths, Settings()), []
+    assert [claims.poll(path) for path in paths] == [None] * 4
+    monkeypatch.setattr(Claim, "poll", lambda claim: looked.append(claim.lease.target))
+    for path in paths * 2 + paths[1:] * 2:
+        claims.poll(path)
+    assert looked == [paths[0]] * 2 + [paths[1]] * 2
 
 
 def test_a_result_that_appears_between_the_look_and_the_lease_is_not_made_again(tmp_path):

@@ -167,6 +167,42 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
     assert left == []
 
 
+@needs("datasets", 2, 10)
+def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jobs):
+    """The last shard is the largest, so it starts first. Rank 1 watches its lease until the error."""
+
+    def job(folder):
+        import datasets
+
+        from hfpatch._mechanisms.leases.claims import Claims
+
+        rows = {"shard": [0, 1, 2], "text": ["", "", "x" * 1000]}
+        datasets.Dataset.from_dict(rows).save_to_disk(str(folder / "data"))
+        data = datasets.load_from_disk(str(folder / "data"))
+
+        def work(row):
+            if row["shard"] == 1:
+                harness.wait_until(lambda: harness.tally(folder / "polls", 0) >= 5, 5)
+                (folder / "failed").write_text(f"/proc/{os.getpid()}")
+                raise ValueError
+            harness.tally(folder / "entered")
+            harness.wait_until(lambda: (folder / "failed").exists())
+            harness.wait_until(lambda: not os.path.exists((folder / "failed").read_text() or "/"), 2)
+            return row
+
+        def rank(number):
+            signal.alarm(30)
+            if number == 1:
+                poll = Claims.poll
+                Claims.poll = lambda *args: harness.tally(folder / "polls") and poll(*args)
+                harness.wait_until(lambda: harness.tally(folder / "entered", 0) >= 2)
+            data.map(work, num_proc=3)
+
+        return harness.ranks(2, rank), harness.tally(folder / "entered", 0)
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [["ValueError", "ValueError"], 2]
+
+
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
         data = harness.numbers(folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Dict, Mapping
 
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
@@ -15,12 +16,15 @@ class Claims(Dict[str, Claim]):
     def __init__(self, claims: Mapping[str, Claim]) -> None:
         super().__init__(claims)
         self._watched: dict[object, Claim] = {}  # by the holder's host
+        self._turns = itertools.count()
+        self._last_turn: dict[Claim, int] = {}  # when each was polled
 
     def poll(self, path: str) -> Outcome | None:
         claim = self[path]
         host = _host(claim)
-        first = self._watched.setdefault(host, claim) if claim.lease.holder.present else claim
-        if first is not claim and not first.lease.holder.suspect:
+        is_covered = claim.lease.holder.present and self._is_covered(claim, host)
+        self._last_turn[claim] = next(self._turns)
+        if is_covered:
             return None
         outcome = claim.poll()
         if self._watched.get(host) is claim and (outcome is not None or _host(claim) != host):
@@ -30,9 +34,16 @@ class Claims(Dict[str, Claim]):
     def longest_pause(self) -> float:
         return max((claim.longest_pause() for claim in self._watched.values()), default=_FIRST_PAUSE)
 
-    def leave(self, path: str) -> None:
-        """It will not be polled again, so another of its host's leases must be watched."""
-        self._watched = {host: claim for host, claim in self._watched.items() if claim is not self[path]}
+    def _is_covered(self, claim: Claim, host: object) -> bool:
+        """Whether a look at another of the host's leases has stood for this one since its last turn.
+
+        The caller may drop the watched claim at any time, as after an error. This one then takes its place.
+        """
+        watched = self._watched.get(host)
+        if watched is not None and self._last_turn[watched] > self._last_turn.get(claim, -1):
+            return not watched.lease.holder.suspect
+        self._watched[host] = claim
+        return False
 
 
 def _host(claim: Claim) -> tuple[str, ...]:

@@ -206,7 +206,6 @@ class _Workers:
                 if not (helps and os.path.isdir(_filenames.pieces(path))):
                     self._put_off.add(path)
                     return Admission.LATER
-                self._claims.leave(path)
         return Admission.RUN
 
     def _note(self, index: int, done: bool) -> None:
