@@ -69,7 +69,9 @@ def test_a_build_that_stock_gets_right_keeps_its_bytes_and_fingerprint(jobs):
 @pytest.mark.brief
 @pytest.mark.skipif(not (2, 5) <= release() < (2, 12), reason="drops no keys")
 def test_a_late_key_that_arrow_cannot_hold_is_still_left_out(jobs):
-    files = {"keys.json": ("json", r'[{"a": 1}, {"a": 2, "b": "\ud83d", "\ud83d": 3}]')}
+    lists, objects = "[" * 64 + "1" + "]" * 64, '{"a": ' * 400 + "1" + "}" * 400
+    late = rf'"b": "\ud83d", "\ud83d": 3, "c": {lists}, "d": {objects}'
+    files = {"keys.json": ("json", '[{"a": 1}, {"a": 2, ' + late + "}]")}
     assert jobs.run(load, files=files).value["keys.json"][0] == repr([{"a": 1}, {"a": 2}])
 
 

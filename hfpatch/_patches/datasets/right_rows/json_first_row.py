@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, Iterator
 
 import pyarrow
+import pyarrow.parquet
 
 from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
@@ -82,11 +83,14 @@ def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
 
 
 def _fits_arrow(key: str, values: list[object]) -> bool:
+    """Whether the column can be written to the cache, and to Parquet for an export or a push."""
     try:
-        field = pyarrow.field(key, pyarrow.array(values).type)
+        empty = pyarrow.record_batch([pyarrow.array(values)], [key]).slice(0, 0)
+        empty.serialize()
+        pyarrow.parquet.write_table(pyarrow.Table.from_batches([empty]), pyarrow.BufferOutputStream())
     except (pyarrow.ArrowException, OverflowError, UnicodeError):
         return False
-    return "struct<>" not in str(field.type)  # Parquet cannot hold it, so an export or a push would fail.
+    return True
 
 
 def _loses_keys(builder: Any, folder: str) -> str | None:
