@@ -163,10 +163,10 @@ def samples_under_a_dot():
 
 
 @case("linked-files", gives=[{"x": 1}, {"x": 2}], shows=lambda: gates.loaded("fsspec") >= (2023, 10))
-def pattern_with_a_link():
-    Path("1.jsonl").write_text('{"x": 1}\n')
-    Path("elsewhere").write_text('{"x": 2}\n')
-    os.symlink("elsewhere", "2.jsonl")
+def pattern_of_links():
+    for number in (1, 2):
+        Path(f"blob{number}").write_text(f'{{"x": {number}}}\n')
+        os.symlink(f"blob{number}", f"{number}.jsonl")
     return rows("json", "*.jsonl")
 
 

@@ -226,6 +226,10 @@ _WRITES = {
 
 
 def _make_builder(call: Call) -> object:
+    if right_rows.corrects("linked_files"):
+        from hfpatch._patches.datasets.right_rows import linked_files
+
+        call = call.through(linked_files.make_builder)
     if is_applied("hub-retry"):
         from hfpatch._patches.datasets.backports import hub_retry
 
@@ -258,6 +262,10 @@ def _find_in_cache(call: Call) -> object:
 
 
 def _find_dataset(call: Call) -> object:
+    if right_rows.corrects("linked_files"):
+        from hfpatch._patches.datasets.right_rows import linked_files
+
+        call = call.through(linked_files.find_dataset)
     if is_applied("offline-cache"):
         from hfpatch._patches.datasets.offline import offline_cache
 
