@@ -203,6 +203,31 @@ def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jo
     assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [["ValueError", "ValueError"], 2]
 
 
+@needs("datasets", 2, 10)
+def test_a_rank_that_cannot_start_a_worker_goes_on_sharing(jobs):
+    def job(folder):
+        from hfpatch._mechanisms.workers.worker_set import WorkerSet
+
+        data, start = harness.numbers(folder), WorkerSet.start
+
+        def start_one(workers, slot):
+            if workers.active():
+                harness.tally(folder / "refused")
+                raise BlockingIOError
+            return start(workers, slot)
+
+        def work(batch):
+            harness.wait_until(lambda: harness.tally(folder / "refused", 0) >= 2, 30)
+            harness.tally(folder / "rows", len(batch["x"]))
+            return batch
+
+        WorkerSet.start = start_one
+        lengths = harness.ranks(2, lambda _: len(data.map(work, batched=True, num_proc=6)))
+        return lengths, harness.tally(folder / "refused", 0), harness.tally(folder / "rows", 0)
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [[240, 240], 2, 240]
+
+
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
         data = harness.numbers(folder)

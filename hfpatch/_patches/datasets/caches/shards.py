@@ -190,6 +190,8 @@ class _Workers:
         self._began[index] = time.monotonic()
         if path not in self._claims or self._sharing.shared is None:
             return Admission.RUN
+        if self._claims[path].lease.is_taken():  # It was admitted before, and no worker could be started.
+            return Admission.RUN
         with self._sharing.or_stock("wait for another rank's shard"):
             outcome = self._claims.poll(path)
             self._sharing.note_look(self._claims[path], outcome)
