@@ -98,6 +98,25 @@ def test_idle_workers_and_ranks_take_pieces_of_a_slow_shard(jobs, ranks, num_pro
     assert jobs.run(job, ranks=ranks, num_proc=num_proc, env=env).value == [True, 240, []]
 
 
+def test_an_idle_worker_does_not_wait_out_each_stuck_shard_in_turn(jobs):
+    def job(folder):
+        def work(batch):
+            if batch["x"][0] == 0:
+                harness.wait_until(lambda: harness.tally(folder / "stuck", 0) == 5)
+                (folder / "idle").symlink_to(f"/proc/{os.getpid()}")
+            elif batch["x"][0] % 40 == 0:  # the first piece of another shard
+                harness.tally(folder / "stuck")
+                harness.wait_until((folder / "idle").is_symlink)
+                harness.tally(folder / "left", harness.wait_until(lambda: not (folder / "idle").exists(), 12))
+            return batch
+
+        rows = harness.numbers(folder).map(work, batched=True, batch_size=20, num_proc=6)["x"]
+        return list(rows) == list(range(240)), harness.tally(folder / "left", 0)
+
+    env = {**ON, "HFPATCH_MAX_WORKERS": "6", "HFPATCH_LEASE_SECONDS": "3"}
+    assert jobs.run(job, env=env).value == [True, 5]
+
+
 def test_pieces_that_are_cleared_away_under_a_map_are_made_again(jobs):
     def job(folder):
         def work(batch):

@@ -258,9 +258,13 @@ def _in_worker(
                 _sharing.refuse("its rank has stopped waiting for other ranks")
     with inside(call):
         yield from _map_single(**shard)
+    # One limit for all the shards, or each that a dead or stopped rank has begun would be waited out in turn.
+    until = time.monotonic() + min(_sharing.settings.lease_seconds, _sharing.settings.stall_seconds)
     for path, pickled in _others.items():
         if os.path.isdir(_filenames.pieces(path)):
             other = {**shard, **sys.modules["dill"].loads(pickled)}
             pieces = map_resume.in_pieces(without_hooks(_map_single), other, _sharing)
-            while pieces is not None and (pieces.help() or pieces.will_need_help()):
+            while pieces is not None and (
+                pieces.help() or (time.monotonic() < until and pieces.will_need_help())
+            ):
                 time.sleep(0.005)
