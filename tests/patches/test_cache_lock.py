@@ -204,6 +204,40 @@ def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jo
 
 
 @needs("datasets", 2, 10)
+def test_a_shard_whose_worker_fails_before_it_begins_is_free_at_once(jobs):
+    """Were the leases kept, each rank could come to wait for the other's failed shard."""
+
+    def job(folder):
+        from hfpatch._mechanisms.workers.task_pickle import Unpickled
+
+        data, finish = harness.numbers(folder), Unpickled.finish
+
+        def fail_the_first(*args):
+            task = finish(*args)
+            if task.kwargs["rank"] == 0:
+                harness.wait_until(lambda: harness.tally(folder / "entered", 0))
+                raise MemoryError
+            return task
+
+        def work(batch):
+            harness.tally(folder / "entered")
+            harness.tally(folder / "freed", harness.wait_until(lambda: (folder / "ended").exists(), 15))
+            return batch
+
+        def rank(number):
+            harness.wait_until(lambda: number == 0 or harness.tally(folder / "entered", 0))
+            try:
+                data.map(work, batched=True, num_proc=2)
+            finally:
+                (folder / "ended").touch()
+
+        Unpickled.finish = fail_the_first
+        return harness.ranks(2, rank), harness.tally(folder / "freed", 0)
+
+    assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [["MemoryError", "MemoryError"], 1]
+
+
+@needs("datasets", 2, 10)
 def test_a_rank_that_cannot_start_a_worker_goes_on_sharing(jobs):
     def job(folder):
         from hfpatch._mechanisms.workers.worker_set import WorkerSet

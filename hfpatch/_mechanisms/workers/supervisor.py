@@ -44,6 +44,8 @@ class Batch:
     admit: Callable[[int], Admission] = lambda index: Admission.RUN
     # How long it may be before a task that `admit` has put off is asked about again.
     longest_pause: Callable[[], float] = lambda: 2.0
+    # Told at once of a task that has failed. Its error is raised only when the others have ended.
+    on_failure: Callable[[int], None] = lambda index: None
     patience: float = math.inf  # after an error, how long later tasks may be silent and still be waited for
 
     @property
@@ -217,6 +219,7 @@ class Supervisor:
         elif kind == child.FAILED:
             self._errors[index] = value.rebuild(self._batch.name(index), workers.config.codec)
             self._queue.withhold_after(index)
+            self._batch.on_failure(index)
             workers.stop(worker)
             if (
                 self._batch.policy.explains

@@ -179,7 +179,12 @@ class _Workers:
         tokens = {path: claim.lease.token for path, claim in self._claims.items()}
         tasks = [{**shard, **ours, "_token": tokens.get(_path(shard) or "")} for shard in self._shards]
         if isinstance(pool, Pool):
-            return pool.stream(_weighed(tasks), admit=self._admit, longest_pause=self._claims.longest_pause)
+            return pool.stream(
+                _weighed(tasks),
+                admit=self._admit,
+                longest_pause=self._claims.longest_pause,
+                on_failure=self._release,
+            )
         self._stock.set("func", _in_worker)
         self._stock.set("kwargs_iterable", tasks)
         return self._stock()
@@ -219,8 +224,13 @@ class _Workers:
         self._sharing.show_life()
         if path in self._claims:
             self._claims[path].lease.progress += 1
-            if done:
-                self._claims[path].lease.release()
+        if done:
+            self._release(index)
+
+    def _release(self, index: int) -> None:
+        """However the shard has ended. Ranks that kept leases while they waited could deadlock."""
+        if (claim := self._claims.get(self._paths[index])) is not None:
+            claim.lease.release()
 
 
 def _weighed(shards: list[Shard]) -> list[Task]:
