@@ -185,3 +185,39 @@ def test_links_beside_media_or_metadata_change_no_loader_label_or_split(jobs):
 def test_a_folder_made_wholly_of_links_keeps_its_metadata(jobs):
     [found] = jobs.run(find_media, layouts=["@train/a.png @metadata.csv"]).value
     assert found == ["imagefolder", {"train": ["a.png", "metadata.csv"]}]
+
+
+SCRIPT = """
+import datasets
+
+class Config(datasets.BuilderConfig):
+    def __init__(self, data_files=None, **options):
+        super().__init__(**options)
+        self.data_files = data_files and data_files["train"]
+
+class Names(datasets.GeneratorBasedBuilder):
+    BUILDER_CONFIG_CLASS = Config
+
+    def _info(self):
+        return datasets.DatasetInfo()
+
+    def _split_generators(self, downloads):
+        return [datasets.SplitGenerator("train")]
+
+    def _generate_examples(self):
+        yield from enumerate({"name": file[-5:]} for file in self.config.data_files)
+"""
+
+
+def load_by_script(folder, script):
+    import datasets
+
+    (folder / "names.py").write_text(script)
+    (folder / "1.txt").write_text("1")
+    (folder / "2.txt").symlink_to("1.txt")
+    options = {"trust_remote_code": True} if hasattr(datasets.load, "resolve_trust_remote_code") else {}
+    return list(datasets.load_dataset(f"{folder}/names.py", data_files=f"{folder}/*.txt", **options)["train"])
+
+
+def test_a_script_may_keep_its_files_in_any_form(jobs):
+    assert jobs.both(load_by_script, script=SCRIPT) == [[{"name": "1.txt"}]] * 2

@@ -70,8 +70,9 @@ def _resolve(call: Call) -> object:
     return _find(call, _is_empty)
 
 
-def _is_empty(splits: Any) -> bool:
-    return bool(splits) and not any(splits.values())
+def _is_empty(splits: object) -> bool:
+    """A script's config may hold its files in any other form."""
+    return isinstance(splits, dict) and bool(splits) and not any(splits.values())
 
 
 def _find(call: Call, is_empty: Callable[[Any], bool]) -> object:
