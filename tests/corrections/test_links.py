@@ -221,3 +221,22 @@ def load_by_script(folder, script):
 
 def test_a_script_may_keep_its_files_in_any_form(jobs):
     assert jobs.both(load_by_script, script=SCRIPT) == [[{"name": "1.txt"}]] * 2
+
+
+def describe_a_config_of_links(folder):
+    """The first config picks the loader, and with its links its splits would be of two formats."""
+    import datasets
+
+    (data := folder / "d").mkdir()
+    for name in ("a.jsonl", "t.jsonl"):
+        (data / name).write_text('{"a": 1}\n')
+    for name in ("t1.csv", "t2.csv", "b.jsonl"):
+        (data / name).symlink_to("a.jsonl")
+    splits = "[{split: train, path: 'a*'}, {split: test, path: 't*'}]"
+    configs = f"- {{config_name: a, data_files: {splits}}}\n- {{config_name: b, data_files: 'b*'}}"
+    (data / "README.md").write_text(f"---\nconfigs:\n{configs}\n---\n")
+    return datasets.load_dataset_builder(str(data), "b").info.config_name
+
+
+def test_stocks_builder_stands_if_the_search_with_links_fails(jobs):
+    assert jobs.both(describe_a_config_of_links) == ["b", "b"]

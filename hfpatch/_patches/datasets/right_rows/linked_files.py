@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
+from hfpatch._faults import suppress
 from hfpatch._log import warn_once
 
 
@@ -87,12 +88,18 @@ def _find(call: Call, is_empty: Callable[[Any], bool]) -> object:
     else:
         if stock.skipped is None:
             return found
-        if not is_empty(found):
-            warn_once(
-                f"symbolic links such as {stock.skipped} are skipped by this release of datasets. "
-                "To read one, give its name in `data_files`, with no wildcard."
-            )
-            return found
+        if is_empty(found):
+            with suppress(Exception):  # A builder with no files can still be asked about its dataset.
+                return _with_links(call)
+        warn_once(
+            f"symbolic links such as {stock.skipped} are skipped by this release of datasets. "
+            "To read one, give its name in `data_files`, with no wildcard."
+        )
+        return found
+    return _with_links(call)
+
+
+def _with_links(call: Call) -> object:
     found = call.within(_search, _Search(reads_links=True))
     _decisions.fired("right-rows", "it found data files that are links")
     return found
