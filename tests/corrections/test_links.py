@@ -240,3 +240,36 @@ def describe_a_config_of_links(folder):
 
 def test_stocks_builder_stands_if_the_search_with_links_fails(jobs):
     assert jobs.both(describe_a_config_of_links) == ["b", "b"]
+
+
+def load_each_target(folder, targets):
+    """The card's config `b` is one link, whose targets are all older than any build."""
+    import datasets
+
+    if not (data := folder / "d").exists():
+        data.mkdir()
+        for file, number in [(data / "a.jsonl", 0), (folder / "1", 1), (folder / "2", 2)]:
+            file.write_text(f'{{"a": {number}}}\n')
+        configs = "[{config_name: a, data_files: 'a*'}, {config_name: b, data_files: 'b*'}]"
+        info = "[{config_name: b, features: [{name: a, dtype: int64}]}]"
+        (data / "README.md").write_text(f"---\nconfigs: {configs}\ndataset_info: {info}\n---\n")
+    answers = []
+    for target in targets:
+        (data / "b.jsonl").unlink(missing_ok=True)
+        (data / "b.jsonl").symlink_to(folder / target)
+        try:
+            rows = datasets.load_dataset(str(data), "b", split="train", cache_dir=str(folder / "cache"))
+            answers.append([list(rows["a"]), rows._fingerprint])
+        except ValueError:
+            answers.append([[], None])
+    return answers
+
+
+def test_a_cards_config_follows_a_link_to_its_new_target(jobs):
+    first, second, again = jobs.run(load_each_target, targets="121").value
+    assert (first[0], second[0]) == ([1], [2]) and first[1] != second[1] and again == first
+
+
+def test_the_build_that_stock_made_without_the_links_is_not_served(jobs):
+    stock, patched = (jobs.run(load_each_target, targets="1", stock=way).value for way in (True, False))
+    assert (stock[0][0], patched[0][0]) == ([], [1])

@@ -16,6 +16,7 @@ from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import suppress
 from hfpatch._log import warn_once
+from hfpatch._patches.datasets.right_rows import rebuilds
 
 
 @dataclass
@@ -105,10 +106,19 @@ def _with_links(call: Call) -> object:
     return found
 
 
+def _targets(builder: Any, folder: str) -> str | None:
+    """Stock names the build of a card's config without its files, and a link's new target may be old."""
+    if (search := _search.get()) is None or not search.reads_links or not builder.BUILDER_CONFIGS:
+        return None
+    files = sorted(map(os.path.realpath, rebuilds.local_files(builder)))
+    return f"links to {[(file, os.stat(file).st_mtime_ns) for file in files]}"
+
+
 def changes(release: Release) -> list[Change]:
     return [
         Shared("hfpatch._patches.datasets.loader_owners", "filesystem_hooks"),
         Shared("hfpatch._patches.datasets.owners", "builder_hooks"),
         Shared("hfpatch._patches.datasets.owners", "loading_hooks"),
         Hook("datasets.data_files", "DataFilesDict.from_patterns", _resolve),
+        rebuilds.when(_targets),
     ]
