@@ -75,6 +75,20 @@ def test_a_late_key_that_arrow_cannot_hold_is_still_left_out(jobs):
     assert jobs.run(load, files=files).value["keys.json"][0] == repr([{"a": 1}, {"a": 2}])
 
 
+def load_a_large_late_key(folder):
+    import datasets
+
+    with (folder / "keys.json").open("w") as file:
+        file.writelines(['{"rows": [{"a": 1}', *[f', {{"a": 2, "b": "{"x" * 2**20}"}}'] * 2100, "]}"])
+    return datasets.load_dataset("json", data_files=file.name, field="rows", split="train").shape
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not (2, 5) <= release() < (2, 12), reason="drops no keys")
+def test_a_late_key_with_more_text_than_one_array_holds_is_kept(jobs):
+    assert list(jobs.start(load_a_large_late_key).wait(300).value) == [2101, 2]
+
+
 def export_an_empty_object(folder):
     import datasets
 

@@ -85,7 +85,8 @@ def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
 def _fits_arrow(key: str, values: list[object]) -> bool:
     """Whether the column can be written to the cache, and to Parquet for an export or a push."""
     try:
-        empty = pyarrow.record_batch([pyarrow.array(values)], [key]).slice(0, 0)
+        column = pyarrow.table({key: values}).combine_chunks()  # Over 2 GB, text stays in several chunks.
+        empty = column.to_batches()[0].slice(0, 0)
         empty.serialize()
         pyarrow.parquet.write_table(pyarrow.Table.from_batches([empty]), pyarrow.BufferOutputStream())
     except (pyarrow.ArrowException, OverflowError, UnicodeError):
