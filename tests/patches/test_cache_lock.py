@@ -262,6 +262,29 @@ def test_a_rank_that_cannot_start_a_worker_goes_on_sharing(jobs):
     assert jobs.run(job, env={"HFPATCH_MAX_WORKERS": "2"}).value == [[240, 240], 2, 240]
 
 
+@needs("datasets", 2, 10)
+def test_shards_that_have_one_file_name_keep_their_own_rows(jobs):
+    """Stock gets them right if they end one by one, since it opens each file as it appears."""
+
+    def job(folder):
+        def work(batch):
+            harness.gather(folder / "entered", 2, 60)
+            if batch["x"][0]:
+                maps = folder / "rank" / "maps"
+                assert harness.wait_until(lambda: "_same.arrow" in maps.read_text())
+            return batch
+
+        (folder / "rank").symlink_to(f"/proc/{os.getpid()}")
+        try:
+            rows = harness.numbers(folder).map(work, batched=True, num_proc=2, suffix_template="_same")["x"]
+        except ValueError:  # Later releases refuse the template.
+            return None
+        return list(rows) == list(range(240))
+
+    stock, patched = jobs.both(job, env={"HFPATCH_MAX_WORKERS": "2"})
+    assert patched == stock is not False
+
+
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
         data = harness.numbers(folder)

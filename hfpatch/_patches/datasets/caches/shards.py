@@ -148,6 +148,8 @@ class _Workers:
         sharing, pool = self._sharing, self._stock.get("pool")
         if isinstance(pool, Pool):
             pool.context.Process()  # Stock starts a Manager here, which takes the next process number.
+        if all(self._paths) and len(set(self._paths)) < len(self._paths):
+            sharing.refuse("its suffix_template gives several shards one file")
         if all(self._paths) and _prepare(sharing, self._paths):
             yield from (step for shard in self._shards for step in load_shard(shard))
             return
