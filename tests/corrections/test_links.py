@@ -273,3 +273,30 @@ def test_a_cards_config_follows_a_link_to_its_new_target(jobs):
 def test_the_build_that_stock_made_without_the_links_is_not_served(jobs):
     stock, patched = (jobs.run(load_each_target, targets="1", stock=way).value for way in (True, False))
     assert (stock[0][0], patched[0][0]) == ([], [1])
+
+
+def load_with_a_target_missing(folder):
+    """As in git-annex: the files of the card's config `b` become links, and then one is dropped."""
+    import datasets
+
+    def rows(*arguments, **options):
+        try:
+            return list(datasets.load_dataset(*arguments, split="train", **options)["a"])
+        except Exception:
+            return None
+
+    (data := folder / "d").mkdir()
+    for number, name in enumerate(["a", "b1", "b2"]):
+        (data / f"{name}.jsonl").write_text(f'{{"a": {number}}}\n')
+    configs = "[{config_name: a, data_files: 'a*'}, {config_name: b, data_files: 'b*'}]"
+    (data / "README.md").write_text(f"---\nconfigs: {configs}\n---\n")
+    assert rows(str(data), "b") == [1, 2]
+    for name in ("b1.jsonl", "b2.jsonl"):
+        (data / name).symlink_to((data / name).rename(folder / name))
+    (folder / "b2.jsonl").unlink()
+    return rows(str(data), "b"), rows("json", data_files=f"{data}/b*")
+
+
+def test_a_broken_link_does_not_leave_a_part_of_the_rows(jobs):
+    stock, patched = jobs.both(load_with_a_target_missing)
+    assert patched == stock

@@ -44,10 +44,11 @@ class _Disk:
         if not options.get("detail"):
             return found
         others = (path for path, info in found.items() if info["type"] != "file" and info.get("islink"))
-        links = filter(os.path.isfile, others)
         if self._search.reads_links:
+            # A broken link is listed too, so that the search fails and does not give a part of the data.
+            links = (path for path in others if os.path.isfile(path) or not os.path.exists(path))
             return {**found, **{link: {**found[link], "type": "file"} for link in links}}
-        self._search.skipped = self._search.skipped or next(links, None)
+        self._search.skipped = self._search.skipped or next(filter(os.path.isfile, others), None)
         return found
 
 
