@@ -1,5 +1,6 @@
 """Symbolic links are read where stock finds no data. Every other load is stock's, with a warning."""
 
+import os
 import random
 import shutil
 from pathlib import Path
@@ -300,3 +301,23 @@ def load_with_a_target_missing(folder):
 def test_a_broken_link_does_not_leave_a_part_of_the_rows(jobs):
     stock, patched = jobs.both(load_with_a_target_missing)
     assert patched == stock
+
+
+def load_targets_of_one_age(folder):
+    """Files from an archive or a package store often have one time."""
+    import datasets
+
+    (data := folder / "d").mkdir()
+    answers = []
+    for number in (1, 2):
+        (target := folder / str(number)).write_text(f'{{"a": {number}}}\n')
+        os.utime(target, (10**9, 10**9))
+        (data / "a.jsonl").unlink(missing_ok=True)
+        (data / "a.jsonl").symlink_to(target)
+        loads = [{"path": str(data)}, {"path": "json", "data_files": f"{data}/*"}]
+        answers.append([datasets.load_dataset(**load, split="train")[0]["a"] for load in loads])
+    return answers
+
+
+def test_a_link_is_followed_to_a_new_target_of_the_same_age(jobs):
+    assert jobs.run(load_targets_of_one_age).value == [[1, 1], [2, 2]]

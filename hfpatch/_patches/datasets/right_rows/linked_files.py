@@ -108,8 +108,8 @@ def _with_links(call: Call) -> object:
 
 
 def _targets(builder: Any, folder: str) -> str | None:
-    """Stock names the build of a card's config without its files, and a link's new target may be old."""
-    if (search := _search.get()) is None or not search.reads_links or not builder.BUILDER_CONFIGS:
+    """Stock names a build by the paths and times of its links at most, and a new target may be as old."""
+    if (search := _search.get()) is None or not search.reads_links:
         return None
     files = sorted(map(os.path.realpath, rebuilds.local_files(builder)))
     return f"links to {[(file, os.stat(file).st_mtime_ns) for file in files]}"
