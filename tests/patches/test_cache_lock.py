@@ -285,6 +285,31 @@ def test_shards_that_have_one_file_name_keep_their_own_rows(jobs):
     assert patched == stock is not False
 
 
+@pytest.mark.parametrize("env", [{"HFPATCH_MAX_WORKERS": "2"}, POOLS_OFF], ids=["our pool", "stock pool"])
+def test_shards_that_have_one_chosen_file_name_do_not_take_each_others_rows(jobs, env):
+    """Before 2.10 a worker claims its shard itself. There `filter` has one name for them all too."""
+
+    def job(folder, name):
+        (folder := folder / name).mkdir()
+
+        def work(batch):
+            harness.gather(folder / "entered", 2, 20)
+            if batch["x"][0]:
+                assert harness.wait_until(lambda: "_same.arrow" in (folder / "rank" / "maps").read_text())
+            return batch
+
+        (folder / "rank").symlink_to(f"/proc/{os.getpid()}")
+        options = {"cache_file_name": str(folder / "out.arrow"), "suffix_template": "_same"}
+        try:
+            rows = harness.numbers(folder).map(work, batched=True, num_proc=2, **options)["x"]
+        except ValueError:  # Later releases refuse the template.
+            return None
+        return list(rows) == list(range(240))
+
+    stock = jobs.run(job, name="stock", stock=True).value
+    assert jobs.run(job, name="patch", env=env).value == stock is not False
+
+
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
         data = harness.numbers(folder)

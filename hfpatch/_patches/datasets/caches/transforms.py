@@ -167,7 +167,9 @@ def _old_shard(stock: Call) -> object:
     except sys.modules[ARROW].NonExistentDatasetError:  # The rank has asked, and a worker is to compute it.
         if call.sharing is not None and call.looks:  # Stock looks for no file of a dataset in memory.
             with call.sharing.or_stock("prepare the shards"):
-                call.sharing.missed.append(path := next(reversed(call.looks)))
+                if (path := next(reversed(call.looks))) in call.sharing.missed:
+                    call.sharing.refuse("its suffix_template gives several shards one file")
+                call.sharing.missed.append(path)
                 call.sharing.decide(path)
                 call.sharing.enter_room_for_workers(path)
         raise
