@@ -321,3 +321,21 @@ def load_targets_of_one_age(folder):
 
 def test_a_link_is_followed_to_a_new_target_of_the_same_age(jobs):
     assert jobs.run(load_targets_of_one_age).value == [[1, 1], [2, 2]]
+
+
+def load_a_folder_with_a_broken_link(folder):
+    import datasets
+
+    (data := folder / "d").mkdir()
+    (folder / "1").write_text('{"a": 1}\n')
+    for name in "12":
+        (data / f"{name}.jsonl").symlink_to(folder / name)
+    try:
+        datasets.load_dataset(str(data))
+    except Exception as error:
+        return type(error).__name__
+
+
+def test_a_broken_link_leaves_the_error_that_a_job_may_catch(jobs):
+    stock, patched = jobs.both(load_a_folder_with_a_broken_link)
+    assert patched == stock

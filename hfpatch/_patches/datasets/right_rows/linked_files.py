@@ -85,20 +85,20 @@ def _find(call: Call, is_empty: Callable[[Any], bool]) -> object:
     try:
         found = call.within(_search, stock)
     except (FileNotFoundError, ValueError):  # The second is for a split with no file to tell its format.
-        if stock.skipped is None:
-            raise
-    else:
-        if stock.skipped is None:
-            return found
-        if is_empty(found):
-            with suppress(Exception):  # A builder with no files can still be asked about its dataset.
+        if stock.skipped is not None:
+            with suppress(OSError):  # A link is broken, and a job may catch stock's own kind of error.
                 return _with_links(call)
-        warn_once(
-            f"symbolic links such as {stock.skipped} are skipped by this release of datasets. "
-            "To read one, give its name in `data_files`, with no wildcard."
-        )
+        raise
+    if stock.skipped is None:
         return found
-    return _with_links(call)
+    if is_empty(found):
+        with suppress(Exception):  # A builder with no files can still be asked about its dataset.
+            return _with_links(call)
+    warn_once(
+        f"symbolic links such as {stock.skipped} are skipped by this release of datasets. "
+        "To read one, give its name in `data_files`, with no wildcard."
+    )
+    return found
 
 
 def _with_links(call: Call) -> object:
