@@ -374,3 +374,19 @@ def test_what_0_2_0_cached_for_read_only_data_is_still_used(jobs):
     env = {"HF_DATASETS_CACHE": str(jobs.folder / "cache"), "ROWS": str(jobs.folder / "rows")}
     then = jobs.run(job, env={**env, "PYTHONPATH": earlier_release("0.2.0", jobs.folder)}).value
     assert jobs.run(job, env=env).value == then and harness.tally(env["ROWS"], 0) == 240
+
+
+def test_one_file_is_not_taken_for_all_the_shards_of_another_num_proc(jobs):
+    """Without `{rank}` in the template, a run leaves only its last shard."""
+
+    def job(folder):
+        data = harness.numbers(folder)
+        for count in (2, 3):
+            data.select(range(120, 240)).map(cache_file_name=str(folder / f"out_p{count}.arrow"))
+        options = {"cache_file_name": str(folder / "out.arrow"), "suffix_template": "_p{num_proc}"}
+        try:
+            return list(data.map(**options)["x"]) == list(range(240))
+        except ValueError:  # Later releases refuse the template.
+            return True
+
+    assert jobs.run(job, env={"HFPATCH_ENABLE": "any-num-proc"}).value

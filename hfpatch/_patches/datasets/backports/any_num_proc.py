@@ -61,7 +61,7 @@ def _other_cache(arguments: Mapping[str, Any], path: str) -> int | None:
         count
         for count in counts
         if 1 < count <= len(names)
-        and all(template.format(rank=r, num_proc=count) in names for r in range(count))
+        and len(names & {template.format(rank=r, num_proc=count) for r in range(count)}) == count
     ]
     if "" in names:
         whole.append(1)
