@@ -310,6 +310,28 @@ def test_shards_that_have_one_chosen_file_name_do_not_take_each_others_rows(jobs
     assert jobs.run(job, name="patch", env=env).value == stock is not False
 
 
+@pytest.mark.parametrize("env", [{}, POOLS_OFF], ids=["our pool", "stock pool"])
+def test_a_shard_on_disk_is_shared_though_the_next_is_in_memory(jobs, env):
+    """Before 2.10 stock looks for no file of the second, which does not mean that it has the first's."""
+
+    def job(folder):
+        import datasets
+
+        added = datasets.Dataset.from_dict({"x": list(range(240, 480))})
+        data = datasets.concatenate_datasets([harness.numbers(folder), added])
+
+        def work(batch):
+            if batch["x"][0] < 240:
+                harness.gather(folder / "entered", 2)
+                harness.tally(folder / "rows", len(batch["x"]))
+            return batch
+
+        results = harness.ranks(2, lambda _: list(data.map(work, batched=True, num_proc=2)["x"]))
+        return results == [list(range(480))] * 2, harness.tally(folder / "rows", 0)
+
+    assert jobs.run(job, env=env).value == [True, 240]
+
+
 def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_waited_for(jobs):
     def job(folder):
         data = harness.numbers(folder)

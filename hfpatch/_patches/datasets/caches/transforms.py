@@ -165,7 +165,8 @@ def _old_shard(stock: Call) -> object:
     try:
         return _run_stock(stock, call)
     except sys.modules[ARROW].NonExistentDatasetError:  # The rank has asked, and a worker is to compute it.
-        if call.sharing is not None and call.looks:  # Stock looks for no file of a dataset in memory.
+        # Stock looks for no file of a shard in memory, so the last look may be another shard's.
+        if call.sharing is not None and call.looks and call.shard["self"].cache_files:
             with call.sharing.or_stock("prepare the shards"):
                 if (path := next(reversed(call.looks))) in call.sharing.missed:
                     call.sharing.refuse("its suffix_template gives several shards one file")
