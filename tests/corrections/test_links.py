@@ -9,6 +9,7 @@ import pytest
 from jobs import needs, release
 
 pytestmark = [
+    pytest.mark.slow,
     needs("datasets", 2, 14),
     needs("fsspec", 2023, 10),
     pytest.mark.skipif(release() >= (3, 3), reason="follows links by itself"),

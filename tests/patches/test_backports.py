@@ -11,6 +11,8 @@ from jobs import earlier_release, needs, release
 
 from hfpatch._commands.scenarios import backports, builds, harness
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.brief
 def test_a_null_column_takes_the_later_type_at_any_depth_with_one_call_a_row(jobs):

@@ -16,6 +16,8 @@ from jobs import earlier_release, needs, release
 
 from hfpatch._commands.scenarios import harness
 
+pytestmark = pytest.mark.slow
+
 INFO = {"HFPATCH_LOG": "info"}
 
 HELPERS = """
@@ -385,7 +387,6 @@ def test_a_patch_that_needs_cache_lock_is_skipped_without_it(jobs, opt_in):
     assert without == ["skipped", "it needs cache-lock, which is not applied", []]
 
 
-@pytest.mark.slow
 def test_every_combination_of_the_switches_on_map_gives_stocks_rows_and_a_true_status(jobs):
     def job(folder):
         import datasets
@@ -473,7 +474,6 @@ STEPS = [
 
 
 @pytest.mark.heavy
-@pytest.mark.slow
 def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
     def job(folder, steps):
         import importlib

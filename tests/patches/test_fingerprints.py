@@ -9,6 +9,8 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import fingerprints, harness
 
+pytestmark = pytest.mark.slow
+
 
 def hashes():
     from datasets.fingerprint import Hasher

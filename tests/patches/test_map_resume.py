@@ -12,7 +12,7 @@ from jobs import needs
 
 from hfpatch._commands.scenarios import harness
 
-pytestmark = needs("datasets", 2, 10)
+pytestmark = [needs("datasets", 2, 10), pytest.mark.slow]
 
 ON = {"HFPATCH_ENABLE": "map-resume"}
 

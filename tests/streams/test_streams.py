@@ -12,6 +12,8 @@ from jobs import ROOT, needs, release, scenario
 from hfpatch._commands import runner
 from hfpatch._commands.scenarios import neighbours
 
+pytestmark = pytest.mark.slow
+
 TESTS = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))}
 SHUFFLE = {"HFPATCH_ENABLE": "stream-shuffle"}
 
@@ -71,7 +73,6 @@ def checkpoints(folder, shuffles, states=None):
 @needs("datasets", 2, 21)
 @pytest.mark.brief
 @pytest.mark.parametrize("shuffles", [False, True])
-@pytest.mark.slow
 def test_a_pass_keeps_its_rows_and_checkpoints_go_both_ways(jobs, shuffles):
     def run(stock, **arguments):
         # On 4.8 stock's `skip` gives wrong rows in a whole pass too, which right-rows corrects.
