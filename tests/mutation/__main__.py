@@ -58,7 +58,7 @@ def run(copy, tests, seconds):
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         signal.signal(signal.SIGALRM, signal.default_int_handler)  # So that fixtures end their jobs.
         signal.alarm(seconds)
-        os._exit(pytest.main(["-x", "--failed-first", "--tb=no", *tests]))
+        os._exit(pytest.main(["-x", "--failed-first", "--tb=no", "-m", "not long", *tests]))
     return os.waitpid(pid, 0)[1]
 
 
