@@ -413,6 +413,19 @@ def test_a_pass_over_the_leases_of_a_live_host_looks_at_one(tmp_path, monkeypatc
     assert looked == [paths[0]] * 2 + [paths[1]] * 2
 
 
+def test_a_draft_that_a_lost_race_has_left_does_not_keep_the_lease_from_its_owner(tmp_path, monkeypatch):
+    """As was seen on GlusterFS. Here the deletion is mocked."""
+    claim = Claim(Lease(str(tmp_path / "file"), QUICK), None)
+    plant(tmp_path, RECORD)
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "remove", lambda path: None)
+        assert not claim.lease._create()
+    files.remove(str(tmp_path / LEASE_FOLDER))
+    assert claim.poll() is Outcome.HELD
+    claim.lease.release()
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_result_that_appears_between_the_look_and_the_lease_is_not_made_again(tmp_path):
     looks = iter([False, True])
     assert Claim(Lease(str(tmp_path / "file"), QUICK), lambda: next(looks)).poll() is Outcome.DONE

@@ -177,7 +177,8 @@ class Lease:
         self._thread = threading.get_ident()
         self._interruption = Interruption() if self.is_optional else None
         draft = _filenames.draft_lease(self.scratch)
-        _made.update(files.make_folder(draft))
+        with suppress(FileExistsError):  # Only we use this name. It can outlast a race that we have lost.
+            _made.update(files.make_folder(draft))
         try:
             with open(os.path.join(draft, self.token), "wb", buffering=0) as file:
                 file.write(self._encode())
