@@ -170,7 +170,8 @@ def test_a_requeued_job_does_only_the_rest(tmp_path, place):
     sh(f"scontrol requeue {job.id}")
     assert harness.wait_until(lambda: "PD" in sh(f"sleep 0.2; squeue -h -j {job.id} -o %t"), 120)
     (tmp_path / "go").touch()
-    sh(f"scontrol update jobid={job.id} starttime=now")
+    # SLURM refuses a launch in the very second in which it revoked the job's credential.
+    sh(f"sleep 2; scontrol update jobid={job.id} starttime=now")
     assert job.wait() == [("57360", "1")] * 4, job.output() + sh(
         f"scontrol show job {job.id}; cat {place}/*.log"
     )
