@@ -29,6 +29,7 @@ from hfpatch._patches.catalog import CATALOG
 
 CPUS = hfpatch.usable_cpus()
 RESUME = {"HFPATCH_ENABLE": "map-resume"}
+TRUSTED = {**RESUME, "HFPATCH_SHARE": "trust"}  # for a function that reads the clock
 
 
 def report(what, value, at_least=None, at_most=None):
@@ -150,7 +151,7 @@ def helping(bench):
 def preemption(bench):
     """A map of 20 s with no num_proc is killed at 70% and run again, with map-resume"""
     killed, whole = (
-        bench.compare(ways(job="preempted", rows=10_000, kills=k, env=RESUME)) for k in (True, False)
+        bench.compare(ways(job="preempted", rows=10_000, kills=k, env=TRUSTED)) for k in (True, False)
     )
     for name in killed:
         over = killed[name]["seconds"] / whole["stock"]["seconds"]

@@ -1,7 +1,7 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its waiting room and scratch files, the marker, the pieces, the notes and the journal are
-stored formats, which other releases also read.
+The lease, its waiting room and scratch files, the marker, the pieces, the entries, the notes and the
+journal are stored formats, which other releases also read.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any
 VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
 # What their names end with.
 LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces", ".receipt"
+ENTRY = ".hfpatch-key"
+KEYED = "map-"  # what the name of a key starts with
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
 READ_ONLY_DATA = "read_only_data"
 JOURNAL = ".jsonl"
@@ -47,6 +49,15 @@ def receipt(room: str, target: str) -> str:
     return os.path.join(
         room, hashlib.sha256(os.fsencode(os.path.basename(target))).hexdigest()[:32] + RECEIPT
     )
+
+
+def keyed(folder: str, key: str) -> str:
+    """What is leased for a result that goes by its key. No file has this name."""
+    return os.path.join(folder, KEYED + key)
+
+
+def entry(target: str) -> str:
+    return _beside(target, ".", ENTRY)
 
 
 def pieces(target: str) -> str:

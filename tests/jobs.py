@@ -33,7 +33,7 @@ def needs(distribution, *since):
 
 def earlier_release(version, folder):
     """Unpack that release of hfpatch in `folder`. Return what to put on PYTHONPATH for it."""
-    commit = {"0.1.0": "92f92e9", "0.2.0": "1e8e632"}[version]
+    commit = {"0.1.0": "92f92e9", "0.2.0": "1e8e632", "0.3.0": "9c72ead"}[version]
     archive = subprocess.run(["git", "-C", ROOT, "archive", commit, "hfpatch"], capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")

@@ -28,7 +28,7 @@ class Settings:
     worker_limit: int | None = None
     stall_seconds: float = 300.0
     lease_seconds: float = 60.0
-    share: bool = True
+    share: bool | str = True  # or "trust"
     observe: bool = False
     strict: bool = False
     log: str = "warning"
@@ -124,6 +124,10 @@ def _switch(text: str) -> bool:
     return text in _ON
 
 
+def _share(text: str) -> bool | str:
+    return text if text == "trust" else _switch(text)
+
+
 def _level(text: str) -> str:
     return _LEVELS[_LEVELS.index("warning" if text == "warn" else text)]
 
@@ -135,7 +139,7 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "HFPATCH_WORKER_LIMIT": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),
     "HFPATCH_LEASE_SECONDS": (_positive, "a number of seconds above 0"),
-    "HFPATCH_SHARE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
+    "HFPATCH_SHARE": (_share, f"one of {', '.join(_ON + _OFF)}, trust"),
     "HFPATCH_OBSERVE": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_STRICT": (_switch, f"one of {', '.join(_ON + _OFF)}"),
     "HFPATCH_JOURNAL": (str, "a folder"),

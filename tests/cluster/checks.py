@@ -88,8 +88,7 @@ def killed_holder(clients):
     return {"seconds": round(seconds, 2)}
 
 
-def _count_words(batch, tally):
-    harness.tally(tally, len(batch["text"]))
+def _count_words(batch):
     time.sleep(0.5)
     return {"words": [len(text.split()) for text in batch["text"]]}
 
@@ -107,7 +106,8 @@ def datasets_job(clients, ranks=2, stock=False, name="job"):
             hfpatch.deactivate()
         said, folder = collect_warnings(), clients.shared / name
         data = datasets.Dataset.from_text(str(source), cache_dir=str(folder / "cache"))
-        data = data.map(_count_words, batched=True, num_proc=2, fn_kwargs={"tally": str(tally)})
+        work = harness.watched("words", lambda batch: harness.tally(tally, len(batch["text"])), _count_words)
+        data = data.map(work, batched=True, num_proc=2)
         large = datasets.concatenate_datasets([data] * 6)  # Only this one is saved under a lease.
         for path, saved in ((folder / "large", large), (folder / "small", data)):
             saved.save_to_disk(str(path))
@@ -150,6 +150,7 @@ def own_draws(clients):
         else:
             harness.numbers(clients.shared / "draws")
         random.seed(number)
+        os.environ["HFPATCH_SHARE"] = "trust"  # Or it would not be waited for at all.
         drawn = datasets.load_from_disk(str(clients.shared / "draws/numbers")).map(draw, batched=True)[0]["y"]
         return drawn == random.Random(number).random()
 

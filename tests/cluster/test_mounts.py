@@ -93,7 +93,7 @@ def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daem
     assert stock == {"ranks": [(600, [])], "rows": 200}
     [(words, [warning])] = patched["ranks"]
     assert (words, patched["rows"]) == (600, 200) and "ranks are not excluded there" in warning
-    assert not list(clients.mounts[0].rglob(".*"))
+    assert not harness.litter(clients.mounts[0])
 
     def once(_):
         said = collect_warnings()
@@ -110,7 +110,7 @@ def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daem
 def test_a_cache_in_the_lower_layer_of_an_overlay_can_be_built_again(place):
     def build(folder, **options):
         [rows] = harness.ranks(1, lambda _: builds.build(folder, lambda: None, **options))
-        return rows == list(range(100)) and not list(folder.rglob(".*"))
+        return rows == list(range(100)) and not harness.litter(folder)
 
     sh(f"cd {place} && mkdir lower upper work merged")
     assert build(place / "lower")

@@ -40,15 +40,17 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 TRAIN = """
 import os, signal, socket, sys, time
 import datasets
+from hfpatch._commands.scenarios import harness
 
-def work(batch):
+def watch(batch):
     shard = batch["x"][0] // 30
     open(f"began-{shard}-{os.urandom(4).hex()}", "w").close()
     while shard >= 2 and not os.path.exists("go"):
         time.sleep(0.05)
     time.sleep(1)
     open(f"done-{shard}-{socket.gethostname()}-{os.urandom(4).hex()}", "w").close()
-    return {"y": [2 * x for x in batch["x"]]}
+
+work = harness.watched("slurm", watch, lambda batch: {"y": [2 * x for x in batch["x"]]})
 
 if os.path.exists("graceful"):
     signal.signal(signal.SIGTERM, lambda *_: open("preempted", "w").close())
@@ -201,11 +203,14 @@ def test_verify_cluster_under_srun(tmp_path):
 
 
 ROLL_OUT = """
-import os, sys, time
+import logging, os, sys, time
 import datasets
 
+log = logging.getLogger("work")  # A pure function may log, so its work is counted here.
+log.addFilter(lambda _: open(f"began-{os.urandom(4).hex()}", "w").close())
+
 def work(batch):
-    open(f"began-{os.urandom(4).hex()}", "w").close()
+    log.warning("a batch")
     time.sleep(1.5)
     return {"y": [2 * x for x in batch["x"]]}
 

@@ -1,6 +1,6 @@
 """Compares hfpatch with stock on generated scripts.
 
-cd tests && python -m differential FIRST_SEED COUNT [--newest PYTHON] [--drifted] [--observe]
+cd tests && python -m differential FIRST_SEED COUNT [--newest PYTHON] [--drifted] [--observe] [--source DIR]
 """
 
 import argparse
@@ -15,9 +15,12 @@ parser.add_argument("count", type=int)
 parser.add_argument("--newest", metavar="PYTHON", help="has the newest datasets, which judges the cures")
 parser.add_argument("--drifted", action="store_true", help="datasets is the only pin, and fails on stock")
 parser.add_argument("--observe", action="store_true", help="with HFPATCH_OBSERVE, and no difference excused")
+parser.add_argument(
+    "--source", metavar="DIR", help="has another release of hfpatch, to try in this one's place"
+)
 options = parser.parse_args()
 totals = collections.Counter()
-with Comparison(options.newest, options.drifted, options.observe) as comparison:
+with Comparison(options.newest, options.drifted, options.observe, options.source) as comparison:
     for seed in range(options.first, options.first + options.count):
         result = comparison.check(seed)
         totals.update({"scripts": 1, "compared": result.compared, "not repeated by stock": result.unstable})

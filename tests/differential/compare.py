@@ -109,6 +109,16 @@ LISTED = {
         and stock.get(key) == ["0o100600", patched[key][1]]
     ),
     "Notes": lambda key, stock, patched: "/.hfpatch-notes" in key and key not in stock,
+    "Entries": lambda key, stock, patched: key.endswith(".hfpatch-key") and key not in stock,
+    "A result under another name": lambda key, stock, patched: (
+        release() < (2, 10)
+        and any(each.endswith(".hfpatch-key") for each in patched)
+        and (
+            key.endswith(" cache_files")
+            or (re.match(r"file .*cache-\w+\.arrow", key) and key not in patched)
+            or _counts_fewer(key, patched, stock)
+        )
+    ),
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Pieces": lambda key, stock, patched: (
         ".hfpatch-pieces" in key and stock["resumes"] and (_failed(stock) or stock["draws late"])
@@ -161,13 +171,15 @@ class _Hub(BaseHTTPRequestHandler):
 
 
 class Comparison:
-    def __init__(self, newest=None, drifted=False, observing=False):
+    def __init__(self, newest=None, drifted=False, observing=False, source=None):
         """`newest` is a Python with the newest release, which judges the rows that only a cure gives.
 
         In a `drifted` environment stock cannot work. The patches for newer dependencies then stand in for it.
         With `observing`, hfpatch runs under HFPATCH_OBSERVE, and no difference is excused.
+        `source` is a folder with another release of hfpatch, which is then the one on trial.
         """
         self._newest, self._drifted, self._observing = newest, drifted, observing
+        self._source = source
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -179,6 +191,8 @@ class Comparison:
             cleanup.callback(hub.shutdown)
             environ.update(HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
             environ["PYTHONPATH"] += f":{ROOT / 'tests'}"
+            if self._source:
+                environ["PYTHONPATH"] = f"{self._source}:{environ['PYTHONPATH']}"
             self._servers = {}
             others = ",".join(name for name in CATALOG if not name.startswith("newer-"))
             self.journal = self._home / "journal"
@@ -235,7 +249,7 @@ class Comparison:
         file.with_name("helpers.py").write_text(script.helpers(is_second_run))
         server = self._servers[side]
         order = {"script": str(file), "ranks": script.ranks, "folder": str(work), "probe": str(probe)}
-        order["seconds"] = 120 if "'spawn'" in script.text else 40
+        order["seconds"] = 120 if "'spawn'" in script.text or "rerun(" in script.text else 40
         server.stdin.write(json.dumps(order).encode() + b"\n")
         server.stdin.flush()
         return json.loads(TEMPORARY.sub("tmpXXXXXXXX", server.stdout.readline().decode()))
@@ -264,7 +278,7 @@ class Comparison:
     def _output(self):
         return (self._home / "probe/output").read_text(errors="replace")
 
-    def check(self, seed):
+    def check(self, seed, runs=STOCK_RUNS):
         script = generate.script(seed, release())
         stock = self._run(script, "stock")
         if "hang" in stock:  # This is no job that works on stock.
@@ -275,7 +289,7 @@ class Comparison:
         rules = {} if self._observing else LISTED
         listed = {key: name for key in different for name, rule in rules.items() if rule(key, stock, patched)}
         suspects = repeated = [key for key in different if key not in listed]
-        for _ in range(STOCK_RUNS - 1):
+        for _ in range(runs - 1):
             if repeated:
                 again = self._run(script, "stock")
                 repeated = [key for key in repeated if again.get(key, ABSENT) == stock.get(key, ABSENT)]

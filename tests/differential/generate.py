@@ -2,7 +2,9 @@
 
 import random
 from dataclasses import dataclass
+from importlib.util import find_spec
 
+from differential.chance import RERUNS, SOURCES
 from differential.templates import HELPERS, PREAMBLE
 
 _IN_SCRIPT = [
@@ -215,6 +217,15 @@ class _Writer:
         self.diverged |= self.ranks > 1 and self.seeds_differ and "random.random" in chosen
         return chosen
 
+    def by_chance(self, chance):
+        """It has a generator of its own, so that a seed's other steps stay as they are."""
+        if self.method == "spawn" or chance.random() < 0.6:
+            return []
+        if self.ranks > 1 and chance.random() < 0.8:
+            return [f"chance.rows_of_ranks({chance.choice(list(SOURCES))!r})"]
+        names = [name for name in RERUNS if "tokenizer" not in name or find_spec("transformers")]
+        return [f"chance.rerun({chance.choice(names)!r})"]
+
     def near_a_cure(self):
         """Stock works in most of these, and then no cure may show."""
         choice = self.chance.choice
@@ -256,6 +267,7 @@ def script(seed, release):
         # Once the ranks' rows differ, stock races for every cache file of a step that is not held open.
         calls.append((writer.map if writer.diverged else chance.choice(kinds))(number))
     calls += [] if writer.diverged else [writer.near_a_cure()]
+    calls += writer.by_chance(random.Random(f"{seed} by chance"))
     again = "edited" if dies else chance.choice(["", "as it is", "edited"])
     settings = ["pass"] * 4 + [
         "configure(ENABLE='any-num-proc')",

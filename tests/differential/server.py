@@ -9,6 +9,7 @@ import gc
 import hashlib
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -92,10 +93,17 @@ def flatten(key, value, into):
         into[key] = value
 
 
+def contents(path):
+    """A result that was found under its key is a link, with another fingerprint in its schema."""
+    if path.stat().st_nlink == 1 or not path.name.startswith("cache-"):
+        return path.read_bytes()
+    return re.sub(rb'(?<="fingerprint": ")[0-9a-f]{16}', path.name[6:22].encode(), path.read_bytes(), count=1)
+
+
 def files(folder):
     found = {}
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in (*folders, *names)):
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16] if path.is_file() else None
+            digest = hashlib.sha256(contents(path)).hexdigest()[:16] if path.is_file() else None
             found[f"file {path.relative_to(folder)}"] = [oct(path.lstat().st_mode), digest]
     return found

@@ -5,7 +5,7 @@ import ctypes, os, random, shutil, signal, sys, time
 from contextlib import ExitStack
 from unittest import mock
 import datasets, multiprocess, numpy
-from differential import probe, settings
+from differential import chance, probe, settings
 import helpers
 from helpers import first, spread
 

@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from jobs import ROOT, needs, release
+from jobs import ROOT, earlier_release, needs, release
 
-from differential import generate
+from differential import chance, generate
 from differential.compare import LISTED, Comparison
 
 pytestmark = needs("datasets")
@@ -38,6 +38,27 @@ def test_a_difference_is_noticed(monkeypatch):
     monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 1))
     with Comparison() as comparison:
         assert list(comparison.check(0).unlisted) == ["file made"]
+
+
+@pytest.mark.slow
+@needs("datasets", 2, 10)
+def test_the_steps_by_chance_find_the_wrong_rows_of_0_3_0_and_none_today(monkeypatch, tmp_path):
+    steps = [f"chance.rows_of_ranks({source!r})" for source in chance.SOURCES]
+    steps += [
+        f"chance.rerun({name!r})" for name in chance.RERUNS if release("transformers") or "token" not in name
+    ]
+    lines = (f"probe.step({number}, lambda _: {step}, None, None)" for number, step in enumerate(steps))
+    text = "\n".join(["import datasets", "from differential import chance, probe", *lines])
+    monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 2, calls=tuple(steps)))
+
+    def faulted(**options):
+        with Comparison(**options) as comparison:
+            return {steps[int(key.split()[3])] for key in comparison.check(0, runs=1).unlisted}
+
+    assert faulted() == set()
+    harmless = {step for step in steps if "order of a set" in step or "a set and an edited" in step}
+    harmless |= {step for step in steps if "token" in step and release() >= (4, 7)}
+    assert faulted(source=earlier_release("0.3.0", tmp_path)) == set(steps) - harmless
 
 
 def test_every_excused_difference_is_in_the_manual():

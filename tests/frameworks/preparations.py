@@ -1,5 +1,6 @@
-"""How five frameworks prepare tiny local data. Each runs in the working folder, and gives datasets."""
+"""How frameworks prepare tiny local data. Each runs in the working folder, and gives datasets."""
 
+import argparse
 import json
 from pathlib import Path
 
@@ -19,6 +20,8 @@ def write_inputs():
 
     lines("pairs.jsonl", ({"instruction": first, "output": second} for first, second in PAIRS))
     lines("choices.jsonl", ({"prompt": a, "chosen": f" {b}", "rejected": f" {a}"} for a, b in PAIRS))
+    turns = ([{"from": "user", "value": a}, {"from": "assistant", "value": b}] for a, b in PAIRS)
+    lines("chats.jsonl", ({"conversations": each} for each in turns))
     Path("dataset_info.json").write_text(
         json.dumps(
             {
@@ -35,33 +38,115 @@ def write_inputs():
     vocabulary = {word: number for number, word in enumerate(["?", "end", *WORDS])}
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    specials = {"unk_token": "?", "pad_token": "?", "eos_token": "end"}
+    specials = {"unk_token": "?", "pad_token": "?", "eos_token": "end", "model_max_length": 64}
+    specials["chat_template"] = (
+        "{% for turn in messages %}{{ turn.role }} {{ turn.content }} end {% endfor %}"
+    )
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **specials).save_pretrained("model")
     transformers.set_seed(0)
     shape = transformers.GPT2Config(vocab_size=len(vocabulary), n_embd=8, n_layer=1, n_head=1, n_positions=64)
     transformers.GPT2LMHeadModel(shape).save_pretrained("model")
 
 
-def trl():
+def load(name):
     import datasets
+
+    return datasets.load_dataset("json", data_files=name, split="train")
+
+
+def examples():
+    """The steps of transformers' `run_clm`, `run_glue` and `run_summarization`, which no package holds.
+
+    They are written anew here, with the calls, objects and kinds of statement that those scripts use.
+    """
+    import itertools
+
+    import transformers
+    from transformers.testing_utils import CaptureLogger
+
+    tokenizer, pairs = transformers.AutoTokenizer.from_pretrained("model"), load("pairs.jsonl")
+    logger = transformers.utils.logging.get_logger("transformers.tokenization_utils_base")
+    options = argparse.Namespace(source=6, target=4, masks_padding=True, padding="max_length", block=8)
+    second_column, numbers = "output", {sentence: len(sentence) % 2 for sentence in SENTENCES}
+
+    def clm_tokenize(batch):
+        with CaptureLogger(logger) as captured:
+            encoded = tokenizer(batch["instruction"])
+        if "sequence length is longer" in captured.out:
+            logger.warning("Long texts are cut into blocks later.")
+        return encoded
+
+    def clm_group(batch):
+        joined = {name: list(itertools.chain(*batch[name])) for name in batch.keys()}  # noqa: SIM118
+        starts = range(0, len(joined[list(batch.keys())[0]]) // options.block * options.block, options.block)  # noqa: RUF015
+        blocks = {name: [ids[at : at + options.block] for at in starts] for name, ids in joined.items()}
+        blocks["labels"] = blocks["input_ids"].copy()
+        return blocks
+
+    def glue_encode(batch):
+        texts = (
+            (batch["instruction"],) if second_column is None else (batch["instruction"], batch[second_column])
+        )
+        encoded = tokenizer(*texts, padding=options.padding, max_length=options.source, truncation=True)
+        if numbers is not None and "output" in batch:
+            encoded["label"] = [numbers[label] if label != -1 else -1 for label in batch["output"]]
+        return encoded
+
+    def summarization_encode(batch):
+        sources, targets = [], []
+        for row in range(len(batch["instruction"])):
+            if batch["instruction"][row] and batch["output"][row]:
+                sources.append("red " + batch["instruction"][row])
+                targets.append(batch["output"][row])
+        encoded = tokenizer(sources, max_length=options.source, padding=options.padding, truncation=True)
+        labels = tokenizer(
+            text_target=targets, max_length=options.target, padding=options.padding, truncation=True
+        )
+        if options.padding == "max_length" and options.masks_padding:
+            masked = (
+                [-100 if n == tokenizer.pad_token_id else n for n in ids] for ids in labels["input_ids"]
+            )
+            labels["input_ids"] = list(masked)
+        encoded["labels"] = labels["input_ids"]
+        return encoded
+
+    every = {"batched": True, "remove_columns": pairs.column_names}
+    blocks = pairs.map(clm_tokenize, num_proc=3, **every).map(clm_group, batched=True, num_proc=3)
+    return [blocks, pairs.map(glue_encode, batched=True), pairs.map(summarization_encode, **every)]
+
+
+def trl():
     import transformers
     import trl
 
-    def load(name):
-        return datasets.load_dataset("json", data_files=name, split="train")
+    def join(row):
+        return f"{row['instruction']} {row['output']}"
 
     options = {"use_cpu": True, "bf16": False, "report_to": [], "dataset_num_proc": 3, "max_length": 16}
-    texts = load("pairs.jsonl").map(lambda row: {"text": f"{row['instruction']} {row['output']}"})
+    implicit = load("choices.jsonl").remove_columns("prompt")
     return [
         trainer(
             "model",
             args=config,
             train_dataset=data,
             processing_class=transformers.AutoTokenizer.from_pretrained("model"),
+            **more,
         ).train_dataset
-        for trainer, config, data in (
-            (trl.SFTTrainer, trl.SFTConfig("out", packing=True, **options), texts),
-            (trl.DPOTrainer, trl.DPOConfig("out", **options), load("choices.jsonl")),
+        for trainer, config, data, more in (
+            (
+                trl.SFTTrainer,
+                trl.SFTConfig("out", packing=True, **options),
+                load("pairs.jsonl"),
+                {"formatting_func": join},
+            ),
+            (trl.SFTTrainer, trl.SFTConfig("out", **options), load("chats.jsonl"), {}),
+            (
+                trl.SFTTrainer,
+                trl.SFTConfig("out", packing=True, packing_strategy="wrapped", **options),
+                load("chats.jsonl"),
+                {},
+            ),
+            (trl.DPOTrainer, trl.DPOConfig("out", **options), implicit, {}),
         )
     ]
 
@@ -70,9 +155,11 @@ def llamafactory():
     from llamafactory import data, hparams, model
 
     prepared = []
-    for stage in ("sft", "pt"):
+    for stage, packing in (("sft", False), ("sft", True), ("pt", True)):
         options = {"model_name_or_path": "model", "dataset": "pairs", "dataset_dir": ".", "template": "empty"}
-        options.update(stage=stage, cutoff_len=16, preprocessing_num_workers=3, val_size=0.25)
+        options.update(
+            stage=stage, packing=packing, cutoff_len=16, preprocessing_num_workers=3, val_size=0.25
+        )
         models, inputs, training, *_ = hparams.get_train_args(
             {**options, "output_dir": "out", "do_train": True, "use_cpu": True, "report_to": "none"}
         )
@@ -118,7 +205,9 @@ def sentence_transformers():
     parts = datasets.DatasetDict(pairs=pairs.shuffle(seed=0), mined=mined)
     options = library.SentenceTransformerTrainingArguments("out", use_cpu=True, report_to=[], prompts="red ")
     trainer = library.SentenceTransformerTrainer(encoder, options, train_dataset=parts)
-    return [part.with_format(None) for part in trainer.train_dataset.values()]
+    sampler = library.base.sampler.NoDuplicatesBatchSampler(pairs, 4, False, precompute_hashes=True)
+    batches = datasets.Dataset.from_dict({"rows": list(sampler)})
+    return [batches, *(part.with_format(None) for part in trainer.train_dataset.values())]
 
 
 def images():

@@ -1,7 +1,6 @@
 """The modules that are mutated, each with the tests that have to notice."""
 
-_SNAPSHOTS = ["tests/mechanisms/test_snapshots.py", "tests/mechanisms/test_snapshots_of_libraries.py"]
-_SNAPSHOTS += ["tests/mechanisms/test_purity.py"]
+_PROOFS = ["tests/mechanisms/test_proofs.py", "tests/mechanisms/test_proofs_of_libraries.py"]
 _CLEAN = ["tests/package/test_clean.py"]
 _ROOMS = ["tests/mechanisms/test_pieces_and_rooms.py"]
 _DECISIONS = "tests/patches/test_sharing_decisions.py::"
@@ -10,10 +9,10 @@ _CACHE_NAMES = "tests/patches/test_cache_names.py::"
 
 TESTS = {
     # Sharing
-    "_mechanisms/snapshots/walk.py": _SNAPSHOTS,
-    "_mechanisms/snapshots/objects.py": _SNAPSHOTS,
-    "_mechanisms/snapshots/bytecode.py": _SNAPSHOTS,
-    "_mechanisms/snapshots/libraries.py": _SNAPSHOTS,
+    **{
+        f"_mechanisms/proofs/{name}.py": _PROOFS
+        for name in ("bytecode", "calls", "flow", "listed", "objects", "proof", "reach", "tokenizers")
+    },
     "_mechanisms/leases/waiting_room.py": _ROOMS,
     "_patches/datasets/caches/sharing.py": [_DECISIONS + "test_each_turn_of_a_holder_and_a_waiter"],
     # Deleting
@@ -21,7 +20,6 @@ TESTS = {
     "_commands/caches/survey.py": _CLEAN,
     "_mechanisms/leases/pieces.py": _ROOMS,
     # Naming caches
-    "_patches/datasets/fingerprints/purity.py": _SNAPSHOTS,
     "_patches/datasets/caches/work.py": _NAMES,
     "_patches/datasets/caches/tables.py": _NAMES,
     "_patches/datasets/backports/duplicate_files.py": [

@@ -39,10 +39,12 @@ def test_parked_ranks_take_shards_but_never_lead_and_nothing_hangs(jobs):
             (folder / f"{name}-{os.getppid()}").touch()
             harness.wait_until(lambda: len(list(folder.glob(f"{name}-*"))) >= helpers, 30)
             harness.tally(folder / name, len(batch["x"]))
-            return {name: batch["x"]}
 
         def run(data, name, **options):
-            return data.map(work, batched=True, num_proc=3, fn_kwargs={"name": name, **options})
+            pure = harness.watched(
+                name, lambda batch: work(batch, name, **options), lambda batch: {name: batch["x"]}
+            )
+            return data.map(pure, batched=True, num_proc=3)
 
         with arguments.main_process_first():
             line("load")
@@ -80,6 +82,24 @@ def test_parked_ranks_take_shards_but_never_lead_and_nothing_hangs(jobs):
         assert harness.tally(jobs.folder / name, 0) == 240 and len(list(jobs.folder.glob(f"{name}-*"))) == 3
 
 
+def test_the_job_is_told_once_if_nobody_can_help_for_want_of_a_proof(jobs):
+    def job(folder):
+        import accelerate
+        import datasets
+
+        state = accelerate.PartialState(cpu=True)
+        with state.main_process_first():
+            if state.is_main_process:
+                harness.numbers(folder)
+            data = datasets.load_from_disk(str(folder / "numbers"))
+            for turn in range(2):
+                data.map(lambda row, turn: {"y": os.getpid()}, fn_kwargs={"turn": turn}, num_proc=2)
+
+    output = jobs.start(job, launcher=neighbours.torchrun(2), env=ON).wait(240).output
+    [said] = [line for line in output.splitlines() if "ranks-help does nothing" in line]
+    assert "os.getpid" in said and "HFPATCH_SHARE=trust" in said
+
+
 def test_a_helper_that_dies_ends_the_job(jobs):
     def job(folder):
         import accelerate
@@ -90,7 +110,8 @@ def test_a_helper_that_dies_ends_the_job(jobs):
             if (folder / f"helper-{os.getppid()}").exists():
                 os.kill(os.getppid(), signal.SIGKILL)
                 time.sleep(5)
-            return batch
+
+        work = harness.watched("dies", work)
 
         state = accelerate.PartialState(cpu=True)
         (folder / f"{'main' if state.is_main_process else 'helper'}-{os.getpid()}").touch()
@@ -225,7 +246,7 @@ def test_every_rank_loads_the_main_processs_rows_where_a_map_cannot_be_shared(jo
     results = []
     for name in ("stock", "patch"):
         (folder := jobs.folder / name).mkdir()
-        env = {**ON, "HFPATCH_ENABLE": "ranks-help,map-resume"}
+        env = {**ON, "HFPATCH_ENABLE": "ranks-help,map-resume", "HFPATCH_SHARE": "trust"}
         jobs.start(job, launcher=neighbours.torchrun(2), env=env, stock=name == "stock", folder=folder).wait(
             240
         )

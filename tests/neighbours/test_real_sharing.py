@@ -12,21 +12,14 @@ from hfpatch._commands.scenarios import harness, neighbours
 pytestmark = [needs("datasets", 2, 10), needs("transformers"), needs("torch")]
 
 LIKE_RUN_CLM = """
-import itertools, os
-from hfpatch._commands.scenarios import harness
+import itertools
 
 TOKENIZER = None
 
-def count(name, batch):
-    harness.gather(f"{name}-began", 4, 1)
-    harness.tally(name, len(batch))
-
-def tokenize(batch, name):
-    count(name, batch["text"])
+def tokenize(batch):
     return TOKENIZER(batch["text"], truncation=True, max_length=6)
 
-def group(batch, name):
-    count(name, batch["input_ids"])
+def group(batch):
     ids = list(itertools.chain(*batch["input_ids"]))
     return {"input_ids": [ids[start : start + 8] for start in range(0, len(ids) - 7, 8)]}
 """
@@ -64,17 +57,23 @@ def test_four_ranks_tokenize_once_with_a_slow_and_a_fast_tokenizer_and_get_stock
         for name, tokenizer in {"slow": slow, "fast": fast}.items():
             like_run_clm.TOKENIZER = tokenizer
 
-            def held(batch, name, tokenizer=tokenizer):
-                harness.gather(f"{name}-began", 4, 1)
-                harness.tally(name, len(batch["text"]))
+            def held(batch, tokenizer=tokenizer):
                 return tokenizer(batch["text"], truncation=True, max_length=6)
 
             for num_proc, function in ((None, held), (2, held), (None, like_run_clm.tokenize)):
                 result, place = data, f"rows-{name}-{num_proc}-{function.__name__}"
                 for step in (function, like_run_clm.group):
                     torch.distributed.barrier()
-                    options = {"fn_kwargs": {"name": f"{place}-{step.__name__}"}, "num_proc": num_proc}
-                    result = result.map(step, batched=True, remove_columns=result.column_names, **options)
+
+                    def count(batch, name=f"{place}-{step.__name__}"):
+                        harness.gather(f"{name}-began", 4, 1)
+                        harness.tally(name, len(batch[next(iter(batch))]))
+
+                    work, options = (
+                        harness.watched(place, count, step),
+                        {"batched": True, "num_proc": num_proc},
+                    )
+                    result = result.map(work, remove_columns=result.column_names, **options)
                 seen[place] = result[:]
         (folder / f"seen-{torch.distributed.get_rank()}").write_text(json.dumps(seen))
 
@@ -121,7 +120,7 @@ def test_a_function_may_hold_a_sentencepiece_processor_or_a_faiss_index(jobs):
 
 @needs("trl")
 @needs("sentencepiece")
-def test_every_map_of_trls_preparation_is_fit_to_share_with_workers_and_without(jobs):
+def test_trls_maps_are_proven_but_for_one_that_is_fit_to_share_once_trusted(jobs):
     def job(folder):
         import datasets
         import transformers
@@ -146,7 +145,11 @@ def test_every_map_of_trls_preparation_is_fit_to_share_with_workers_and_without(
         "HFPATCH_JOURNAL": str(jobs.folder / "journal"),
         "HFPATCH_ENABLE": "map-resume",
     }
-    assert re.findall(".* is not shared .*", jobs.run(job, env=env).output) == []
+    refused = set(re.findall(r"(\w+) is not shared between ranks: (.*)", jobs.run(job, env=env).output))
+    assert [(name, "order of a set" in reason) for name, reason in refused] == [("tokenize_fn", True)]
+    for path in [*jobs.folder.glob("journal/*.jsonl"), *jobs.folder.glob("*/texts/cache-*")]:
+        path.unlink()
+    assert "is not shared" not in jobs.run(job, env={**env, "HFPATCH_SHARE": "trust"}).output
     events = [json.loads(line) for path in jobs.folder.glob("journal/*.jsonl") for line in path.open()]
     maps = [event for event in events if event["event"] == "map"]
     assert {(event["outcome"], event["not_shared"]) for event in maps} == {("miss", None)}

@@ -27,15 +27,13 @@ def job(folder, name):
             def work(row):
                 return {"y": repr(use(it, row["text"]))}
 
-        def counted(row, index):
-            if index == 0:
+        def count(row):
+            if harness.tally(f"{place}/rows") <= rank_count:
                 harness.gather(f"{place}/began", rank_count, 1)
-            harness.tally(f"{place}/rows")
-            return work(row)
 
         data = datasets.load_from_disk(place)
         harness.gather(f"{place}/ready", rank_count, 60)
-        return list(data.map(counted, with_indices=True, num_proc=num_proc)["y"])
+        return list(data.map(harness.watched("objects", count, work), num_proc=num_proc)["y"])
 
     held.MAKERS[name][1](folder)  # Once for all the forks, it imports its libraries and writes its files.
     seen = {}
@@ -66,9 +64,7 @@ def test_the_result_is_stocks_and_the_manual_says_whether_it_is_shared(jobs, nam
     }
     assert len(stock.value["global alone"][0][0]) == len(held.TEXTS) and "could not" not in patched.output
     assert stock.value["global on two ranks"][1] == 2 * len(held.TEXTS)
-    shared = [
-        "Yes" if patched.value[f"{holding} on two ranks"][1] == len(held.TEXTS) else "No"
-        for holding in ("closure", "global")
-    ]
-    print(f"| {name} | {' | '.join(shared)} |", *set(re.findall("not shared.*", patched.output)), sep="\n")
-    assert f"| {name} | {' | '.join(shared)} |" in PAGE()
+    counts = {patched.value[f"{holding} on two ranks"][1] for holding in ("closure", "global")}
+    shared = "Yes" if counts == {len(held.TEXTS)} else "No"
+    print(f"| {name} | {shared} |", *set(re.findall("not shared.*", patched.output)), sep="\n")
+    assert f"| {name} | {shared} |" in PAGE()

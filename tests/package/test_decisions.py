@@ -36,11 +36,12 @@ def two_ranks(folder):
     def work(batch):
         harness.gather(folder / "began", 2, 5)
         time.sleep(0.3)
-        return batch
 
     def by_rank(batch):
-        harness.gather(folder / "ranks", 2, 5)
         return {"rank": [os.environ["RANK"]] * len(batch["x"])}
+
+    work = harness.watched("work", work)
+    by_rank = harness.watched("by rank", lambda _: harness.gather(folder / "ranks", 2, 5), by_rank)
 
     def rank(_):
         data = datasets.load_dataset("json", data_files=str(folder / "rows.jsonl"), split="train")
@@ -80,7 +81,7 @@ def test_each_call_has_its_decision_and_only_cures_that_acted_have_fired(jobs, e
         assert [calls[1]["workers"], calls[2]["workers"]] == [{"asked": 4, "ran": 1}, {"asked": 4, "ran": 0}]
         assert "kept in memory" in calls[4]["why"] and "kept in memory" in calls[4]["declined"][0]["what"]
         assert [each["patch"] for each in calls[4]["fired"]] == ["null-columns"]
-    assert any("RANK" in call["why"] for call in job["calls"])
+    assert any("os.environ" in call["why"] for call in job["calls"])
     fired = {each["patch"] for each in job["fired"]} - {"build-lock", "worker-cap", "newer-pandas"}
     assert fired == {"cache-lock", "null-columns"} and len(job["cures"]) > 15 and job["state"] == "finished"
     assert "map-resume did nothing for the map at" in report() and "computed by every rank" in report()
@@ -96,7 +97,10 @@ def test_an_observed_job_is_stocks_and_its_losses_are_found(jobs, env, report):
     assert [loss[1:] for loss in losses] == [
         ("more workers than CPUs", "4 ran, and hfpatch would start with 1"),
         ("ranks repeated it", "hfpatch would share it"),
-        ("ranks repeated it", "not shared, since the ranks differ in what the function reaches"),
+        (
+            "ranks repeated it",
+            "not shared, since os.environ, of the type os._Environ, is not on the list of what is pure",
+        ),
     ]
     assert max(site["seconds"] for site in found["sites"] if site["curable"]) > 0.3
     assert report().startswith("Time lost")
@@ -120,9 +124,8 @@ def test_a_job_that_hangs_is_killed_and_resumes_shows_as_each(jobs, env, report)
             if batch["x"][0] in (100, 200):
                 harness.tally(folder / "inside")
                 harness.wait_until((folder / f"go-{batch['x'][0]}").exists)
-            return batch
 
-        harness.numbers(folder).map(work, batched=True, batch_size=10)
+        harness.numbers(folder).map(harness.watched("hangs", work), batched=True, batch_size=10)
 
     def state():
         return report("--json")["jobs"][-1]["state"]

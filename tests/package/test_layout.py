@@ -19,11 +19,11 @@ MAY_IMPORT = {
     "_mechanisms.host": LEAVES,
     **{
         f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
-        for name in ("workers", "leases", "ranks", "snapshots")
+        for name in ("workers", "leases", "ranks", "proofs")
     },
     "_patches.accelerate.main_first": ("_patches.datasets.ranks", "_engine", "_mechanisms", *LEAVES),
     "_patches.datasets.drift": ("_engine", *LEAVES),
-    "_patches.datasets.backports": ("_engine", *LEAVES),
+    "_patches.datasets.backports": ("_patches.datasets.mapped_files", "_engine", *LEAVES),
     "_patches.catalog": ("_engine.gates", "_engine.patch"),
     **{
         f"_patches.{name}": ("_engine", "_mechanisms", *LEAVES)

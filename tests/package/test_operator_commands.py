@@ -45,8 +45,8 @@ def hold(folder, name, host=None):
         if row["x"] == 200:
             (folder / f"{name}-inside").touch()
             harness.wait_until((folder / "go").exists)
-        return {"y": 1}
 
+    work = harness.watched("holds", work, lambda _: {"y": 1})
     socket.gethostname = (lambda: host) if host else socket.gethostname
     return len(harness.numbers(folder / "cache" / name).map(work, writer_batch_size=10))
 
@@ -105,13 +105,14 @@ def test_clean_takes_old_litter_and_nothing_that_is_finished_young_or_outside(jo
 
 
 SCRIPT = """
-import argparse, sys
+import argparse, os, sys
 import hfpatch, datasets
 sys.path.insert(0, {folder!r})
 import helpers
 args = argparse.Namespace(length=3, output_dir={output!r})
 {blank}
 def work(row):
+    os.getpid()  # A pure function would be found under its key.
     return {{"y": helpers.clean(row["x"]) + args.length{more}}}
 
 data = datasets.load_from_disk({folder!r} + "/numbers").select(range({rows}))
@@ -166,7 +167,8 @@ def test_report_sums_a_job_up_over_its_ranks(jobs):
                 os.kill(os.getppid(), signal.SIGKILL)
                 time.sleep(9)
             time.sleep(2.5 * (batch["x"][0] == 120))
-            return batch
+
+        work = harness.watched("report", work)
 
         def run(_):
             return [len(data.map(work, batched=True, num_proc=2)) for _ in range(2)]

@@ -100,6 +100,7 @@ def test_what_a_live_job_has_mapped_or_is_working_beside_stays(jobs, command):
 
     started = [jobs.start(job, name="mapped", stock=True), jobs.start(job, name="working")]
     assert harness.wait_until(lambda: len(list(jobs.folder.glob("*-inside"))) == 2)
+    assert harness.wait_until(lambda: list(jobs.folder.glob("working/numbers/.*lease")))
     assert command("prune", jobs.folder, "--unused-days", 0, "--yes")["results"] == []
     (jobs.folder / "go").touch()
     assert [each.wait().value for each in started] == [240, 240]

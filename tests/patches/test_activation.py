@@ -149,13 +149,12 @@ def test_the_order_of_the_catalog_makes_no_difference(jobs):
                 CATALOG[name] = CATALOG.pop(name)
             hfpatch.activate()
 
-            def count(batch, tally):
+            def count(batch, tally=folder / str(seed)):
                 harness.tally(tally, len(batch["x"]))
                 time.sleep(0.3)
-                return batch
 
-            options = {"batched": True, "num_proc": 3, "fn_kwargs": {"tally": folder / str(seed)}}
-            rows = harness.ranks(2, lambda _, options=options: len(data.map(count, **options)))
+            work = harness.watched(seed, count)
+            rows = harness.ranks(2, lambda _, work=work: len(data.map(work, batched=True, num_proc=3)))
             hooked = {hook.path for hook in hooks._installed.values()}
             states = {record.state for record in hfpatch.status() if record.target == "datasets"}
             seen.append([rows, harness.tally(folder / str(seed), 0), sorted(states), sorted(hooked)])

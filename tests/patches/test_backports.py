@@ -262,12 +262,9 @@ def test_a_disk_that_is_full_still_is(jobs):
 @pytest.mark.brief
 def test_read_only_data_uses_caches_beside_it_and_ranks_share_the_rest(jobs):
     def job(folder):
-        def count(row, name):
-            harness.tally(folder / name)
-            return {"y": 1}
-
         def run(name, **options):
-            mapped = data.map(count, fn_kwargs={"name": name}, **options)
+            work = harness.watched(name, lambda _: harness.tally(folder / name), lambda _: {"y": 1})
+            mapped = data.map(work, **options)
             return mapped.cache_files[0]["filename"].startswith(str(folder / "numbers"))
 
         data = harness.numbers(folder)

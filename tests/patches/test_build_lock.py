@@ -292,7 +292,8 @@ def test_two_nodes_build_map_and_save_once(jobs, nodes):
         def work(batch):
             harness.gather(os.environ["ROWS"] + "-entered", 99, 0.3)
             harness.tally(os.environ["ROWS"], len(batch["x"]))
-            return {"y": batch["x"]}
+
+        work = harness.watched("nodes", work, lambda batch: {"y": batch["x"]})
 
         def rank(number):
             mount = folder / "ab"[number % 2] / name

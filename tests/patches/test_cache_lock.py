@@ -24,13 +24,17 @@ def test_ranks_and_threads_compute_each_row_once(jobs, env):
         counts = []
 
         def work(name, num_proc, method):
-            def even(batch):
+            def count(batch):
                 harness.gather(folder / f"entered-{name}", 99, 0.3)
                 harness.tally(folder / name, len(batch["x"]))
+
+            def even(batch):
                 keep = [x % 2 == 0 for x in batch["x"]]
                 return keep if method == "filter" else {"x": [x - x % 2 for x in batch["x"]]}
 
-            result = getattr(data, method)(even, batched=True, num_proc=num_proc)
+            result = getattr(data, method)(
+                harness.watched(name, count, even), batched=True, num_proc=num_proc
+            )
             return sorted(set(result["x"])), result._fingerprint
 
         for name, options in enumerate([(None, "map"), (3, "map"), (None, "filter"), (2, "filter")]):
@@ -42,7 +46,7 @@ def test_ranks_and_threads_compute_each_row_once(jobs, env):
                     futures = [pool.submit(work, f"threads{name}", *options) for _ in range(4)]
                 assert all(future.result()[0] == results[0][0] for future in futures)
                 counts.append(harness.tally(folder / f"threads{name}", 0))
-        return counts, [name for name in os.listdir(folder / "numbers") if name.startswith((".", "tmp"))]
+        return counts, harness.litter(folder / "numbers")
 
     # dill 0.3.4 keeps its state in globals, so on stock too, threads cannot hash at the same time.
     counts, left = jobs.run(job, env=env, threads=not env and release("dill") >= (0, 3, 5)).value
@@ -58,15 +62,15 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
         bars, close = [], tqdm.tqdm.close
         tqdm.tqdm.close = lambda bar: (bars.append((bar.n, bar.total)), close(bar))
 
-        def work(batch):
+        def count(batch):
             harness.gather(folder / "together", 4, 60)  # Passes only if four ranks each have a shard.
             harness.tally(folder / "rows", len(batch["x"]))
-            return {"by": [os.getppid()] * len(batch["x"])}
+            (folder / f"by-{os.environ['RANK']}").touch()
 
         def rank(number):
             os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: number + 1])
-            result = data.map(work, batched=True, num_proc=8)
-            return len(set(result["by"])), list(result["x"]), result.cache_files, bars[-1]
+            result = data.map(harness.watched("shards", count), batched=True, num_proc=8)
+            return len(list(folder.glob("by-*"))), list(result["x"]), result.cache_files, bars[-1]
 
         results = harness.ranks(4, rank)
         once = harness.tally(folder / "rows", 0)
@@ -144,13 +148,16 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
                     time.sleep(60)
                 raise ValueError
             harness.tally(folder / f"rows-{how}", row["x"] == 6)
-            return {"y": 1}
 
         def rank(number, how):
             if number == 0:
                 (folder / "holder").write_text(str(os.getpid()))
             harness.wait_until(lambda: number == 0 or (folder / how).exists())
-            return sum(data.map(work, fn_kwargs={"how": how}, num_proc=num_proc)["y"])
+            return sum(
+                data.map(
+                    harness.watched(how, lambda row: work(row, how), lambda _: {"y": 1}), num_proc=num_proc
+                )["y"]
+            )
 
         results = [
             [
@@ -159,7 +166,7 @@ def test_a_holder_that_raises_or_is_killed_frees_the_rest(jobs, num_proc):
             ]
             for how in ("raise", "kill")
         ]
-        return results, [name for name in os.listdir(folder / "numbers") if name.startswith((".", "tmp"))]
+        return results, harness.litter(folder / "numbers")
 
     env = {"HFPATCH_LEASE_SECONDS": "600", "HFPATCH_MAX_WORKERS": "1"}
     results, left = jobs.run(job, num_proc=num_proc, env=env).value
@@ -188,7 +195,6 @@ def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jo
             harness.tally(folder / "entered")
             harness.wait_until(lambda: (folder / "failed").exists())
             harness.wait_until(lambda: not os.path.exists((folder / "failed").read_text() or "/"), 2)
-            return row
 
         def rank(number):
             signal.alarm(30)
@@ -196,7 +202,7 @@ def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jo
                 poll = Claims.poll
                 Claims.poll = lambda *args: harness.tally(folder / "polls") and poll(*args)
                 harness.wait_until(lambda: harness.tally(folder / "entered", 0) >= 2)
-            data.map(work, num_proc=3)
+            data.map(harness.watched("raises", work), num_proc=3)
 
         return harness.ranks(2, rank), harness.tally(folder / "entered", 0)
 
@@ -222,12 +228,11 @@ def test_a_shard_whose_worker_fails_before_it_begins_is_free_at_once(jobs):
         def work(batch):
             harness.tally(folder / "entered")
             harness.tally(folder / "freed", harness.wait_until(lambda: (folder / "ended").exists(), 15))
-            return batch
 
         def rank(number):
             harness.wait_until(lambda: number == 0 or harness.tally(folder / "entered", 0))
             try:
-                data.map(work, batched=True, num_proc=2)
+                data.map(harness.watched("fails", work), batched=True, num_proc=2)
             finally:
                 (folder / "ended").touch()
 
@@ -253,8 +258,8 @@ def test_a_rank_that_cannot_start_a_worker_goes_on_sharing(jobs):
         def work(batch):
             harness.wait_until(lambda: harness.tally(folder / "refused", 0) >= 2, 30)
             harness.tally(folder / "rows", len(batch["x"]))
-            return batch
 
+        work = harness.watched("starts", work)
         WorkerSet.start = start_one
         lengths = harness.ranks(2, lambda _: len(data.map(work, batched=True, num_proc=6)))
         return lengths, harness.tally(folder / "refused", 0), harness.tally(folder / "rows", 0)
@@ -324,8 +329,8 @@ def test_a_shard_on_disk_is_shared_though_the_next_is_in_memory(jobs, env):
             if batch["x"][0] < 240:
                 harness.gather(folder / "entered", 2)
                 harness.tally(folder / "rows", len(batch["x"]))
-            return batch
 
+        work = harness.watched("on disk", work)
         results = harness.ranks(2, lambda _: list(data.map(work, batched=True, num_proc=2)["x"]))
         return results == [list(range(480))] * 2, harness.tally(folder / "rows", 0)
 
@@ -338,13 +343,12 @@ def test_a_collective_in_the_function_does_not_deadlock_and_a_slow_holder_is_wai
 
         def collective(batch):
             harness.gather(folder / "collective", 3, 600)
-            return batch
 
         def slow(batch):
             time.sleep(0.1)
             harness.tally(folder / "slow", len(batch["x"]))
-            return batch
 
+        collective, slow = harness.watched("collective", collective), harness.watched("slow", slow)
         first = harness.ranks(3, lambda _: len(data.map(collective, batched=True)))
         print("the slow one", flush=True)
         second = harness.ranks(2, lambda _: len(data.map(slow, batched=True, batch_size=4)))
@@ -549,11 +553,11 @@ def test_a_dead_hosts_64_shards_are_all_timed_before_the_first_is_taken_over(job
 
         data, evicted, evict = harness.numbers(folder), [], Holder._evict
         encode, records = Lease._encode, []
-        Lease._encode = lambda lease: records.append(encode(lease)) or records[-1]
-        paths = [part["filename"] for part in data.map(dict, num_proc=64).cache_files]
-        Lease._encode, key = encode, json.loads(records[0])["key"]
+        Lease._encode = lambda lease: records.append((lease.target, encode(lease))) or records[-1][1]
+        data.map(dict, num_proc=64), data.cleanup_cache_files()
+        paths = list(dict(records))
+        Lease._encode, key = encode, json.loads(records[0][1])["key"]
         for number, path in enumerate(paths):
-            os.remove(path)
             os.mkdir(_filenames.lease(path))
             with open(f"{_filenames.lease(path)}/{number:016x}", "w") as record:
                 json.dump(

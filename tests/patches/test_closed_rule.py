@@ -1,4 +1,4 @@
-"""Ranks share a map only if their snapshots are complete and equal, and each refusal has a reason."""
+"""Ranks share a map only if it is proven or trusted and their keys are equal. Each refusal has a reason."""
 
 import itertools
 import json
@@ -19,6 +19,7 @@ from hfpatch._commands.scenarios import harness
 pytestmark = pytest.mark.slow
 
 INFO = {"HFPATCH_LOG": "info"}
+TRUST = {"HFPATCH_SHARE": "trust"}
 
 HELPERS = """
 import os, sqlite3, types
@@ -39,9 +40,7 @@ def in_turn(value, place, shards=1):
 def part(row, **options):
     return {"y": in_turn(PART, **options)}
 
-def lora(batch, place, shards, patience):
-    harness.gather(place, 2 * shards, patience)
-    harness.tally(f"{place}-rows", len(batch["x"]))
+def lora(batch):
     return {"y": [config.rank] * len(batch["x"])}
 
 class Counts:
@@ -68,9 +67,7 @@ def start():
     database, numbers = sqlite3.connect(":memory:"), (number for number in range(999))
     database.execute("create table seen (x)")
 
-def filling(row, fill, place):
-    if row["x"] == 0:
-        harness.gather(place, 2, 0.5)
+def filling(row, fill):
     fill(row)
     return {"y": 1}
 
@@ -130,21 +127,21 @@ def test_looking_at_a_function_neither_fails_nor_imports_nor_reads_a_mapped_file
 
 
 @pytest.mark.brief
-def test_a_cache_hit_and_a_map_in_memory_take_no_snapshot(jobs):
+def test_a_cache_hit_and_a_map_in_memory_take_no_proof(jobs):
     def job(folder):
         import datasets
 
-        from hfpatch._mechanisms.snapshots import walk
+        from hfpatch._mechanisms.proofs import proof
 
-        data, taken, take = harness.numbers(folder), [], walk.take
-        walk.take = lambda *args, **options: taken.append(1) or take(*args, **options)
+        data, taken, prove = harness.numbers(folder), [], proof.prove
+        proof.prove = lambda *args, **options: taken.append(1) or prove(*args, **options)
         counts = []
         for dataset in (data, data, datasets.Dataset.from_dict({"x": [1]})):
             dataset.map(lambda row: row), dataset.filter(lambda row: True)
             counts.append(len(taken))
         return counts
 
-    assert jobs.run(job).value == [2, 2, 2]
+    assert jobs.run(job).value == [4, 4, 4]  # A miss takes one before the function runs, and one after.
 
 
 @pytest.mark.parametrize("num_proc", [None, 2])
@@ -300,7 +297,11 @@ def test_every_rank_has_the_state_that_an_imported_function_leaves(jobs, helpers
             start()
             for fill in (class_attribute, default, attribute, table, generator):
                 harness.gather(folder / f"before-{fill.__name__}", 2, 60)
-                data.map(filling, fn_kwargs={"fill": fill, "place": str(folder / fill.__name__)})
+
+                def meet(row, place=folder / fill.__name__):
+                    row["x"] == 0 and harness.gather(place, 2, 0.5)
+
+                data.map(harness.watched("fills", meet, filling), fn_kwargs={"fill": fill})
             return filled()
 
         data = harness.numbers(folder, 100)
@@ -309,12 +310,12 @@ def test_every_rank_has_the_state_that_an_imported_function_leaves(jobs, helpers
     assert jobs.run(job, stock=True, env=helpers, folder=jobs.folder / "stock").value == [[100] * 5] * 2
     ended = jobs.run(job, env={**helpers, **INFO})
     assert ended.value == [[100] * 5] * 2
-    assert set(reasons(ended.output)) >= {
-        "the function has changed helpers.Counts.calls",
-        "the function has changed the default seen of helpers.default",
-        "the function has changed helpers.attribute.calls",
-        "helpers.database is or holds a sqlite3.Connection, which cannot be compared",
-        "helpers.numbers is or holds a generator, which cannot be compared",
+    assert set(reasons(ended.output)) == {
+        "it changes helpers.Counts.calls",
+        "it changes the default seen of helpers.default",
+        "it changes fill.calls",
+        "helpers.database, of the type sqlite3.Connection, is not on the list of what is pure",
+        "helpers.numbers, of the type generator, is not on the list of what is pure",
     }
 
 
@@ -324,7 +325,6 @@ def test_a_lora_rank_is_shared_and_so_is_the_next_map_unless_sharing_is_off(jobs
     def job(folder, num_proc):
         # Where both ranks compute, no shard ends before every shard of both has begun.
         is_shared = not {"HFPATCH_DISABLE", "HFPATCH_SHARE"} & os.environ.keys()
-        barrier = {"shards": num_proc or 1, "patience": 0.5 if is_shared else 60}
 
         def rank(_):
             from helpers import lora
@@ -332,8 +332,12 @@ def test_a_lora_rank_is_shared_and_so_is_the_next_map_unless_sharing_is_off(jobs
             mapped = data
             for name in ("first", "next"):
                 harness.gather(folder / f"before-{name}", 2, 60)
-                options = {"fn_kwargs": {"place": str(folder / name), **barrier}, "num_proc": num_proc}
-                mapped = mapped.map(lora, batched=True, **options)
+
+                def count(batch, name=name):
+                    harness.gather(folder / name, 2 * (num_proc or 1), 0.5 if is_shared else 60)
+                    harness.tally(folder / f"{name}-rows", len(batch["x"]))
+
+                mapped = mapped.map(harness.watched(name, count, lora), batched=True, num_proc=num_proc)
             return mapped[0]["y"]
 
         data = harness.numbers(folder)
@@ -360,7 +364,7 @@ def test_a_refusal_names_what_differs_in_the_log_and_in_the_journal(jobs, helper
         harness.ranks(2, rank)
         data.map(dict, keep_in_memory=True), data.map(dict, load_from_cache_file=False)
 
-    ended = jobs.run(job, env={**helpers, **INFO, "HFPATCH_JOURNAL": str(jobs.folder / "journal")})
+    ended = jobs.run(job, env={**helpers, **INFO, **TRUST, "HFPATCH_JOURNAL": str(jobs.folder / "journal")})
     lines = [
         line for path in (jobs.folder / "journal").glob("*.jsonl") for line in path.read_text().splitlines()
     ]
@@ -456,11 +460,11 @@ STEPS = [
     "_patches.datasets.backports.daemon_workers:allowed_children",
     "_patches.datasets.caches.sharing:Sharing.__init__",
     "_patches.datasets.caches.sharing:Sharing.is_cached",
-    "_patches.datasets.caches.sharing:_global_state",
+    *(f"_patches.datasets.caches.reuse:Reuse.{name}" for name in ("__init__", "fetch", "file")),
     "_patches.datasets.caches.tables:digest",
     "_patches.datasets.caches.journaling:record",
     "_patches.datasets.pools.cap:capped",
-    "_mechanisms.snapshots.walk:take",
+    "_mechanisms.proofs.proof:prove",
     "_mechanisms.leases.claim:Claim.poll",
     *(
         f"_mechanisms.leases.cache_file:CacheFile.{name}"
@@ -478,10 +482,6 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
     def job(folder, steps):
         import importlib
 
-        def work(batch, place):
-            harness.gather(place, 99, 0.15)
-            return {"y": batch["x"]}
-
         def rank(number, step):
             def fail(*args, **kwargs):
                 raise ZeroDivisionError(step)
@@ -497,7 +497,12 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
             for num_proc in (None, 2):
                 place = str(folder / f"{steps.index(step)}-{num_proc}")
                 harness.gather(f"{place}-ready", 2, 60)
-                rows += data.map(work, batched=True, fn_kwargs={"place": place}, num_proc=num_proc)["y"]
+                work = harness.watched(
+                    place,
+                    lambda _, place=place: harness.gather(place, 99, 0.15),
+                    lambda batch: {"y": batch["x"]},
+                )
+                rows += data.map(work, batched=True, num_proc=num_proc)["y"]
             return rows
 
         data = harness.numbers(folder, 2)
@@ -514,14 +519,14 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
 
 def test_the_jobs_own_timeout_is_not_taken_for_a_fault_of_ours(jobs):
     def job(folder):
-        from hfpatch._mechanisms.snapshots import walk
+        from hfpatch._mechanisms.proofs import flow
 
         def give_up(*_):
             raise RuntimeError("too slow")
 
         data = harness.numbers(folder)
         signal.signal(signal.SIGALRM, give_up)
-        walk._Walk._visit_function = lambda *_: signal.raise_signal(signal.SIGALRM)
+        flow.read = lambda *_: signal.raise_signal(signal.SIGALRM)
         try:
             data.map(lambda row: row)
         except RuntimeError as error:
@@ -548,7 +553,7 @@ def test_pieces_that_0_2_0_left_are_computed_again_and_removed(jobs):
     env = {"HFPATCH_ENABLE": "map-resume"}
     old = jobs.start(job, first=True, env={**env, "PYTHONPATH": earlier_release("0.2.0", jobs.folder)})
     assert old.wait(check=False).code == -9 and len(list(jobs.folder.glob(".*pieces/v1-*"))) == 14
-    assert jobs.run(job, first=False, env=env).value == list(range(240))
+    assert jobs.run(job, first=False, env={**env, **TRUST}).value == list(range(240))
     assert not list(jobs.folder.glob(".*"))
 
 
@@ -574,7 +579,7 @@ def test_a_map_beside_an_earlier_release_leaves_its_lease_alone_and_gets_the_rig
     jobs.run(numbers)
     old = jobs.start(script, env={"PYTHONPATH": earlier_release(version, jobs.folder)})
     assert harness.wait_until(lambda: list(jobs.folder.glob("saw-*"))), old.output()
-    new = jobs.run(script, env=INFO)
+    new = jobs.run(script, env={**INFO, **TRUST})
     old.wait()
     assert "runs an older hfpatch" in reasons(new.output)[0]
     [holder] = {path.read_text() for path in jobs.folder.glob("saw-*")}
@@ -585,8 +590,8 @@ def test_a_waiter_that_cannot_keep_its_ticket_computes_for_itself(jobs):
     def job(folder):
         def work(batch):
             harness.gather(folder / "inside", 2, 30)
-            return {"y": batch["x"]}
 
+        work = harness.watched("ticket", work)
         (folder / ".out.arrow.hfpatch-waiters").touch()  # in the way of the folder
         data, name = harness.numbers(folder), str(folder / "out.arrow")
         return harness.ranks(2, lambda _: len(data.map(work, batched=True, cache_file_name=name)))
@@ -667,19 +672,22 @@ def test_the_shards_that_a_killed_job_has_finished_stay_cached(jobs):
 
 def test_once_a_holder_has_declined_all_its_waiters_compute_at_once(jobs):
     def job(folder):
-        seen = []
+        seen = [[]]
 
-        def work(row):
+        def meet(row):
             if row["x"] == 0 and harness.tally(folder / "began") == 1:
                 assert harness.wait_until(lambda: len(list(folder.glob("numbers/.*waiters/*"))) == 3)
             elif row["x"] == 0:
                 assert harness.wait_until(lambda: harness.tally(folder / "began", 0) == 4, 20)
+
+        def late(row):
             if row["x"] == 9:
-                seen.append(1)
+                seen[0].append(1)
             return row
 
+        work = harness.watched("declines", meet, late)
         data = harness.numbers(folder, 10)
-        return harness.ranks(4, lambda _: len(data.map(work)) + len(seen))
+        return harness.ranks(4, lambda _: len(data.map(work)) + len(seen[0]))
 
     assert jobs.run(job).value == [11] * 4
 
@@ -705,7 +713,7 @@ def test_a_map_in_memory_keeps_no_copy_that_hashing_has_made(jobs):
     assert jobs.both(job) == [True, True]
 
 
-def test_a_holder_does_not_hash_again_what_the_snapshot_covers(jobs):
+def test_a_holder_does_not_hash_again_what_the_key_covers(jobs):
     def job(folder):
         class Slow:
             def __init__(self, place):
@@ -716,11 +724,11 @@ def test_a_holder_does_not_hash_again_what_the_snapshot_covers(jobs):
                 return vars(self)
 
             def __call__(self, batch):
-                harness.gather(f"{self.place}/began", 2, 1)
                 return batch
 
         data = harness.numbers(folder)
-        harness.ranks(2, lambda _: len(data.map(Slow(str(folder)), batched=True)))
+        work = harness.watched("hashes", lambda _: harness.gather(folder / "began", 2, 1), Slow(str(folder)))
+        harness.ranks(2, lambda _: len(data.map(work, batched=True)))
         return [harness.tally(folder / name, 0) for name in ("hashes", "began")]
 
     stock, patched = jobs.both(job)

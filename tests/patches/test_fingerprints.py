@@ -1,4 +1,4 @@
-"""stable-fingerprint: unstable fingerprints settle, stable ones stay, and different work differs."""
+"""stable-fingerprint: fingerprints are stock's unless they are wrong, and a job that is right stays so."""
 
 import os
 import random
@@ -40,18 +40,6 @@ def hashes():
         "empty": frozenset(),
     }
     return [{name: Hasher.hash(value) for name, value in group.items()} for group in (unstable, stable)]
-
-
-def test_sets_hash_alike_in_every_process_and_stable_fingerprints_do_not_move(jobs):
-    started = [jobs.start(hashes, stock=stock) for stock in (False, False, True, True)]
-    one, other, stock, stock_again = (job.wait().value for job in started)
-    assert one == other
-    assert len({*one[0].values(), *one[1].values()}) == len(one[0]) + len(one[1])
-    assert one[1] == stock[1] == stock_again[1]
-    for name, value in stock[0].items():
-        if value == stock_again[0][name]:
-            assert name == "set" and release() >= (2, 15)
-            assert one[0][name] == value
 
 
 @pytest.mark.parametrize("seed", ["0", "7"])
@@ -102,7 +90,7 @@ def test_random_fingerprints_differ_between_forks_and_leave_the_users_draws_alon
 
 @needs("transformers")
 @pytest.mark.brief
-def test_a_used_tokenizer_hashes_as_the_unused_one_did_on_stock(jobs):
+def test_a_tokenizer_hashes_as_on_stock(jobs):
     def job():
         from datasets.fingerprint import Hasher
 
@@ -127,12 +115,7 @@ def test_a_used_tokenizer_hashes_as_the_unused_one_did_on_stock(jobs):
         return seen
 
     stock, patched = jobs.both(job)
-    for name in ("plain", "configured"):
-        assert patched[f"{name} used"] == patched[f"{name} unused"] == stock[f"{name} unused"]
-        if release() < (4, 7):
-            assert stock[f"{name} used"] != stock[f"{name} unused"]
-            assert patched[f"{name} raw differs"]
-            assert patched[f"{name} set by hand"] != patched[f"{name} unused"]
+    assert patched == stock and (release() >= (4, 7) or stock["plain used"] != stock["plain unused"])
 
 
 def test_a_graph_of_sets_can_still_be_hashed(jobs):
@@ -187,97 +170,6 @@ def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jo
     assert patched == stock and (release() >= (4, 7) or stock == [3, 6] * 4)
 
 
-def sets_in_functions():
-    import dataclasses
-    import functools
-    import types
-
-    import datasets
-
-    letters = "abcdefghijklmnop"
-    labels, data = frozenset(letters), datasets.Dataset.from_dict({"x": ["a"]})
-
-    @dataclasses.dataclass
-    class Tested:
-        words: frozenset
-
-        def __call__(self, row):
-            return {"y": row["x"] in self.words}
-
-    class Listed:
-        def __init__(self):
-            self.words = frozenset(letters)
-
-        def __getstate__(self):
-            return {"words": frozenset(list(self.words))}
-
-        def __call__(self, row):
-            return {"y": list(self.words)}
-
-    class Encoder:
-        """Its tables use up the budget before its code is read."""
-
-        def __init__(self):
-            self.words = labels
-            self.numbers, self.names = ({str(number): number for number in range(30_000)} for _ in "ab")
-
-        def __call__(self, row):
-            return {"y": list(self.words).index(row["x"])}
-
-    def position(name):
-        return list(labels).index(name)
-
-    def beside_tables(row):
-        return {"y": position(row["x"]) if row["x"] in labels else len(encoder.numbers)}
-
-    def by_name(row):
-        return {"y": row["x"] in held.words and list(vars(held)["words"])}
-
-    def twice(row):
-        names = [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]  # noqa: C416
-        return {"y": row["x"] in {"a", "b", "c", "d", "e", "f", "g", "h"} and names, "z": len(encoder.names)}
-
-    encoder, held = Encoder(), Tested(labels)
-    tasks, plain = types.MappingProxyType({"letters": labels}), set(letters.upper())
-
-    def local(row):
-        words = {"a", "b", "c", "d", "e", "f", "g", "h"}
-        return {"y": row["x"] in words}
-
-    def tested(row, words):
-        return {"y": row["x"] in words and len(words) > 0}
-
-    def fingerprints(*functions, **options):
-        return [data.map(function, **options)._fingerprint for function in functions]
-
-    given = {"fn_kwargs": {"words": labels}}
-    blind = fingerprints(
-        lambda row: {"y": row["x"] in labels}, local, functools.partial(tested, words=labels)
-    )
-    seeing = fingerprints(
-        lambda row: {"y": list(labels).index(row["x"])},
-        lambda row: {"y": [x for x in {"a", "b", "c", "d", "e", "f", "g", "h"}]},  # noqa: C416
-        lambda row: {"y": row["x"] in labels and random.random()},
-        lambda row: {"y": row["x"] in labels and os.listdir("/")},
-        lambda row: {"y": row["x"] in labels or open(row["x"])},  # noqa: SIM115
-        lambda row: {"y": list(tasks["letters"])},
-        lambda row: {"y": row["x"] in labels and list(plain)},
-        lambda row: {"y": row["x"] in labels and list(set(letters))},
-        *(Listed(), encoder, beside_tables, by_name, twice),
-    )
-    return (
-        [*blind, *fingerprints(tested, **given), *fingerprints(Tested(labels))],
-        [*seeing, *fingerprints(lambda row, words: {"y": list(words)}, **given)],
-    )
-
-
-@pytest.mark.brief
-def test_a_set_is_steadied_only_if_the_function_cannot_see_its_order(jobs):
-    one, other = (job.wait().value for job in [jobs.start(sets_in_functions) for _ in range(2)])
-    assert one[0] == other[0]
-    assert all(first != second for first, second in zip(one[1], other[1]))
-
-
 def test_labels_from_a_sets_order_decode_on_every_run(jobs):
     def job(folder):
         import datasets
@@ -291,33 +183,6 @@ def test_labels_from_a_sets_order_decode_on_every_run(jobs):
         return sum(list(labels)[row["y"]] == row["x"] for row in data)
 
     assert [jobs.run(job).value for _ in range(2)] == [8, 8]
-
-
-LABELS = """
-LABELS = frozenset("abcdefghijklmnop")
-BY_CHANCE, IN_ORDER = list(LABELS), sorted(LABELS)
-def by_chance(name): return BY_CHANCE.index(name)
-def in_order(name): return IN_ORDER.index(name)
-"""
-
-
-@pytest.mark.brief
-def test_a_sorted_set_brings_the_imported_tables_into_the_fingerprint(jobs):
-    (jobs.folder / "labels.py").write_text(LABELS)
-
-    def job(modules):
-        sys.path.insert(0, modules)
-        import datasets
-        from labels import LABELS, by_chance, in_order
-
-        data = datasets.Dataset.from_dict({"x": ["a"]})
-        return [
-            data.map(lambda row, number=number: {"y": row["x"] in LABELS and number(row["x"])})._fingerprint
-            for number in (by_chance, in_order)
-        ]
-
-    one, other = (job.wait().value for job in [jobs.start(job, modules=str(jobs.folder)) for _ in "ab"])
-    assert one[0] != other[0] and one[1] == other[1]
 
 
 @needs("transformers")
@@ -346,28 +211,6 @@ def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
     env = {"CALLS": str(jobs.folder / "calls")}
     stock = jobs.run(job, stock=True, env=env).value
     assert jobs.run(job, env=env).value == stock and stock[1] >= 8
-
-
-@needs("transformers")
-@pytest.mark.skipif(release() >= (4, 7), reason="stock leaves a call's settings out")
-@pytest.mark.brief
-def test_a_rank_that_loaded_a_tokenizers_map_agrees_on_a_later_named_step(jobs):
-    def job(folder):
-        import datasets
-
-        def rank(_):
-            def encode(row):
-                return tokenizer(row["text"], truncation=True, max_length=2)
-
-            data.map(encode)  # The second rank finds it cached, and leaves its tokenizer unused.
-            return data.select([0]).map(encode, cache_file_name=str(folder / "named.arrow"))._fingerprint
-
-        datasets.Dataset.from_dict({"text": ["a b a b"] * 4}).save_to_disk(str(folder / "text"))
-        data, tokenizer = datasets.load_from_disk(str(folder / "text")), fingerprints.tokenizer()
-        return [*harness.ranks(1, rank), *harness.ranks(1, rank)]
-
-    stock, patched = jobs.both(job)
-    assert stock[0] != stock[1] and patched[0] == patched[1] and "Error" not in patched[0]
 
 
 @needs("transformers")
@@ -410,26 +253,6 @@ def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
 
 
 @needs("transformers")
-@pytest.mark.brief
-def test_a_sorted_set_brings_an_imported_tokenizers_words_into_the_fingerprint(jobs):
-    source = "from hfpatch._commands.scenarios import fingerprints\nHELD = fingerprints.tokenizer()"
-    (jobs.folder / "tools.py").write_text(f"{source}\ndef encode(text): return HELD(text)")
-
-    def job(modules, added):
-        sys.path.insert(0, modules)
-        import datasets
-        from tools import HELD, encode
-
-        HELD.add_tokens(added)
-        stop, data = frozenset("abcdefghijklmnop"), datasets.Dataset.from_dict({"x": ["a"]})
-        return data.map(lambda row: encode("" if row["x"] in stop else row["x"]))._fingerprint
-
-    started = [jobs.start(job, modules=str(jobs.folder), added=list(added)) for added in ("xy", "xy", "yx")]
-    first, same, other = (job.wait().value for job in started)
-    assert first == same != other
-
-
-@needs("transformers")
 @pytest.mark.skipif(release() >= (4, 7), reason="stock repeats the first step's rows")
 @pytest.mark.brief
 def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_stock(jobs):
@@ -459,7 +282,7 @@ def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_s
 
 
 @pytest.mark.brief
-def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs):
+def test_the_steps_around_a_filter_with_a_set_see_new_rows_in_a_rerun(jobs):
     def job(folder, number):
         import datasets
 
@@ -525,11 +348,9 @@ def test_the_steps_around_a_sorted_set_are_cached_only_if_they_are_pure_too(jobs
         made.append(both.select([3, 2]).flatten_indices())
         formatted = data.with_transform(lambda batch: {**batch, "n": [file.read_text()] * len(batch["x"])})
         made.append(formatted.map(lambda row: {"y": keep(row) and row["n"]}).with_format(None))
-        rows = sorted({each[0]["y"] for each in made})
-        return rows, kept.map(lambda row: {"y": 1})._fingerprint
+        return sorted({each[0]["y"] for each in made})
 
-    first, second = (jobs.run(job, number=number).value for number in "12")
-    assert [first[0], second[0]] == [["1"], ["2"]] and first[1] == second[1]
+    assert [jobs.run(job, number=number).value for number in "12"] == [["1"], ["2"]]
 
 
 @needs("transformers")
@@ -559,55 +380,13 @@ def test_a_rerun_finds_the_cache_of_a_closure_with_workers_and_without(jobs, is_
         data, labels = datasets.load_from_disk(str(folder / "data")), "abcdefghijklmnop"
         labels = frozenset(labels) if is_set else labels
 
-        def keep(row):
-            harness.tally("calls")
-            return row["x"] in labels
-
+        keep = harness.watched("closure", lambda _: harness.tally("calls"), lambda row: row["x"] in labels)
         for num_proc in (None, 2):
             data.map(lambda row: {"y": keep(row)}, num_proc=num_proc).filter(keep, num_proc=num_proc)
         return harness.tally("calls", 0)
 
     first, second = (jobs.run(job, is_set=is_set).value for _ in range(2))
     assert first >= 16 and second == 0
-
-
-@pytest.mark.brief
-@pytest.mark.skipif(release() >= (2, 10), reason="its workers make no fingerprint")
-def test_a_set_is_not_sorted_where_a_spawned_worker_would_name_the_later_steps(jobs):
-    def job():
-        import multiprocess
-        from datasets.fingerprint import Hasher
-
-        multiprocess.set_start_method("spawn")
-        return Hasher.hash(frozenset("abcdefghijklmnop"))
-
-    assert jobs.run(job).value != jobs.run(job).value
-
-
-@needs("transformers")
-@pytest.mark.brief
-def test_every_word_of_an_imported_tokenizer_counts_after_a_sorted_set(jobs):
-    (jobs.folder / "tools.py").write_text("def encode(row): return {'ids': HELD.encode(row['x']).ids}")
-
-    def job(modules, word):
-        sys.path.insert(0, modules)
-        import datasets
-        import tokenizers
-        import tools
-        from tools import encode
-
-        words = ["?", word, *map(str, range(5000))]
-        tools.HELD = tokenizers.Tokenizer(
-            tokenizers.models.WordLevel({w: n for n, w in enumerate(words)}, "?")
-        )
-        labels, path = frozenset("abcdefghijklmnop"), f"{modules}/data"
-        if not os.path.exists(path):
-            datasets.Dataset.from_dict({"x": ["a"]}).save_to_disk(path)
-        made = datasets.load_from_disk(path).filter(lambda row: row["x"] in labels).map(encode)
-        return made._fingerprint, made[0]["ids"]
-
-    first, same, other = (jobs.run(job, modules=str(jobs.folder), word=word).value for word in "aab")
-    assert first == same and (first[1], other[1]) == ([1], [0])
 
 
 @pytest.mark.brief

@@ -15,6 +15,7 @@ from hfpatch._commands.scenarios import harness
 pytestmark = [needs("datasets", 2, 10), pytest.mark.slow]
 
 ON = {"HFPATCH_ENABLE": "map-resume"}
+TRUSTING = {**ON, "HFPATCH_SHARE": "trust"}
 
 
 @pytest.mark.brief
@@ -43,7 +44,7 @@ def test_the_files_have_stocks_names_and_bytes_and_no_piece_is_left(jobs):
                 data.map(typed_first, **anew, **options),
             ]
             seen += [[each._fingerprint, repr(each.features), repr(each[:])] for each in results]
-        files = sorted((folder / "numbers").iterdir())
+        files = sorted(path for path in (folder / "numbers").iterdir() if path.suffix != ".hfpatch-key")
         return seen, {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
     stock, patched = jobs.both(job, env=ON)
@@ -57,7 +58,8 @@ def test_a_killed_map_redoes_only_the_pieces_that_were_running_on_any_host(jobs,
             if harness.tally(folder / "rows", 10) >= 2240 and not (folder / "killed").exists():
                 (folder / "killed").touch()
                 os.killpg(0, signal.SIGKILL)
-            return {"y": batch["x"]}
+
+        work = harness.watched("killed", work, lambda batch: {"y": batch["x"]})
 
         def run(_):
             os.setsid()
@@ -85,13 +87,14 @@ def test_idle_workers_and_ranks_take_pieces_of_a_slow_shard(jobs, ranks, num_pro
                 assert harness.wait_until(lambda: len(list(folder.glob("in-*"))) >= 3, 30)
             elif batch["x"][0] >= 60:
                 harness.wait_until(lambda: list(folder.glob("in-*")))
-            return {"y": batch["x"]}
+
+        work = harness.watched("slow", work, lambda batch: {"y": batch["x"]})
 
         data = harness.numbers(folder)
         rows = harness.ranks(
             ranks, lambda _: list(data.map(work, batched=True, batch_size=5, num_proc=num_proc)["y"])
         )
-        left = [path.name for path in (folder / "numbers").glob(".*")]
+        left = harness.litter(folder / "numbers")
         return rows == [list(range(240))] * ranks, harness.tally(folder / "rows", 0), left
 
     env = {**ON, "HFPATCH_MAX_WORKERS": "4"}
@@ -108,7 +111,8 @@ def test_an_idle_worker_does_not_wait_out_each_stuck_shard_in_turn(jobs):
                 harness.tally(folder / "stuck")
                 harness.wait_until((folder / "idle").is_symlink)
                 harness.tally(folder / "left", harness.wait_until(lambda: not (folder / "idle").exists(), 12))
-            return batch
+
+        work = harness.watched("stuck", work)
 
         rows = harness.numbers(folder).map(work, batched=True, batch_size=20, num_proc=6)["x"]
         return list(rows) == list(range(240)), harness.tally(folder / "left", 0)
@@ -122,7 +126,8 @@ def test_pieces_that_are_cleared_away_under_a_map_are_made_again(jobs):
         def work(batch):
             if harness.tally(folder / "calls") == 5:
                 shutil.rmtree(next((folder / "numbers").glob(".*pieces")))
-            return {"y": batch["x"]}
+
+        work = harness.watched("cleared", work, lambda batch: {"y": batch["x"]})
 
         return list(harness.numbers(folder).map(work, batched=True, batch_size=10)["y"])
 
@@ -144,7 +149,7 @@ def test_ranks_whose_function_draws_each_draw_as_on_stock(jobs):
         data = harness.numbers(folder)
         return harness.ranks(2, run), [path.name for path in (folder / "numbers").glob(".*")]
 
-    stock, patched = jobs.both(job, env=ON)
+    stock, patched = jobs.both(job, env=TRUSTING)
     assert patched == stock
 
 
@@ -190,7 +195,35 @@ def test_a_rerun_never_gets_rows_from_before_a_change(jobs, change):
         assert not list(folder.glob("numbers/.*pieces"))
         return run(define(0, 0))
 
-    assert jobs.run(job, change=change, env={"HFPATCH_ENABLE": "map-resume"}).value == [1]
+    assert jobs.run(job, change=change, env=TRUSTING).value == [1]
+
+
+@pytest.mark.parametrize(("cut", "rows"), [(7, 70), (8, 240)])
+def test_a_rerun_under_another_fingerprint_keeps_the_pieces_only_of_the_same_work(jobs, cut, rows):
+    def job(folder, cut):
+        import argparse
+
+        def run(args):
+            def count(batch):
+                if batch["x"][0] == 170 and args.run == 0:
+                    os._exit(9)
+                harness.tally(folder / f"rows{args.run}", len(batch["x"]))
+
+            work = harness.watched("rerun", count, lambda batch: {"y": [x % args.cut for x in batch["x"]]})
+            return list(data.map(work, batched=True, batch_size=10)["y"])
+
+        data = harness.numbers(folder)
+        assert harness.ranks(1, lambda _: run(argparse.Namespace(cut=7, run=0))) == ["exit 9"]
+        mapped = run(argparse.Namespace(cut=cut, run=1))
+        data.cleanup_cache_files()
+        return (
+            mapped,
+            harness.tally(folder / "rows1", 0),
+            [*map(str, folder.glob("numbers/.*pieces")), *map(str, folder.glob("numbers/.*key"))],
+        )
+
+    mapped, computed, left = jobs.run(job, cut=cut, env=ON).value
+    assert (mapped, computed) == ([x % cut for x in range(240)], rows) and left == []
 
 
 @needs("datasets", 3, 3)
@@ -204,7 +237,7 @@ def test_an_async_function_has_one_event_loop(jobs):
 
         return len(set(harness.numbers(folder).map(work, writer_batch_size=10)["loop"]))
 
-    assert jobs.both(job, env={"HFPATCH_ENABLE": "map-resume"}) == [1, 1]
+    assert jobs.both(job, env=TRUSTING) == [1, 1]
 
 
 @needs("datasets", 2, 10)
@@ -249,7 +282,7 @@ def test_a_column_of_a_type_that_no_feature_describes_keeps_its_values(jobs):
         data = harness.numbers(folder).with_format("pandas")
         return data.map(label, batched=True, batch_size=10).data.column("c").to_pylist()
 
-    assert jobs.both(job, env=ON) == [[1, 2, 3] * 80] * 2
+    assert jobs.both(job, env=TRUSTING) == [[1, 2, 3] * 80] * 2
 
 
 def test_an_empty_first_frame_decides_the_types_as_on_stock(jobs):
@@ -262,4 +295,4 @@ def test_an_empty_first_frame_decides_the_types_as_on_stock(jobs):
 
         return harness.numbers(folder).map(scores, batched=True, batch_size=10, remove_columns=["x"])[:3]
 
-    assert jobs.both(job, env=ON) == [{"y": [4.0, 0.5, 0.5]}] * 2
+    assert jobs.both(job, env=TRUSTING) == [{"y": [4.0, 0.5, 0.5]}] * 2

@@ -199,7 +199,7 @@ def test_where_rename_is_refused_all_works_as_on_stock_with_one_warning(jobs, re
                 seen.append(call())
             except OSError as error:  # Old releases have no way around a refused rename.
                 seen.append(error.errno)
-        return seen, [path.name for path in folder.rglob(".*")]
+        return seen, harness.litter(folder)
 
     (jobs.folder / "stock").mkdir(), (jobs.folder / "patch").mkdir()
     stock, patched = (

@@ -22,9 +22,10 @@ STOCK = {
     "blind-flock": ("[1-4] of 4 ranks fail|4x the work", None),
     "failing-flock": ("hang" if release() < (2, 16) else "hang|4 of 4 ranks fail", None),
     "partial-extraction": ("3 of 4 see part of it", None),
-    "set-order": ("ranks disagree", None),
+    "set-order": ("2x the work", None),
+    "rank-in-arguments": ("2x the work", None),
     "seeded-collision": ("another map's rows", (2, 17)),
-    "used-tokenizer": ("ranks disagree", (4, 7)),
+    "used-tokenizer": ("2x the work", (4, 7)),
     "killed-map": ("1.70x the work", None),
     "duplicate-file": ("[46] rows", (2,) if release() < (2, 4) else None),
     "late-values": ("TypeError|ArrowNotImplementedError", None),
@@ -90,7 +91,7 @@ def test_each_patch_works_with_the_others_disabled(name):
         ("orphans", "workers live on"),
         ("repeated-map", "6x the work"),
         ("partial-extraction", "3 of 4 see part of it"),
-        ("set-order", "ranks disagree"),
+        ("set-order", "2x the work"),
     ],
 )
 def test_disabling_one_patch_brings_its_fault_back(name, seen):

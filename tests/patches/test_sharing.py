@@ -11,8 +11,12 @@ from jobs import needs
 
 from hfpatch._commands.scenarios import fingerprints, harness
 
+# Without trust these functions are not shared at all. With it, what they do has to be noticed as they run.
+ALSO_TRUSTED = pytest.mark.parametrize("env", [{}, {"HFPATCH_SHARE": "trust"}], ids=["default", "trust"])
 
-def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs):
+
+@ALSO_TRUSTED
+def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs, env):
     def job(folder):
         import numpy
 
@@ -34,7 +38,7 @@ def test_ranks_with_one_seed_get_one_split_after_a_map_that_draws(jobs):
         cases = [("numpy", 0), ("numpy", 239), ("python", 100)]
         return [harness.ranks(2, lambda number, case=case: rank(number, *case)) for case in cases]
 
-    stock, patched = jobs.both(job)
+    stock, patched = jobs.both(job, env=env)
     assert patched == stock and all(one == other and len(one[0]) == 48 for one, other in patched)
 
 
@@ -155,7 +159,8 @@ def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
 
 @pytest.mark.brief
 @pytest.mark.parametrize("columns", [None, ["x"]])
-def test_what_is_made_from_a_filter_that_draws_stays_each_ranks_own(jobs, columns):
+@ALSO_TRUSTED
+def test_what_is_made_from_a_filter_that_draws_stays_each_ranks_own(jobs, columns, env):
     def job(folder, columns):
         data = harness.numbers(folder).with_format(None, columns)
 
@@ -181,7 +186,10 @@ def test_what_is_made_from_a_filter_that_draws_stays_each_ranks_own(jobs, column
 
         return harness.ranks(2, rank)
 
-    assert jobs.both(job, columns=columns) == [[random.Random(seed).randrange(240) for seed in (0, 1)]] * 2
+    assert (
+        jobs.both(job, columns=columns, env=env)
+        == [[random.Random(seed).randrange(240) for seed in (0, 1)]] * 2
+    )
 
 
 def test_ranks_that_publish_their_own_rows_together_each_read_their_own_back(jobs):
@@ -215,7 +223,9 @@ def test_ranks_that_publish_their_own_rows_together_each_read_their_own_back(job
         datasets.Dataset.from_file = staticmethod(load_slowly)
         return harness.ranks(2, rank)
 
-    assert jobs.run(job).value == [random.Random(number).random() for number in range(2)]
+    assert jobs.run(job, env={"HFPATCH_SHARE": "trust"}).value == [
+        random.Random(number).random() for number in range(2)
+    ]
 
 
 @needs("transformers")
@@ -227,20 +237,23 @@ def test_a_function_with_a_tokenizer_a_logger_and_a_rank_column_is_still_shared(
         data, tokenizer = harness.numbers(folder), fingerprints.tokenizer()
         logger, _ = logging.getLogger("job"), logging.getLogger("accelerate")
 
-        def tokenize(batch):
-            logger.debug("tokenizing")
+        def count(batch):
             harness.gather(folder / "entered", 3, 1)
             harness.tally(folder / "rows", len(batch["x"]))
+
+        def tokenize(batch):
+            logger.debug("tokenizing")
             return {"rank": tokenizer(["a b a b a"] * len(batch["x"]), truncation=True)["input_ids"]}
 
-        return harness.ranks(3, lambda _: data.map(tokenize, batched=True)[0]["rank"]), harness.tally(
-            folder / "rows", 0
-        )
+        return harness.ranks(
+            3, lambda _: data.map(harness.watched("tokens", count, tokenize), batched=True)[0]["rank"]
+        ), harness.tally(folder / "rows", 0)
 
     assert jobs.run(job).value == [[[1, 2, 1, 2]] * 3, 240]
 
 
-def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):
+@ALSO_TRUSTED
+def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs, env):
     (jobs.folder / "helpers.py").write_text(HELPERS)
 
     def job(folder):
@@ -263,7 +276,7 @@ def test_a_function_that_fills_an_object_fills_it_on_every_rank(jobs):
 
         return harness.ranks(3, rank), [path.name for path in folder.rglob(".*")]
 
-    assert jobs.both(job) == [[[[7, 4]] * 3, []]] * 2
+    assert jobs.both(job, env=env) == [[[[7, 4]] * 3, []]] * 2
 
 
 def test_shards_that_talk_to_their_own_rank_all_run_there(jobs):
@@ -300,7 +313,8 @@ def test_one_rank_may_clean_the_cache_up_during_a_shared_map(jobs):
             (folder / f"began{shard}").touch()
             # Rank 1 finds shard 0 done, and computes shard 2 while the clean-up runs.
             harness.wait_until((folder / ["began0", "cleaned", "cleaned"][shard]).exists)
-            return {"y": batch["x"]}
+
+        work = harness.watched("cleaned", work, lambda batch: {"y": batch["x"]})
 
         def rank(number):
             if number == 2:
@@ -333,9 +347,8 @@ def test_waiters_stay_with_a_holder_that_is_busy_inside_one_long_batch(jobs):
             began = time.monotonic()
             while time.monotonic() - began < 4:
                 pass
-            return batch
 
-        data = harness.numbers(folder)
+        data, work = harness.numbers(folder), harness.watched("busy", work)
         return harness.ranks(2, lambda _: len(data.map(work, batched=True))), harness.tally(
             folder / "calls", 0
         )
@@ -353,7 +366,8 @@ def test_two_users_with_a_private_umask_each_get_their_rows(jobs, case):
                     os._exit(9)
                 harness.wait_until((folder / "done").exists)
             harness.tally(folder / f"began-{os.geteuid()}")
-            return batch
+
+        work = harness.watched("users", work)
 
         def user(number):
             if number:

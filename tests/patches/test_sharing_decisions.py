@@ -32,12 +32,16 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
         WaitingRoom.wait_for_peers = lambda room, key, extra_seconds: waits.append(extra_seconds > 0)
 
         class Rank:
-            def __init__(self, /, value=0, decides=True, share=True, **arguments):
+            """Its function is trusted, so that it is leased under the file's name and watched as it runs."""
+
+            def __init__(self, /, value=0, decides=True, share="trust", **arguments):
                 self.state = state = [value]
-                arguments = {"self": data, "function": lambda: state, **arguments}
-                if arguments["function"] is None:
+                arguments = {"self": data, "function": lambda: (state, os.getpid()), **arguments}
+                if not (is_map := arguments["function"] is not None):
                     del arguments["function"]
-                self.sharing = Sharing(arguments, replace(settings.current(), share=share), StockHashes())
+                self.sharing = Sharing(
+                    arguments, replace(settings.current(), share=share), StockHashes(), is_map
+                )
                 if decides:
                     self.sharing.decide(path)
                 self.file = self.sharing.file(path)
@@ -75,7 +79,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
         def arguments_that_rule_it_out():
             def reason(**arguments):
                 sharing = Rank(**arguments).sharing
-                assert (sharing.work is None) == (sharing.shared is None) == (not sharing.hashes.keeps_memos)
+                assert (sharing.work is None) == (sharing.shared is None)
                 return sharing.reason or "shared"
 
             in_memory = {"self": datasets.Dataset.from_dict({"x": [1]})}
@@ -114,7 +118,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
 
         @cases.append
         def a_waiter_shows_life_once_it_has_a_room():
-            Sharing({"self": data}, settings.current(), StockHashes()).show_life()
+            Sharing({"self": data}, settings.current(), StockHashes(), True).show_life()
             rank, shown = Rank(), []
             rank.sharing.room(path).show_life = lambda: shown.append(True)
             rank.sharing.show_life()
@@ -154,7 +158,9 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
             assert all("has run the function" in rank.sharing.reason for rank in (second, third))
             assert not first.file.lease.is_taken() and not (place / ".c.arrow.hfpatch-lease").exists()
             first.sharing.note_progress(first.file, has_written=True)
-            assert "hfpatch-lease" in hidden()  # It guards its files against `clean`.
+            assert harness.wait_until(
+                lambda: "hfpatch-lease" in hidden(), 5
+            )  # It guards its files against `clean`.
             assert first.end() == [True] and second.end() == third.end() == []
 
         def later(rank):
@@ -169,7 +175,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
 
         for way in (
             (lambda rank: rank.state.append(1), Rank.finish, "has changed state"),
-            (lambda rank: rank.state.append(iter("")), Rank.finish, "once the function has run"),
+            (lambda rank: rank.state.append(iter("")), Rank.finish, "has changed state"),
             (lambda rank: rank.state.append(1), later, "has changed state"),
             (draws, lambda rank: rank.file.lease.watch(), "generator of random"),
             (draws, Rank.publish, "generator of random"),
@@ -178,12 +184,12 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
             cases.append(functools.partial(declined, *way))
 
         @cases.append
-        def the_heartbeat_takes_no_snapshot_and_a_reason_stays():
+        def the_heartbeat_takes_no_proof_and_a_reason_stays():
             rank = holder()
             rank.state.append(1), rank.file.lease.watch()
             assert rank.sharing.reason is None
             rank.sharing.refuse("first"), rank.sharing.refuse("second"), random.random()
-            assert not rank.sharing.check(rank.file) and rank.file.lease.is_taken()
+            assert not rank.sharing.check(rank.file) and not rank.file.lease.is_taken()
             rank.sharing.note_progress(rank.file, has_written=False)
             assert rank.sharing.reason == "first" and rank.end() == []
 
@@ -200,7 +206,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
                 return Rank(*value, decides=False, **options).sharing.is_cached(path)
 
             first = Rank(num_proc=2)
-            first.sharing.enter_room_for_workers(path)
+            first.sharing.enter_room_for_workers(path, {})
             assert not cached(num_proc=2)
             first.find(in_worker=True), first.finish()
             assert cached(num_proc=2) and cached(1) and not cached(1, num_proc=2)
@@ -210,7 +216,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
 
         @cases.append
         def a_map_with_workers_is_shared_only_if_each_shard_has_its_receipt():
-            Rank(keep_in_memory=True).sharing.enter_room_for_workers(path)
+            Rank(keep_in_memory=True).sharing.enter_room_for_workers(path, {})
             assert not hidden()
             for succeeded, writes, reason in (
                 (False, False, ""),
@@ -218,7 +224,7 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
                 (True, True, ""),
             ):
                 rank = Rank(num_proc=2)
-                rank.sharing.enter_room_for_workers(path), rank.sharing.note_missing([path])
+                rank.sharing.enter_room_for_workers(path, {}), rank.sharing.note_missing([path])
                 if writes:
                     rank.find(in_worker=True), rank.finish()
                 rank.end(succeeded)
@@ -229,7 +235,11 @@ def test_each_turn_of_a_holder_and_a_waiter(jobs):
 
         @cases.append
         def a_file_without_a_lease_is_published_under_a_lock_unless_it_is_trivial():
-            for is_trivial, share, locks in ((None, True, True), (True, True, False), (True, False, True)):
+            for is_trivial, share, locks in (
+                (None, "trust", True),
+                (True, "trust", False),
+                (True, False, True),
+            ):
                 rank = Rank(share=share)
                 rank.sharing.is_trivial = is_trivial or rank.sharing.is_trivial
                 rank.publish()
@@ -250,31 +260,30 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
     def job(folder):
         import datasets
         import pyarrow
-        from datasets.table import ConcatenationTable, InMemoryTable
+        from datasets.table import InMemoryTable
 
-        from hfpatch._mechanisms.snapshots.libraries import Unknown
+        from hfpatch._mechanisms.proofs import proof
+        from hfpatch._mechanisms.proofs.evidence import Unproven
         from hfpatch._patches.datasets.caches import tables, work
-        from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
 
         saved = harness.numbers(folder / "a", 4)
         here = str(folder / "a/numbers")
 
-        def parts(data=saved, function=None, place=here, hashes=None, **arguments):
+        def named(data=saved, function=None, **arguments):
             data._fingerprint = "set by hand"
             arguments.update(self=data, function=function)
-            try:
-                return {
-                    **work.of_input(arguments, place),
-                    **work.of_function(arguments, hashes or StockHashes(), place),
-                }
-            except Unknown as reason:
-                return str(reason)
+            found = proof.prove(subject := work.subject(arguments))
+            return (
+                work.obstacle(arguments, subject)
+                or found.problem
+                or work.named(found, work.of_input(arguments, here))
+            )
 
         def memory(*values):
             return datasets.Dataset.from_dict({"x": list(values)})
 
         def holding(value):
-            return lambda: value
+            return lambda n=0: (value, n)
 
         def joined(*values):
             return datasets.concatenate_datasets([saved, memory(*values)])
@@ -289,76 +298,57 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
             yield from ({"data": make(0, 0, 0, n)} for make in (memory, joined, added) for n in (1, 2))
             yield from ({"data": saved.rename_column("x", name)} for name in "yz")
             yield {"data": saved.cast_column("x", datasets.Value("int64")).with_format("numpy")}
-            yield from (
-                {"function": holding(held)} for held in (1, memory(1), memory(2), saved, memory(1).data)
-            )
-            yield from ({"fn_kwargs": {name: n}} for name in ("n", "the function") for n in (1, 2))
-            yield from ({"cache_file_name": "c", "batch_size": n} for n in (1, 2))
-            yield from (
-                {"new_fingerprint": "f", "features": datasets.Features(x=datasets.Value(kind))}
-                for kind in ("int8", "int16")
-            )
+            yield from ({"data": saved.with_transform(holding(n))} for n in (1, 2))
+            yield from ({"function": holding(held)} for held in (1, 2))
+            yield from ({"function": holding(1), "fn_kwargs": {"n": n}} for n in (1, 2))
+            yield from ({"batch_size": n} for n in (1, 2))
+            yield from ({"features": datasets.Features(x=datasets.Value(kind))} for kind in ("int8", "int16"))
+            yield {"num_proc": 2}
 
-        first, second = ([work.named(parts(**way)).key for way in ways()] for _ in range(2))
-        assert first == second and len(set(first)) == len(first)
-
-        beside = {"fn_kwargs": {"the function": 0}}
-        assert parts(function=holding(1), **beside) != parts(function=holding(2), **beside)
+        # A large input counts by its file and its steps, and a small one by its contents.
+        for tables._SMALL_BYTES in (-(2**20), 2**20):
+            first, second = ([named(**way).key for way in ways()] for _ in range(2))
+            assert first == second and len(set(first)) == len(first)
+            tagged = saved.data.replace_schema_metadata({"a": "b"})
+            assert tables.digest(tagged) == tables.digest(saved.data)
+            schemas = (pyarrow.schema([("x", kind)]) for kind in ("int8", "int16"))
+            assert len({tables.digest(saved.data.cast(schema)) for schema in schemas}) == 2
+            shutil.copytree(folder / "a", copy := folder / str(tables._SMALL_BYTES))
+            assert (named(datasets.load_from_disk(str(copy / "numbers"))) == named()) == (
+                tables._SMALL_BYTES > 0
+            )
 
         # What says nothing of the rows does not count.
-        assert parts(batch_size=1, cache_file_name=None) == parts(batch_size=2)
-        assert parts(cache_file_name="a", desc="a") == parts(cache_file_name="b", desc="b")
-        shutil.copytree(folder / "a", folder / "b")
-        mounted, there = datasets.load_from_disk(str(folder / "b/numbers")), str(folder / "b/numbers")
-        assert parts(mounted, place=there) == parts() != parts(mounted)
-        tagged = saved.data.replace_schema_metadata({"a": "b"})
-        assert tables.digest(tagged, here) == tables.digest(saved.data, here)
-        schemas = (pyarrow.schema([("x", kind)]) for kind in ("int8", "int16"))
-        assert len({tables.digest(saved.data.cast(schema), here) for schema in schemas}) == 2
+        assert named(cache_file_name="a", desc="a", new_fingerprint="a") == named(desc="b", num_proc=None)
+        assert named(remove_columns={"x": 0, "y": 0}.keys()) == named(remove_columns=["y", "x"])
 
-        # Stock's hash is relied on only for what the walk cannot read.
-        for held, is_relied_on in ((1, False), (range(9).__iter__(), True)):
-            hashes, function = StockHashes(function := holding(held)), function
-            from hfpatch._patches.datasets.call import TransformCall, inside
-
-            with inside(TransformCall("map", {}, type("Sharing", (), {"hashes": hashes}))):
-                datasets.fingerprint.Hasher.hash(function)
-            assert (
-                isinstance(parts(function=function, hashes=hashes), dict)
-                and hashes.is_relied_on == is_relied_on
-            )
-        assert "cannot be compared" in parts(function=holding(iter("")))
-        assert work.describe(here, memory(1).data, True) == []
-
-        # What cannot be compared.
-        coded = InMemoryTable(pyarrow.table({"x": pyarrow.array(["a"]).dictionary_encode()}))
-        for table, words in (
-            (coded, "cannot be compared"),
-            (memory("x" * 2**26, "x" * 99).data, "too much data"),
-        ):
-            try:
-                words = tables.digest(table, here) * 0 + f"no error of {words}"
-            except Unknown as reason:
-                words = words not in str(reason)
-            assert not words
-        tables.note_unshared(mounted.cache_files[0]["filename"])
-        both = datasets.Dataset(ConcatenationTable.from_tables([saved.data, mounted.data]))
-        assert all(
-            "did not share" in parts(**way) for way in ({"data": both}, {"function": holding(mounted)})
+        # What is not proven.
+        assert "not on the list" in named(function=holding(iter("")))
+        assert "pandas" in named(saved.with_format("pandas"), holding(1))
+        images = datasets.Features(x=[{"a": datasets.Image()}])
+        assert "Image" in named(function=holding(1), features=images)
+        coded = (
+            InMemoryTable(pyarrow.table({"x": pyarrow.array([word]).dictionary_encode()})) for word in "ab"
         )
+        assert len(set(map(tables.digest, coded))) == 2
+        try:
+            words = tables.digest(memory("x" * 2**26, "x" * 99).data)
+        except Unproven as reason:
+            words = str(reason)
+        assert "too much data" in words
 
         # The words for a difference.
-        one, two = parts(function=holding(1)), parts(function=holding(2))
-        assert work.difference(one, work.named(two).outline) == "value"
-        assert work.difference(one, work.named(one).outline) == "what the function reaches"
-        assert work.listed([work._HASHED, "a"]) == "a" and work.listed([work._HASHED]) == work._HASHED
+        one, two = (named(function=holding(n)).outline for n in (1, 2))
+        parts = proof.prove(proof.Subject(holding(1), {}, {})).parts
+        assert work.difference(parts, one, two) == "value"
+        assert work.difference(parts, one, one) == "what the function reaches"
         filtering = functools.partial(datasets.arrow_dataset.get_indices_from_mask_function, holding)
         names = [work.function_name(each) for each in (filtering, functools.partial(holding, parts), saved)]
         assert [name.rpartition(".")[2] for name in names] == ["holding", "holding", "Dataset"]
 
         os.umask(0o022)
-        readable = parts()
+        readable = named()
         os.umask(0o077)
-        return len(first), list(parts().keys() - readable.keys())
+        return len(first), named() != readable
 
-    assert jobs.run(job).value == [27, ["its user, whose umask keeps the files private"]]
+    assert jobs.run(job).value == [25, True]

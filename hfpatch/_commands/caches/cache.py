@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from hfpatch import _filenames
 from hfpatch._commands import tables
 from hfpatch._commands.caches import contents, survey
 from hfpatch._commands.caches.survey import Kind
@@ -50,6 +51,12 @@ def _report(root: str) -> dict[str, Any]:
             total = None if any(hold.state != "dead" for hold in holds) else litter
         if total is not None:
             total[:] = total[0] + 1, total[1] + item.size
+    # A map that goes by its key also leases the name of its file.
+    leases = list(
+        {
+            str([lease[key] for key in ("file", *_HOLDER)]): lease for lease in sorted(leases, key=_progress)
+        }.values()
+    )
     litter = [sum(each) for each in zip(litter, *(scratch[token] for token in scratch.keys() - at_work))]
     return {
         "folder": root,
@@ -64,6 +71,10 @@ def _report(root: str) -> dict[str, Any]:
     }
 
 
+def _progress(lease: dict[str, Any]) -> bool:
+    return bool(lease["progress"])
+
+
 def _count(
     folders: dict[str, tuple[contents.Folder, dict[str, Any]]], item: survey.Item, root: str, now: float
 ) -> None:
@@ -72,7 +83,8 @@ def _count(
         folders[path] = contents.Folder(path, root), {**dict.fromkeys(_SUMS, 0), "age_seconds": now}
     folder, row = folders[path]
     row["files"] += 1
-    row["transform_bytes" if folder.result_of(name) else "data_bytes"] += item.size
+    is_of_transform = folder.result_of(name) or name.endswith(_filenames.ENTRY)
+    row["transform_bytes" if is_of_transform else "data_bytes"] += item.size
     row["age_seconds"] = max(0.0, min(row["age_seconds"], now - item.changed))
 
 
@@ -92,8 +104,9 @@ def _contents(folders: dict[str, tuple[contents.Folder, dict[str, Any]]], root: 
 
 def _describe(hold: survey.Hold, root: str, now: float) -> dict[str, Any]:
     since = hold.record.get("since")
+    folder, name = os.path.split(survey.target(os.path.dirname(hold.path)))
     return {
-        "file": os.path.relpath(survey.target(os.path.dirname(hold.path)), root),
+        "file": os.path.relpath(os.path.join(folder, str(hold.record.get("file", name))), root),
         **{key: hold.record.get(key) for key in _HOLDER},
         "age_seconds": max(0.0, now - (since if type(since) is int and 0 < since < 2**40 else hold.changed)),
         "progress": hold.record.get("progress"),

@@ -62,6 +62,9 @@ def _unneeded(root: str, now: float, cutoff: float, problems: list[str]) -> Iter
             yield from (Item(path, Kind.LEASE, item.size, item.changed) for path in records if path in ended)
             if not records and item.changed < cutoff:
                 yield item
+        elif item.kind is Kind.ENTRY:
+            if os.path.dirname(item.path) not in busy:  # One that is being written is not whole yet.
+                yield item
         elif tokens.get(
             item.token or "", item.changed < cutoff and not busy & {item.path, os.path.dirname(item.path)}
         ):

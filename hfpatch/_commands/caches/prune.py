@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import stat
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Iterator
 
@@ -16,6 +17,7 @@ from hfpatch._commands import tables
 from hfpatch._commands.caches import contents, survey
 from hfpatch._commands.caches.survey import Kind
 from hfpatch._mechanisms.host import mounts, open_files
+from hfpatch._mechanisms.leases import entries
 
 _DAY = 86400.0
 _NO_ATIME = (
@@ -24,16 +26,19 @@ _NO_ATIME = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Result:
     folder: contents.Folder
     paths: list[str]
     size: int = 0
 
     def last_used(self) -> float:
-        """A link, or a file with several names, may be in use by another name. So it counts as used now."""
+        """A link, or a file that has a name elsewhere, may be in use there. So it counts as used now."""
         found = [os.lstat(path) for path in self.paths]
-        if any(not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 for status in found):
+        names = collections.Counter(status.st_ino for status in found)
+        if any(
+            not stat.S_ISREG(status.st_mode) or status.st_nlink > names[status.st_ino] for status in found
+        ):
             return time.time()
         return max(max(status.st_atime, status.st_mtime) for status in found)
 
@@ -55,6 +60,8 @@ def main(typed: str, as_json: bool, removes: bool, days: float) -> int:
             continue
         except OSError as error:
             problems.append(f"cannot remove {result.paths[0]}: {error.strerror}")
+    for folder in {os.path.dirname(os.path.join(root, row["files"][0])) for row in rows} if removes else ():
+        entries.remove_stale(folder)
     mount = mounts.of(root)
     report = {
         "folder": root,
@@ -87,9 +94,25 @@ def _not_held(root: str, problems: list[str]) -> Iterator[_Result]:
                 result.paths.append(item.path)
                 result.size += item.size
     held = open_files.named("cache-")
-    for (path, _), result in sorted(results.items()):
-        if path not in busy and not any(os.path.basename(p) in held or p in linked for p in result.paths):
+    for result in _joined([result for _, result in sorted(results.items())]):
+        if result.folder.path not in busy and not any(
+            os.path.basename(p) in held or p in linked for p in result.paths
+        ):
             yield result
+
+
+def _joined(results: list[_Result]) -> list[_Result]:
+    """Results that were found under one key are the same files, so they go together."""
+    by_file: dict[tuple[str, int], _Result] = {}
+    for result in results:
+        with suppress(FileNotFoundError):
+            files = [(result.folder.path, os.lstat(path).st_ino) for path in result.paths]
+            for other in {by_file[file] for file in files if file in by_file}:
+                result.paths += other.paths
+                result.size += other.size
+                files += [file for file, owner in by_file.items() if owner is other]
+            by_file.update(dict.fromkeys(files, result))
+    return list(dict.fromkeys(by_file.values()))
 
 
 def _remove(result: _Result) -> None:

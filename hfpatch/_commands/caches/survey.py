@@ -15,7 +15,7 @@ from typing import Any, Iterator
 
 from hfpatch import _filenames
 from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import arrow_stream, files, holder
+from hfpatch._mechanisms.leases import arrow_stream, entries, files, holder
 
 OLD_SECONDS = 7 * 86400.0  # A job may be suspended, or wait in the queue with its pieces, for days.
 
@@ -30,6 +30,7 @@ class Kind(enum.Enum):
     PIECES = "pieces"
     TICKETS = "tickets"
     TEMPORARY = "temporary file"
+    ENTRY = "entry of a deleted result"
     INCOMPLETE = "incomplete build"
 
 
@@ -76,7 +77,7 @@ def walk(folder: str, problems: list[str]) -> Iterator[Item]:
 
 
 def _items(folder: str, problems: list[str]) -> Iterator[Item]:
-    pending = [folder]
+    pending, linked = [folder], set()
     while pending:
         for entry, status in _entries(pending.pop(), problems):
             kind, is_folder = _kind(entry, status), stat.S_ISDIR(status.st_mode)
@@ -84,6 +85,9 @@ def _items(folder: str, problems: list[str]) -> Iterator[Item]:
                 pending.append(entry.path)
                 continue
             item = Item(entry.path, kind, 0 if is_folder else status.st_size, status.st_mtime)
+            if not is_folder and status.st_nlink > 1:  # It takes room once, whichever name is found first.
+                item.size *= (status.st_dev, status.st_ino) not in linked
+                linked.add((status.st_dev, status.st_ino))
             item.token = found[1] if kind is Kind.SCRATCH and (found := _SCRATCH.match(entry.name)) else None
             if is_folder:
                 _add_contents(item, item.path, problems)
@@ -126,6 +130,8 @@ def _kind(entry: os.DirEntry[str], status: os.stat_result) -> Kind:
         is_build = re.fullmatch(r"([0-9a-f]{16,64}|\d+\.\d+\.\d+)\.incomplete", name)
         if is_build and not os.path.lexists(os.path.join(entry.path, "state.json")):
             return Kind.INCOMPLETE
+    elif name.startswith(f".{_filenames.KEYED}") and name.endswith(_filenames.ENTRY):
+        return Kind.ENTRY if stat.S_ISREG(status.st_mode) and entries.is_stale(entry.path) else Kind.FILE
     elif status.st_mode == stat.S_IFREG | 0o600 and _TEMPORARY.fullmatch(name):
         with suppress(OSError), open(entry.path, "rb") as file:
             # The user's own file may have such a name, so it must also be an Arrow stream with no end.

@@ -15,6 +15,7 @@ from typing import Any, Callable
 
 from hfpatch._commands.cluster.group import Group
 from hfpatch._commands.run import python_path
+from hfpatch._commands.scenarios import harness
 from hfpatch._engine import settings
 from hfpatch._mechanisms.host import mounts
 from hfpatch._mechanisms.leases.claim import Claim, Outcome
@@ -181,8 +182,7 @@ def takeover(group: Group) -> Finding:
     return Finding("holds", f"after {winners[0]:.1f} s, with a lease time of {config.lease_seconds:g} s")
 
 
-def _square(batch: dict[str, list[int]], calls: str) -> dict[str, list[int]]:
-    Path(calls, os.urandom(8).hex()).touch()
+def _square(batch: dict[str, list[int]]) -> dict[str, list[int]]:
     time.sleep(0.5)
     return {"y": [x * x for x in batch["x"]]}
 
@@ -204,7 +204,8 @@ def shared_map(group: Group) -> Finding:
     def run() -> bool:
         mounts.revalidate(str(group.folder))
         data = sys.modules["datasets"].load_from_disk(str(saved))
-        mapped = data.map(_square, batched=True, num_proc=_SHARDS, fn_kwargs={"calls": str(calls)})
+        work = harness.watched("cluster", lambda _: Path(calls, os.urandom(8).hex()).touch(), _square)
+        mapped = data.map(work, batched=True, num_proc=_SHARDS)
         return list(mapped["y"]) == [x * x for x in range(_ROWS)]
 
     def count() -> int:

@@ -70,10 +70,10 @@ def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any)
         yield "the version of Python"
     if _releases(then) != _releases(now):
         yield "the version of datasets"
-    # Code differs between Pythons, and hfpatch 0.2.0 digested variables in another way.
+    # Code differs between Pythons, and a release of hfpatch may digest it and the variables in a new way.
     comparable = {
         "arguments": True,
-        "code": same_python,
+        "code": same_python and old.get("digests") == new.get("digests"),
         "variables": same_python and old.get("digests") == new.get("digests"),
     }
     for part, label in _LABELS.items():

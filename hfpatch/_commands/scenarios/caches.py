@@ -10,19 +10,21 @@ from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
-def _double(batch: dict[str, list[int]], folder: str) -> dict[str, list[int]]:
-    harness.gather(f"{folder}/entered", 6)
-    harness.tally(f"{folder}/rows", len(batch["x"]))
+def _double(batch: dict[str, list[int]]) -> dict[str, list[int]]:
     return {"y": [2 * x for x in batch["x"]]}
 
 
 def repeated_map(folder: Path) -> Result:
-    data = harness.numbers(folder)
-    results = harness.ranks(
-        6, lambda _: list(data.map(_double, batched=True, fn_kwargs={"folder": str(folder)})["y"])
-    )
+    def count(batch: dict[str, list[int]]) -> None:
+        harness.gather(folder / "entered", 6)
+        harness.tally(folder / "rows", len(batch["x"]))
+
+    data, work = harness.numbers(folder), harness.watched("repeated", count, _double)
+    results = harness.ranks(6, lambda _: list(data.map(work, batched=True)["y"]))
     if results != [list(range(0, 480, 2))] * 6:
         return False, "wrong rows"
+    if harness.litter(folder / "numbers"):
+        return False, "files are left behind"
     return harness.times_done(harness.tally(folder / "rows", 0), once=240)
 
 
@@ -70,12 +72,11 @@ def save_over_reader(folder: Path) -> Result:
 
 
 def killed_map(folder: Path) -> Result:
-    def work(batch: dict[str, list[int]]) -> dict[str, list[int]]:
+    def count(batch: object) -> None:
         if harness.tally(folder / "rows", 6) == 168:
             os.kill(os.getpid(), signal.SIGKILL)
-        return batch
 
-    data = harness.numbers(folder)
+    data, work = harness.numbers(folder), harness.watched("killed", count)
     results = [harness.ranks(1, lambda _: len(data.map(work, batched=True, batch_size=6))) for _ in range(2)]
     done = harness.tally(folder / "rows", 0) / 240
     return results[1] == [240] and done <= 1.1, f"{done:.2f}x the work"

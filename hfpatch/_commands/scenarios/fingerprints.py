@@ -1,7 +1,8 @@
-"""Faults of the fingerprints that name cache files."""
+"""Fingerprints that miss the cache of the same work, or find that of other work."""
 
 from __future__ import annotations
 
+import argparse
 import json
 import random
 import subprocess
@@ -13,26 +14,40 @@ from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
-def _agreement(first: object, second: object) -> Result:
-    return first == second, "one fingerprint" if first == second else "ranks disagree"
-
-
-def _with_sets(folder: Path) -> list[str]:
+def _filter_with_a_set(folder: Path) -> int:
     import datasets
 
-    data = datasets.Dataset.from_dict({"word": ["a", "z"]})
-    plain = set("abcdefghijklmnop")
-    functions = (
-        lambda row: row["word"] in {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"},
-        lambda row: row["word"] in plain,
-    )
-    return [data.filter(function)._fingerprint for function in functions]
+    def keep(row: dict[str, int]) -> bool:
+        return "abcz"[row["x"] % 4] in {"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"}
+
+    data = datasets.load_from_disk(str(folder / "numbers"))
+    return len(data.filter(harness.watched("set", lambda _: harness.tally(folder / "rows"), keep)))
 
 
 def set_order(folder: Path) -> Result:
-    with subprocess.Popen([sys.executable, *harness.command(_with_sets, folder, folder / "other")]):
-        ours = _with_sets(folder)
-    return _agreement(ours, json.loads((folder / "other").read_text()))
+    """Each process has another hash seed."""
+    harness.numbers(folder)
+    subprocess.run(
+        [sys.executable, *harness.command(_filter_with_a_set, folder, folder / "other")], check=True
+    )
+    if [_filter_with_a_set(folder), json.loads((folder / "other").read_text())] != [180, 180]:
+        return False, "wrong rows"
+    return harness.times_done(harness.tally(folder / "rows", 0), once=240)
+
+
+def rank_in_arguments(folder: Path) -> Result:
+    data = harness.numbers(folder)
+
+    def run(rank: int) -> object:
+        args = argparse.Namespace(cut=7, local_rank=rank)
+        work = harness.watched(
+            "args", lambda _: harness.tally(folder / "rows"), lambda row: {"y": row["x"] % args.cut}
+        )
+        return list(data.map(work)["y"])
+
+    if [run(0), run(1)] != [[x % 7 for x in range(240)]] * 2:
+        return False, "wrong rows"
+    return harness.times_done(harness.tally(folder / "rows", 0), once=240)
 
 
 class Unhashable:
@@ -68,18 +83,21 @@ def tokenizer(truncate: int | None = None) -> Any:
 
 
 def used_tokenizer(folder: Path) -> Result:
-    import datasets
-
-    data = datasets.Dataset.from_dict({"text": ["a b a b a b"]})
-    encode = tokenizer()
-    # The first map leaves its truncation in the tokenizer, as on the one rank that ran it.
-    return _agreement(
-        *(data.map(lambda row: encode(row["text"], truncation=True))._fingerprint for _ in range(2))
+    data, encode = harness.numbers(folder), tokenizer()
+    work = harness.watched(
+        "tokenizer",
+        lambda _: harness.tally(folder / "rows"),
+        lambda _: encode("a b a b a b", truncation=True),
     )
+    # The first map leaves its truncation in the tokenizer, where the second fingerprint finds it.
+    if [data.map(work)[0]["input_ids"] for _ in range(2)] != [[1, 2, 1, 2]] * 2:
+        return False, "wrong rows"
+    return harness.times_done(harness.tally(folder / "rows", 0), once=240)
 
 
 SCENARIOS = (
-    Scenario("stable-fingerprint", "a set in the function", set_order),
+    Scenario("stable-fingerprint", "a rerun with a set in the function", set_order),
+    Scenario("stable-fingerprint", "args also holds the rank", rank_in_arguments),
     Scenario("stable-fingerprint", "unhashable, after random.seed", seeded_collision),
     Scenario("stable-fingerprint", "a tokenizer that was used", used_tokenizer, ("datasets", "transformers")),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes.util
+import logging
 import multiprocessing
 import os
 import re
@@ -15,6 +16,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Callable, Tuple
 
+from hfpatch import _filenames
 from hfpatch._mechanisms.host import memory
 
 LIMIT_SECONDS = 150
@@ -118,6 +120,31 @@ def tally(file: Path | str, amount: int = 1) -> int:
         return os.fstat(marks.fileno()).st_size
 
 
+def watched(
+    name: object, look: Callable[[Any], object], function: Callable[..., Any] = lambda rows: rows
+) -> Any:
+    """`function`, with `look` called on its rows first. It stays pure, whatever `look` does.
+
+    All that it does itself is to log, and a filter of that logger calls `look`. Forks inherit the filter.
+    So its work is counted, held up or broken from outside. Equal names give equal fingerprints and keys.
+    """
+    name = str(name)
+    logger = logging.getLogger(f"watched {name}".replace(".", " "))
+    logger.setLevel(logging.INFO)
+
+    def drop(record: Any) -> bool:
+        look(record.msg[1])
+        return False
+
+    logger.filters = [drop]
+
+    def logs_first(rows: object, *args: object, **kwargs: object) -> object:
+        logger.info((name, rows))
+        return function(rows, *args, **kwargs)
+
+    return logs_first
+
+
 def wait_until(condition: Callable[[], Any], seconds: float = 60.0) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -131,6 +158,12 @@ def gather(file: Path | str, count: int, seconds: float = 1.5) -> None:
     """A barrier inside the work, which holds a race open. Where a lock admits only one, it times out."""
     tally(file)
     wait_until(lambda: tally(file, 0) >= count, seconds)
+
+
+def litter(folder: Path) -> list[str]:
+    """What a finished job should not leave in `folder`. The entries of its results stay."""
+    names = (path.name for path in folder.rglob("*") if not path.name.endswith(_filenames.ENTRY))
+    return [name for name in names if name.startswith((".", "tmp"))]
 
 
 def times_done(count: int, once: int) -> Result:

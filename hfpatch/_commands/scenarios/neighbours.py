@@ -63,16 +63,17 @@ def _map_first(folder: Path) -> None:
     import accelerate
     import datasets
 
-    def work(batch: dict[str, list[int]]) -> dict[str, list[int]]:
+    def meet(batch: object) -> None:
         (folder / f"parent-{os.getppid()}").touch()
         harness.wait_until(lambda: len(list(folder.glob("parent-*"))) == 2, 3)
-        return batch
 
     os.environ["HFPATCH_MAX_WORKERS"] = "1"
     state = accelerate.PartialState(cpu=True)
     with state.main_process_first():
         data = datasets.load_from_disk(str(folder / "numbers"))
-        harness.tally(folder / "rows", len(data.map(work, batched=True, num_proc=2)))
+        harness.tally(
+            folder / "rows", len(data.map(harness.watched("first", meet), batched=True, num_proc=2))
+        )
 
 
 def parked_ranks(folder: Path) -> Result:

@@ -10,12 +10,14 @@ from typing import IO, Callable
 from hfpatch import _decisions, _filenames
 from hfpatch._faults import suppress
 from hfpatch._log import log
-from hfpatch._mechanisms.host import mounts, processes
+from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases import arrow_stream, entries, files
 from hfpatch._mechanisms.leases.claim import Claim
 from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+
+_QUICK_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,21 @@ class CacheFile:
     """
 
     def __init__(
-        self, lease: Lease, room: WaitingRoom, trace: Callable[[str], None] = lambda path: None
+        self,
+        lease: Lease,
+        room: WaitingRoom,
+        trace: Callable[[str], None] = lambda path: None,
+        path: str | None = None,
+        fetch: Callable[[], bool] | None = None,
     ) -> None:
-        """`trace` is told the paths that a sudden end of this process would leave behind."""
-        self.lease = lease
+        """`trace` is told the paths that a sudden end of this process would leave behind.
+
+        If `lease` is on a key, `path` names the file, and `fetch` says whether the result of that key is there.
+        """
+        self.path, self.lease = files.locate(path) if path else lease.target, lease
+        self.version: list[int] | None = None  # of the file at `path`, once it is known to hold our rows
+        self._fetch = fetch
+        lease.label = os.path.basename(self.path)
         self.temporary: list[str] = []
         self.replaced_other_rows = False
         self._room, self._trace = room, trace
@@ -66,12 +79,15 @@ class CacheFile:
             self._report(lease)
 
     def claim(self, work: Work, backoff: Backoff | None = None) -> Claim:
-        """The file counts as done only with a receipt for this very `work`."""
-        path = self.lease.target
         self.lease.key, self.lease.outline, self.lease.is_optional = work.key, work.outline, True
-        return Claim(
-            self.lease, lambda: is_whole(path) and self._room.receipt(path) == work.key, True, backoff
-        )
+        done = functools.partial(self.is_done, work)
+        return Claim(self.lease, done, impatient=True, backoff=backoff, passes_stopped=True)
+
+    def is_done(self, work: Work) -> bool:
+        """Under its own name, the file counts only with a receipt for this very `work`."""
+        if self._fetch is not None:
+            return self._fetch()
+        return is_whole(self.path) and self._room.receipt(self.path) == work.key
 
     def create(self, make: Callable[[str], IO[bytes]], folder: str) -> IO[bytes]:
         """Call ``make(prefix)`` for a temporary file that a successor will clear away if we die."""
@@ -85,28 +101,38 @@ class CacheFile:
         self.temporary += [file.name, os.path.join(folder or "", os.path.basename(file.name))]
         return file
 
-    def guard(self) -> None:
-        """If the file is not leased, lease a name of our own. It tells `hfpatch clean` that we are alive."""
-        if self._guard is None and not self.lease.is_taken():
-            private = _filenames.guard(self.lease.target, self.lease.token)
+    def guard(self, at_once: bool) -> None:
+        """Show this work to others, by a lease that the heartbeat takes unless it is wanted `at_once`.
+
+        Without a lease, that is one on a name of our own, which `clean` and `prune` see. With a lease on a
+        key, it is the one on the file's name, where earlier releases and other work would look.
+        """
+        is_leased = self.lease.is_taken()
+        if self._guard is not None or (is_leased and self._fetch is None):
+            return
+        if is_leased:
+            self._guard = Lease(self.path, self.lease.timing)
+            self._guard.key, self._guard.outline = f"{self.lease.key} by key", self.lease.outline
+        else:
+            private = _filenames.guard(self.path, self.lease.token)
             self._guard = Lease(private, self.lease.timing, self.lease.token)
-            self._report(self._guard)
-            with suppress(OSError):
-                if not mounts.object_store(private):
-                    self._guard.attempt()
+            self._guard.label = os.path.basename(self.path)
+        self._report(self._guard)
+        self._guard.take_when_due(0.0 if at_once else _QUICK_SECONDS)
 
     def publish(self, source: str, path: str, own_key: str, locks: bool = True) -> None:
         """Until `vouch` is called, the receipt has `own_key`, which no other process has."""
         is_leased, has_company = self.lease.is_taken(), locks and self._room.is_open()
         if self._publish_lock is None and locks and (has_company or not is_leased):
-            self._publish_lock = Lease(_filenames.publish_lock(self.lease.target), self.lease.timing)
+            self._publish_lock = Lease(_filenames.publish_lock(self.path), self.lease.timing)
             self._report(self._publish_lock)
-            Claim(self._publish_lock, None, impatient=True).wait()
+            Claim(self._publish_lock, None, impatient=True, passes_stopped=True).wait()
 
         def replaces() -> bool:
             if not is_whole(path):
                 return True
-            if is_leased and not self.lease.held():  # We were taken for dead by a process with our work.
+            # We were taken for dead, by a process with our work and our name for it.
+            if is_leased and self._fetch is None and not self.lease.held():
                 return False
             self.replaced_other_rows = True
             return True
@@ -115,7 +141,10 @@ class CacheFile:
             self._room.leave_receipt(path, own_key)
             with suppress(OSError):  # Stock does this later, but waiters open it the moment that it appears.
                 os.chmod(source, 0o666 & ~processes.umask())
-        files.publish_file(source, path, replaces)
+        ours, before = entries.version(source), entries.version(path)
+        is_kept = files.publish_file(source, path, replaces)
+        if (after := entries.version(path)) == (before if is_kept else ours):
+            self.version = after
 
     def is_contested(self) -> bool:
         """Whether another process may be waiting to publish its own rows under this name."""
@@ -123,7 +152,7 @@ class CacheFile:
 
     def vouch(self, work: Work) -> None:
         """Let those who wait for `work` load the file."""
-        self._room.leave_receipt(self.lease.target, work.key)
+        self._room.leave_receipt(self.path, work.key)
 
     def close(self, error: BaseException | None = None) -> None:
         for path in set(self.temporary):
@@ -132,7 +161,7 @@ class CacheFile:
         for lease in filter(None, (self._publish_lock, self._guard, self.lease)):
             lease.release()
         if self.temporary:
-            files.raise_if_full(error, self.lease.target)
+            files.raise_if_full(error, self.path)
 
     def _report(self, lease: Lease) -> None:
         self._trace(lease.record)

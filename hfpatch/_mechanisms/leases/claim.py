@@ -115,7 +115,8 @@ class Claim:
             self.reason = "it is a worker that is starting, and the holder may be waiting for it"
             return Outcome.UNLEASED
         if self._passes_stopped and lease.holder.is_suspended():
-            log.warning("%s is suspended, so this process goes on.", processes.describe(lease.holder.record))
+            self.reason = f"{processes.describe(lease.holder.record)} is suspended"
+            log.warning("%s, so this process goes on.", self.reason)
             return Outcome.UNLEASED
         if self._impatient and (reason := self._reason_to_leave(lease)):
             self.reason = reason
@@ -147,4 +148,5 @@ class Claim:
 
 def report_wait(lease: Lease, backoff: Backoff) -> None:
     holder = processes.describe(lease.holder.record)
-    log.warning("waiting for %s to finish %s (%.0f s so far)", holder, lease.target, backoff.waited())
+    file = os.path.join(os.path.dirname(lease.target), lease.label)
+    log.warning("waiting for %s to finish %s (%.0f s so far)", holder, file, backoff.waited())

@@ -116,12 +116,13 @@ def _flush(path: str, flush: Callable[[int], object]) -> None:
             raise OSError(error.errno, error.strerror, path) from None
 
 
-def publish_file(source: str, destination: str, replaces: Callable[[], bool] = lambda: True) -> None:
+def publish_file(source: str, destination: str, replaces: Callable[[], bool] = lambda: True) -> bool:
     """Move a finished file into place, unless one is there that is identical or that `replaces` spares.
 
-    Replacing a file kills a process on another NFS client that has it mapped.
+    Replacing a file kills a process on another NFS client that has it mapped. Return whether an identical
+    file was there from the start.
     """
-    if not _same_bytes(source, destination):
+    if not (is_there := _same_bytes(source, destination)):
         # A small new file is left to the kernel, as on stock. If a crash cuts it, that is noticed.
         if os.path.getsize(source) > _SMALL_BYTES or os.path.lexists(destination):
             sync(source)
@@ -133,6 +134,7 @@ def publish_file(source: str, destination: str, replaces: Callable[[], bool] = l
             if not _same_bytes(source, destination) and replaces():
                 shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
     remove(source)
+    return is_there
 
 
 def publish_tree(source: str, destination: str) -> None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import errno
 import json
+import math
 import os
 import threading
 import time
@@ -27,6 +28,7 @@ from hfpatch._mechanisms.leases import files, heartbeat, pulse
 from hfpatch._mechanisms.leases.holder import FORMAT, Holder, Timing
 
 _RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
+_LABEL_CHARACTERS = 100
 _LONGEST_PAUSE = 10.0
 _OCCUPIED = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR)
 _RACED = (errno.ENOENT, errno.ESTALE)
@@ -54,6 +56,7 @@ class Lease:
         self._activity: Activity | None = None
         self.key: str | None = None  # what the holder is making, where one path can stand for several things
         self.outline = ""  # short digests of the parts of that work
+        self.label = os.path.basename(self.target)  # the file that people know the work by
         self.watch: Callable[[], object] | None = None  # called in another thread, often, while it is held
         self._seconds = max(timing.lease_seconds, patience)
         self.holder = Holder(self.target, timing, self._seconds)
@@ -66,10 +69,29 @@ class Lease:
         self._pulse: pulse.Pulse | None = None
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
         self._beats, self._next_beat = 0, 0.0
+        self._due: float | None = None  # when the heartbeat is to take it
 
     def attempt(self) -> bool:
         """Try once, replacing a dead holder. Raises OSError if a lease cannot be kept here."""
         return not self.holder.look(replace_dead=True) and self._create()
+
+    def take_when_due(self, seconds: float) -> None:
+        """The heartbeat tries once to take it, unless it has been released by then."""
+        self._owner, self._due = None, time.monotonic() + seconds
+        if seconds:
+            heartbeat.held[self.token] = self
+            heartbeat.start(self._interval)
+        else:
+            self._take_if_due()
+
+    def _take_if_due(self) -> None:
+        if self._due is not None and time.monotonic() >= self._due:
+            self._due = math.inf
+            with suppress(OSError):
+                if not mounts.object_store(self.target):
+                    self.attempt()
+            if self._due is None:  # Its own thread has released it meanwhile.
+                self.release()
 
     def start_pulse(self) -> None:
         """Show life even while native code keeps the GIL. For work that must not be repeated."""
@@ -103,6 +125,9 @@ class Lease:
             return True
 
     def release(self) -> None:
+        if self._due is not None and not self.is_taken():
+            heartbeat.held.pop(self.token, None)
+        self._due = None
         if self.is_taken():  # A forked child has a copy of this object, not of the lease.
             self._owner = self.watch = None
             if self._pulse is not None:
@@ -130,6 +155,7 @@ class Lease:
                 os.rmdir(folder)
 
     def tick(self) -> None:
+        self._take_if_due()
         if (watch := self.watch) is not None:
             watch()
         # The handler may do the same work, or wait for a process that waits for this lease.
@@ -209,4 +235,6 @@ class Lease:
             "progress": self.progress + self._effort,
         }
         key = {} if self.key is None else {"key": self.key, "outline": self.outline}
+        if self.label != os.path.basename(self.target):
+            key["file"] = self.label[:_LABEL_CHARACTERS].encode("ascii", "replace").decode()
         return json.dumps({"version": FORMAT, **self._identity, **state, **key}).encode().ljust(_RECORD_BYTES)

@@ -76,7 +76,9 @@ class Pieces:
         """A piece also counts as done once its folder has gone, which is after the join."""
         if span not in self._claims:
             done = functools.partial(self._is_done, span)
-            self._claims[span] = Claim(Lease(self.path(span), self._timing), done, impatient=True)
+            self._claims[span] = Claim(
+                Lease(self.path(span), self._timing), done, impatient=True, passes_stopped=True
+            )
             self._claims[span].lease.key, self._claims[span].lease.is_optional = self._key, True
         return self._claims[span]
 
@@ -100,7 +102,9 @@ class Pieces:
 
     def lock_to_join(self) -> Claim:
         """One file of a folder is joined at a time, so only its rows are on disk twice."""
-        return Claim(Lease(_filenames.joining(self.target), self._timing), None, impatient=True)
+        return Claim(
+            Lease(_filenames.joining(self.target), self._timing), None, impatient=True, passes_stopped=True
+        )
 
     def remove(self) -> None:
         if self._folder == self._shared:  # Otherwise another process may be at work in the shared one.

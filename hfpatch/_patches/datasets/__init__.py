@@ -13,6 +13,7 @@ import sys
 from typing import Any, Iterator, Optional, Protocol, Tuple
 
 from hfpatch._engine.patch import Shared
+from hfpatch._engine.registry import is_applied
 
 ARROW = "datasets.arrow_dataset"
 BUILDER = "datasets.builder"
@@ -47,6 +48,11 @@ class Dataset(Protocol):
     cache_files: list[dict[str, str]]
 
     def __len__(self) -> int: ...
+
+
+def follows_maps() -> bool:
+    """Whether a patch is applied that looks at the cache files of a `map`."""
+    return is_applied("cache-lock") or is_applied("stable-fingerprint")
 
 
 def load_shard(arguments: dict[str, Any]) -> Iterator[Step]:

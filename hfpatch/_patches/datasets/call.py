@@ -33,8 +33,6 @@ class TransformCall:
     # the journal
     looks: dict[str, bool] = field(default_factory=dict)  # whether each file was there when first asked for
     spans: list[tuple[int, float, float]] = field(default_factory=list)  # each shard's number, start and end
-    # stable-fingerprint
-    left_out: str = ""  # of one of its fingerprints; see `lineage`
     # any-num-proc
     may_change_num_proc: bool = False
     # worker-watch

@@ -2,10 +2,10 @@
 
     _map, then _run_map
       '-> stock's map
-            |-> hashes the function            caches/transforms.py notes what that covers
+            |-> hashes the function            caches/transforms.py notes the hash
             |-> looks for each cache file      caches/transforms.py takes a cut one for missing
-            '-> runs the missing shards        caches/shards.py asks caches/sharing.py whether they
-                                               can be shared, then computes or loads each
+            '-> runs the missing shards        caches/shards.py asks caches/sharing.py whether the
+                                               function is pure, then computes or loads each
 
 Stock names the cache files inside the call. So the decision on sharing is made there, at the first miss.
 """
@@ -20,7 +20,7 @@ from typing import cast
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
-from hfpatch._patches.datasets import ARROW, Dataset, environ, exact_values, right_rows
+from hfpatch._patches.datasets import ARROW, Dataset, environ, exact_values, follows_maps, right_rows
 from hfpatch._patches.datasets.backports import any_num_proc, daemon_workers
 from hfpatch._patches.datasets.caches import journaling, observer, transforms
 from hfpatch._patches.datasets.call import TransformCall, current, inside
@@ -125,7 +125,7 @@ def _run_map(stock: Call) -> Dataset:
 
         finally:
             # Record.
-            if is_applied("cache-lock"):
+            if follows_maps():
                 transforms.end(call, result)
             if entry is not None and used is not None and result is not None:
                 with or_stock("note what hfpatch would have done"):
@@ -136,4 +136,4 @@ def _run_map(stock: Call) -> Dataset:
 
 
 def _looks_at_calls() -> bool:
-    return is_applied("cache-lock") or is_applied("observer")
+    return follows_maps() or is_applied("observer")

@@ -14,7 +14,7 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
-from hfpatch._patches.datasets import ARROW, PY_UTILS, Step, journaled, right_rows
+from hfpatch._patches.datasets import ARROW, PY_UTILS, Step, follows_maps, journaled, right_rows
 
 _WRITER = "datasets.arrow_writer"
 
@@ -97,7 +97,7 @@ def _has_own_pool() -> bool:
 
 def _run_in_pool(call: Call) -> object:
     """Stock streams the shards of maps, builds and saves through this function."""
-    if is_applied("cache-lock"):
+    if follows_maps():
         from hfpatch._patches.datasets.caches import shards
 
         if (steps := shards.run_in_workers(call)) is not None:
@@ -116,7 +116,7 @@ def _run_shard(call: Call) -> object:
         from hfpatch._patches.datasets.pools import worker_watch
 
         watch = worker_watch.watched
-    if is_applied("cache-lock"):
+    if follows_maps():
         from hfpatch._patches.datasets.caches import shards
 
         return shards.run_here(call, watch)
@@ -136,7 +136,7 @@ def _count_rows(call: Call) -> object:
         from hfpatch._patches.datasets.pools import pool
 
         rows = pool.reported(rows)
-    if is_applied("cache-lock"):
+    if follows_maps():
         from hfpatch._patches.datasets.caches import transforms
 
         rows = transforms.counted(rows)
@@ -149,7 +149,7 @@ def _temporary_file(call: Call) -> object:
         from hfpatch._patches.datasets.pools import pool
 
         call = call.through(pool.temporary_file)
-    if is_applied("cache-lock"):
+    if follows_maps():
         from hfpatch._patches.datasets.caches import transforms
 
         call = call.through(transforms.temporary_file)

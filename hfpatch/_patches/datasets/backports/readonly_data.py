@@ -21,15 +21,8 @@ from datasets import config
 
 from hfpatch import _decisions, _filenames
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Call, Hook, Release, Shared
-
-_mapped: dict[str, os.stat_result] = {}  # Each data file as it was when loaded. It may be replaced later.
-
-
-def _note_file(call: Call) -> object:
-    with suppress(OSError):
-        _mapped[os.fspath(call.get("filename"))] = os.stat(call.get("filename"))
-    return call()
+from hfpatch._engine.patch import Call, Release, Shared
+from hfpatch._patches.datasets import mapped_files
 
 
 def _own_folder(cache: str, path: str, data: list[os.stat_result]) -> str:
@@ -81,7 +74,11 @@ def cache_path(call: Call) -> object:
     names = [os.fspath(file["filename"]) for file in call.args[0].cache_files]
     for cache in (config.HF_DATASETS_CACHE, config.DEFAULT_HF_DATASETS_CACHE):  # The first may hold the data.
         with suppress(OSError):
-            data = [_mapped.get(file) or os.stat(file) for file in names if os.path.dirname(file) == folder]
+            data = [
+                mapped_files.last.get(file) or os.stat(file)
+                for file in names
+                if os.path.dirname(file) == folder
+            ]
             own = _own_folder(os.path.expanduser(cache), path, data or [os.stat(folder)])
             if not transform.f_locals.get("keep_in_memory"):
                 os.makedirs(own, exist_ok=True)
@@ -93,6 +90,6 @@ def cache_path(call: Call) -> object:
 CHANGES = {
     "datasets": lambda release: [
         Shared("hfpatch._patches.datasets.owners", "cache_path_hooks"),
-        Hook("datasets.table", "_memory_mapped_arrow_table_from_file", _note_file, ("filename",)),
+        mapped_files.HOOK,
     ]
 }

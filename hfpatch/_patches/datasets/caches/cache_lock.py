@@ -13,7 +13,16 @@ from hfpatch._patches.datasets.caches import transforms
 
 
 def _changes(release: Release) -> list[Change]:
-    return [MAP, POOLS, SHARDS, SAVES, SORTS, *transforms.hooks(release), SPLIT_SAVES]
+    return [
+        MAP,
+        POOLS,
+        SHARDS,
+        SAVES,
+        SORTS,
+        SPLIT_SAVES,
+        *transforms.reordering_hooks(),
+        *transforms.map_hooks(release),
+    ]
 
 
 CHANGES = {"datasets": _changes}

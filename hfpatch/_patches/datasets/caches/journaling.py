@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import json
 import os
 import sys
@@ -16,13 +16,14 @@ from hfpatch._engine import gates
 from hfpatch._engine.registry import is_applied
 from hfpatch._faults import suppress
 from hfpatch._log import log, warn_once
-from hfpatch._mechanisms.snapshots import walk
+from hfpatch._mechanisms.proofs import proof
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import Dataset
+from hfpatch._patches.datasets import Dataset, follows_maps
 from hfpatch._patches.datasets.caches import work
 from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import TransformCall
 
+_DIGESTS = 3  # the way in which code and variables are digested
 _NOT_ARGUMENTS = ("self", "function", "fn_kwargs", "desc")
 
 
@@ -36,7 +37,9 @@ def entry(call: TransformCall) -> ContextManager[_decisions.Entry | None]:
 def parts(call: TransformCall) -> dict[str, Any]:
     """What the call depends on, before the function can change it."""
     arguments = call.arguments
-    snapshot = walk.take(work.given(arguments), describe=functools.partial(work.describe, ""))
+    found = proof.prove(
+        dataclasses.replace(work.subject(arguments), settings={}), goes_on=True, reads_whole=True
+    )
     return {
         "dataset": arguments["self"]._fingerprint,
         "arguments": {
@@ -44,11 +47,11 @@ def parts(call: TransformCall) -> dict[str, Any]:
             for name, value in arguments.items()
             if name not in _NOT_ARGUMENTS and value is not None
         },
-        "code": {name: " ".join(sorted(found)) for name, found in snapshot.code.items()},
+        "code": {name: " ".join(sorted(digests)) for name, digests in found.code.items()},
         "variables": {
-            name: value for name, value in snapshot.parts.items() if not name.startswith(walk.NO_VARIABLES)
+            name: value for name, value in found.parts.items() if not name.startswith(proof.NO_VARIABLES)
         },
-        "digests": 2,
+        "digests": _DIGESTS,
     }
 
 
@@ -78,7 +81,7 @@ def record(
             del depends_on["variables"][name]
     elif not unreadable:
         depends_on["variables"]["what the function holds"] = None
-    has_spans = gates.loaded("datasets") >= (2, 10) and is_applied("cache-lock")
+    has_spans = gates.loaded("datasets") >= (2, 10) and follows_maps()
     computing = _covered(call.spans) if has_spans else seconds
     reason = call.sharing.reason if call.sharing is not None and outcome != "hit" else None
     _journal.record(
@@ -103,13 +106,15 @@ def _note_decision(call: TransformCall, sharing: Sharing, result: Dataset, outco
             0 if outcome == "hit" or is_watched or asked == 1 else min(asked, len(call.arguments["self"])),
         )
     if outcome == "hit":
-        return _decisions.decide("map", _decisions.HIT, "its files were in the cache")
+        where = "in the cache under its key" if sharing.reused else "in the cache"
+        return _decisions.decide("map", _decisions.HIT, f"its files were {where}")
     if sharing.reads_cache and (kept := len(_files_found(call) & files_of(result))):
         _decisions.resumed(f"{kept} of {len(result.cache_files)} shards were in the cache")
-    if sharing.reason is not None or not is_applied("cache-lock"):
-        return _decisions.decide(
-            "map", _decisions.COMPUTED, sharing.reason or "hfpatch only observes, and would share it"
+    if sharing.reason is not None or not sharing.takes_leases:
+        unshared = (
+            "hfpatch only observes, and would share it" if is_applied("observer") else "cache-lock is off"
         )
+        return _decisions.decide("map", _decisions.COMPUTED, sharing.reason or unshared)
     why = "each file is computed by one process, and loaded by the others"
     if gates.loaded("datasets") >= (2, 10):
         why = f"this rank computed {len(call.spans)} of its {len(set(sharing.missed))} missing files"
@@ -137,7 +142,8 @@ def outcome_of(call: TransformCall, result: Dataset | None) -> str:
     if result is None:
         return "error"
     files = files_of(result)
-    if files and _files_found(call).issuperset(files) and not (call.sharing and call.sharing.missed):
+    missed, reused = (call.sharing.missed, call.sharing.reused) if call.sharing else ([], set())
+    if files and reused.issuperset(missed) and (reused or _files_found(call).issuperset(files)):
         return "hit"
     return "miss" if files else "uncached"
 
@@ -147,7 +153,7 @@ def _stale(fingerprint: str, code: dict[str, str], outcome: str, site: dict[str,
     if outcome == "uncached":
         return []
     try:
-        note = _own_notes() / _filenames.computed_with(f"{fingerprint} {sys.version_info[:2]}")
+        note = _own_notes() / _filenames.computed_with(f"{fingerprint} {sys.version_info[:2]} {_DIGESTS}")
         if outcome != "hit" or not note.exists():
             note.write_text(json.dumps(code))
             return []

@@ -24,7 +24,7 @@ from hfpatch._mechanisms.leases import files, pieces
 from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
 from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import POOLS, SHARDS, Step, load_shard
+from hfpatch._patches.datasets import POOLS, SHARDS, Step
 from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import inside
 
@@ -40,7 +40,8 @@ class InPieces:
         self, run: Callable[..., Any], options: dict[str, Any], sharing: Sharing, spans: list[pieces.Span]
     ) -> None:
         self._run, self._options, self._sharing = run, options, sharing
-        self._pieces = pieces.Pieces(options["cache_file_name"], sharing.key, spans, sharing.settings)
+        target = sharing.target(options["cache_file_name"], options)
+        self._pieces = pieces.Pieces(target, sharing.key, spans, sharing.settings)
         self._file: CacheFile | None = None  # set if this process holds the shard's lease
         self._has_checked = False
         self._features = options.get("features")
@@ -65,12 +66,16 @@ class InPieces:
                             return
                     joined = True
                 except FileNotFoundError:  # A successor, or `hfpatch clean`, has cleared the pieces away.
-                    joined = is_whole(self._pieces.target)
+                    joined = (
+                        self._sharing.is_filed(self._options["cache_file_name"], self._options)
+                        if self._sharing.reuse
+                        else is_whole(file.path)
+                    )
                     if not joined and (self._pieces.is_open() or not self._in_pieces):
                         raise
         finally:
             self._pieces.leave()
-        (_, _, total), loaded = load_shard(self._options)
+        (_, _, total), loaded = self._sharing.load(self._options)
         yield from ((rank, False, total - counted), loaded)
 
     def _note_kept_pieces(self) -> None:
@@ -107,6 +112,7 @@ class InPieces:
                 os.chmod(joined.name, 0o666 & ~processes.umask())
             self._sharing.publish(file, joined.name, os.fspath(self._options["cache_file_name"]))
             self._pieces.remove()
+            pieces.discard(file.path)  # Other work under this name may have left some.
         finally:
             lock.lease.release()
 

@@ -12,21 +12,21 @@ from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._mechanisms.host import cpus
 from hfpatch._patches.datasets import ARROW, BUILDS, MAP, PY_UTILS, SAVES, SPLIT_SAVES, Dataset, uses_rank
-from hfpatch._patches.datasets.caches import journaling, tables, transforms
+from hfpatch._patches.datasets.caches import journaling, transforms
 from hfpatch._patches.datasets.call import TransformCall, current
 
 
 def _changes(release: Release) -> list[Change]:
     return [
         *(MAP, SAVES, SPLIT_SAVES, BUILDS, Shared("hfpatch._patches.datasets.owners", "loading_hooks")),
-        *transforms.hashing_hooks(release),
+        *transforms.LOOKING,
         Hook(ARROW, "os.path.exists", _exists),
         *([Hook(PY_UTILS, "iflatmap_unordered", _note_pool, ("pool",))] if release >= (2, 7) else []),
     ]
 
 
 def _exists(stock: Call) -> object:
-    """As with cache-lock, the snapshot is taken at the first file that is missing."""
+    """As with cache-lock, the function is proven at the first file that is missing."""
     found, call, path = stock(), current.get(), stock.args[0]
     if call is not None and call.method == "map" and (sharing := call.sharing) is not None:
         with sharing.or_stock("look at the map"):
@@ -37,7 +37,7 @@ def _exists(stock: Call) -> object:
                 sharing.missed.append(path)
                 sharing.decide(os.fspath(path))
                 if (call.arguments.get("num_proc") or 1) == 1:
-                    sharing.watch_without_lease()
+                    sharing.note_run_here()
     return found
 
 
@@ -58,15 +58,11 @@ def end(call: TransformCall, entry: _decisions.Entry, result: Dataset, before: o
     if gates.loaded("datasets") < (2, 10) and (asked := call.arguments.get("num_proc") or 1) > 1:
         _decisions.workers(asked, min(asked, len(call.arguments["self"])))
     note_surplus(entry, before, is_capped=not uses_rank(call.arguments))
-    # To see a change in what only stock's hash covers, the function would have to be pickled again.
-    sharing.check(None, thoroughly=not sharing.hashes.is_relied_on)
+    sharing.check(None)
     if sharing.reason is None and files == journaling.files_of(call.arguments["self"]):
         sharing.refuse("the function returns nothing")
     if sharing.shared is not None:
         entry.facts["key"] = sharing.key
-    else:
-        for path in sharing.missed:
-            tables.note_unshared(path)
 
 
 def note_surplus(entry: _decisions.Entry, before: os.times_result, is_capped: bool = True) -> None:

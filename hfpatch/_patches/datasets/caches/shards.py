@@ -30,7 +30,7 @@ from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.workers import child
 from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
-from hfpatch._patches.datasets import ARROW, Step, load_shard
+from hfpatch._patches.datasets import ARROW, Step
 from hfpatch._patches.datasets.caches import map_resume, transforms
 from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import TransformCall, current, inside
@@ -51,20 +51,20 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
     with transforms.computing(call):
         call.target, pieces = path, None
         if path is not None:
-            if not in_worker and _prepare(sharing, [path]):
-                yield from load_shard(shard)
+            if not in_worker and (_prepare(sharing, [path]) or sharing.is_filed(path, shard)):
+                yield from sharing.load(shard)
                 return
             with sharing.or_stock("prepare the cache file"):
-                call.file = call.file or sharing.file(path)
+                call.file = call.file or sharing.file(path, shard)
                 if is_applied("map-resume"):
                     pieces = map_resume.in_pieces(stock.function, shard, sharing)
             if pieces is not None and not in_worker:
-                _offer(sharing, path)
+                _offer(sharing, sharing.target(path, shard))
             if call.file is not None and sharing.find(call.file, in_worker, pieces.help if pieces else None):
-                yield from load_shard(shard)
+                yield from sharing.load(shard)
                 return
-            if not in_worker and _has_waited_for_main(sharing, call.file, path):
-                yield from load_shard(shard)
+            if not in_worker and _has_waited_for_main(sharing, call.file, path, shard):
+                yield from sharing.load(shard)
                 return
         file, began = call.file, time.monotonic()
         steps = pieces.compute(file) if pieces and file and sharing.shared else stock()
@@ -72,7 +72,7 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
             if done:
                 call.spans.append((number or 0, began, time.monotonic()))
                 if file is not None:  # Now, since a worker's rank releases the lease on this step.
-                    sharing.hand_over(file)
+                    sharing.hand_over(file, shard)
             elif content and file is not None:
                 sharing.note_progress(file, has_written=bool(file.temporary or pieces))
             yield number, done, content
@@ -96,7 +96,7 @@ def _prepare(sharing: Sharing, paths: list[str]) -> bool:
     return False
 
 
-def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str) -> bool:
+def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str, shard: Shard) -> bool:
     """A rank that was let in early never computes a whole map. On stock it would load the main process's."""
     if not is_applied("ranks-help") or not ranks_help.is_early():
         return False
@@ -105,13 +105,13 @@ def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str) ->
     sharing.end(succeeded=False)
     ranks_help.wait_unless_offered(None)
     sharing.refuse("the main process has computed it for itself")
-    return sharing.reads_cache and is_whole(path)
+    return sharing.reads_cache and (is_whole(path) or sharing.is_filed(path, shard))
 
 
-def _offer(sharing: Sharing, path: str) -> None:
+def _offer(sharing: Sharing, target: str) -> None:
     if is_applied("ranks-help") and sharing.shared is not None:
         with sharing.or_stock("offer the map to the other ranks"):
-            ranks_help.offer(path, sharing.key)
+            ranks_help.offer(target, sharing.key)
 
 
 def run_in_workers(stock: Call) -> Iterator[Step] | None:
@@ -136,13 +136,17 @@ class _Workers:
     """
 
     def __init__(self, stock: Call, call: TransformCall, sharing: Sharing, shards: list[Shard]) -> None:
-        self._stock, self._call, self._sharing, self._shards = stock, call, sharing, shards
-        self._paths = [_path(shard) or "" for shard in shards]  # empty if the result is kept in memory
-        self._indices = {shard.get("rank"): index for index, shard in enumerate(shards)}
+        self._stock, self._call, self._sharing = stock, call, sharing
+        self._choose(shards)
         self._claims = Claims({})
         self._put_off: set[str] = set()
         self._began = [time.monotonic()] * len(shards)
         self._loaded: list[Step] = []
+
+    def _choose(self, shards: list[Shard]) -> None:
+        self._shards = shards
+        self._paths = [_path(shard) or "" for shard in shards]  # empty if the result is kept in memory
+        self._indices = {shard.get("rank"): index for index, shard in enumerate(shards)}
 
     def steps(self) -> Iterator[Step]:
         sharing, pool = self._sharing, self._stock.get("pool")
@@ -150,9 +154,15 @@ class _Workers:
             pool.context.Process()  # Stock starts a Manager here, which takes the next process number.
         if all(self._paths) and len(set(self._paths)) < len(self._paths):
             sharing.refuse("its suffix_template gives several shards one file")
-        if all(self._paths) and _prepare(sharing, self._paths):
-            yield from (step for shard in self._shards for step in load_shard(shard))
+        is_cached, missing = all(self._paths) and _prepare(sharing, self._paths), []
+        for path, shard in zip(self._paths, self._shards):
+            if is_cached or (sharing.reason is None and sharing.is_filed(path, shard)):
+                yield from sharing.load(shard)
+            else:
+                missing.append(shard)
+        if not missing:
             return
+        self._choose(missing)
         with ExitStack() as cleanup:
             for number, done, content in cleanup.enter_context(closing(self._start(pool, cleanup))):
                 with sharing.or_stock("note the progress of a shard"):
@@ -166,17 +176,23 @@ class _Workers:
     def _start(self, pool: object, cleanup: ExitStack) -> Any:
         sharing, others = self._sharing, {}
         with sharing.or_stock("claim the shards"):
-            sharing.enter_room_for_workers(self._paths[0])
-            if (work := sharing.shared) is not None and isinstance(pool, Pool):
+            shards = dict(zip(self._paths, self._shards))
+            for path, shard in shards.items():
+                sharing.enter_room_for_workers(path, shard)
+            if (work := sharing.shared) is not None and sharing.takes_leases and isinstance(pool, Pool):
                 # With one backoff for all the shards, their waits are reported as one.
                 backoff = lease.backoff(sharing.settings)
-                self._claims = Claims({path: sharing.file(path).claim(work, backoff) for path in self._paths})
+                self._claims = Claims(
+                    {path: sharing.file(path, shards[path]).claim(work, backoff) for path in shards}
+                )
             if sharing.shared is not None and is_applied("map-resume"):
-                others = dict(zip(self._paths, map(_pickle_own_part, self._shards)))
+                others = {
+                    sharing.target(path, shard): _pickle_own_part(shard) for path, shard in shards.items()
+                }
         for claim in self._claims.values():
             cleanup.callback(claim.lease.release)
         if len(self._paths) > 1 or others:
-            _offer(sharing, self._paths[0])
+            _offer(sharing, sharing.target(self._paths[0], self._shards[0]))
         ours = {"_map_single": self._stock.get("func"), "_sharing": sharing, "_others": others}
         tokens = {path: claim.lease.token for path, claim in self._claims.items()}
         tasks = [{**shard, **ours, "_token": tokens.get(_path(shard) or "")} for shard in self._shards]
@@ -204,7 +220,7 @@ class _Workers:
             self._sharing.note_look(self._claims[path], outcome)
             if outcome is Outcome.DONE:
                 try:  # At once: another rank may clean the cache up before this map has ended.
-                    self._loaded += list(load_shard(self._shards[index]))
+                    self._loaded += list(self._sharing.load(self._shards[index]))
                 except FileNotFoundError:
                     return Admission.LATER
                 _decisions.fired("cache-lock", "it loaded a file that another process was computing")
@@ -212,7 +228,7 @@ class _Workers:
             if outcome is None:
                 # Once every shard that was free has been started, a worker may as well take pieces.
                 helps = path in self._put_off and is_applied("map-resume")
-                if not (helps and os.path.isdir(_filenames.pieces(path))):
+                if not (helps and os.path.isdir(_filenames.pieces(self._claims[path].lease.target))):
                     self._put_off.add(path)
                     return Admission.LATER
         return Admission.RUN
@@ -263,7 +279,7 @@ def _in_worker(
     call = TransformCall("shard", shard, _sharing)
     with _sharing.or_stock("take over the rank's lease"):
         if _token is not None:
-            file = _sharing.file(os.fspath(shard["cache_file_name"]), _token)
+            file = _sharing.file(os.fspath(shard["cache_file_name"]), shard, _token)
             if file.lease.held():
                 call.file = file
             elif not is_applied("map-resume"):  # With it, a worker may be started only to take pieces.
@@ -272,8 +288,8 @@ def _in_worker(
         yield from _map_single(**shard)
     # One limit for all the shards, or each that a dead or stopped rank has begun would be waited out in turn.
     until = time.monotonic() + min(_sharing.settings.lease_seconds, _sharing.settings.stall_seconds)
-    for path, pickled in _others.items():
-        if os.path.isdir(_filenames.pieces(path)):
+    for target, pickled in _others.items():
+        if os.path.isdir(_filenames.pieces(target)):
             other = {**shard, **sys.modules["dill"].loads(pickled)}
             pieces = map_resume.in_pieces(without_hooks(_map_single), other, _sharing)
             while pieces is not None and (

@@ -1,80 +1,88 @@
-"""Tells whether the tables of a dataset hold the same rows in another process.
+"""Tells whether the tables of a dataset hold the same rows in another process or a later run.
 
-A fingerprint cannot, since it may have been set by hand. But stock's tables say what they are made of:
-files, the steps that were applied to them, and buffers in memory. Those are digested here. A file
-counts by its name, unless this process has computed it without sharing. Then each rank may have mapped
-other rows under that name, and so it is with all that is made from it.
+A fingerprint cannot, since equal rows can have several and it may have been set by hand. Small tables count
+by their contents. A large one counts by the version of its file and the steps that were applied to it.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Iterator
+from typing import Any
 
-from hfpatch._mechanisms.snapshots.libraries import Unknown
+from hfpatch._mechanisms.proofs.evidence import Unproven
+from hfpatch._patches.datasets import Dataset, mapped_files
 
-_BYTES = 2**26  # that are digested in any case, which takes about 10 ms
-_BYTES_PER_ROW = 16  # more, so that the indices of any input fit. Its map takes far longer.
-
-_unshared_files: set[str] = set()
-
-
-def note_unshared(path: str) -> None:
-    """Old releases keep a table's path as it was given, and later ones make it absolute."""
-    _unshared_files.update((path, os.path.abspath(path)))
+_SMALL_BYTES, _MEMORY_BYTES = 2**23, 2**26  # It takes about 10 ms to digest the second.
+_BYTES_PER_ROW = 16  # more, so that the indices of any input count as small. Its map takes far longer.
 
 
-def is_table(value: object) -> bool:
-    return issubclass(type(value), sys.modules["datasets.table"].Table)
+class _Digest:
+    """A file for Arrow to write to. Its format has all offsets, and the words of a dictionary."""
+
+    closed = False
+
+    def __init__(self, budget: int) -> None:
+        self.hasher, self._budget = sys.modules["xxhash"].xxh3_128(), budget
+
+    def write(self, data: bytes) -> None:
+        self._budget -= len(data)
+        if self._budget < 0:
+            raise Unproven("the input has too much data in memory to compare")
+        self.hasher.update(data)
+
+    def add(self, value: object) -> None:
+        """An Arrow table, or the arguments of a step."""
+        pyarrow = sys.modules["pyarrow"]
+        if isinstance(value, (list, tuple, dict)):
+            self.write(b"%d[" % len(value))
+            for member in value.items() if isinstance(value, dict) else value:
+                self.add(member)
+        elif isinstance(value, pyarrow.Table):
+            bare = value.replace_schema_metadata(None)
+            with pyarrow.ipc.new_stream(pyarrow.PythonFile(self, "w"), bare.schema) as stream:
+                stream.write_table(bare)
+        elif isinstance(value, (pyarrow.Array, pyarrow.ChunkedArray)):
+            self.add(pyarrow.table([value], ["a column"]))
+        elif isinstance(value, pyarrow.Schema):
+            self.add([str(field) for field in value])
+        elif isinstance(value, (str, int, pyarrow.Field, sys.modules["numpy"].integer)) or value is None:
+            self.write(ascii(str(value)).encode())
+        else:
+            raise Unproven(f"the input was made with a {type(value).__name__}, which cannot be compared")
 
 
-def check_files(table: object) -> None:
-    for block in _blocks(table):
-        if os.fspath(getattr(block, "path", "")) in _unshared_files:
-            raise Unknown(f"was made by a transform that the ranks did not share ({block.path})")
-
-
-def digest(table: Any, folder: str) -> str:
-    """Files are named from `folder`, since hosts may mount it in different places."""
-    check_files(table)
-    hasher, budget = sys.modules["xxhash"].xxh64(), _BYTES + _BYTES_PER_ROW * table.num_rows
-    for block in _blocks(table):
-        if hasattr(block, "path"):
-            parent, name = os.path.split(block.path)
+def digest(table: Any) -> str:
+    rows = getattr(table, "blocks", [[table]])
+    blocks, more = [block for row in rows for block in row], _BYTES_PER_ROW * table.num_rows
+    files = (mapped_files.last.get(os.fspath(getattr(block, "path", ""))) for block in blocks)
+    by_file = sum(status.st_size for status in files if status is not None) > _SMALL_BYTES + more
+    found = _Digest(_MEMORY_BYTES + more)
+    found.add([len(row) for row in rows])
+    for block in blocks:
+        if by_file and hasattr(block, "path"):
             # The metadata only repeats the features and the fingerprint.
             steps = [step for step in block.replays if step[0] != "replace_schema_metadata"]
-            contents = [name if parent == folder else os.path.relpath(block.path, folder), steps]
+            found.add([_version(os.fspath(block.path)), steps])
         else:
-            contents = [block.table]
-        for piece in _pieces(contents):
-            if (budget := budget - len(piece)) < 0:
-                raise Unknown("has too much data in memory to compare")
-            hasher.update(piece)
-    return str(hasher.hexdigest())
+            found.add(block.table)
+    return str(found.hasher.hexdigest())
 
 
-def _blocks(table: object) -> list[Any]:
-    return [block for row in table.blocks for block in row] if hasattr(table, "blocks") else [table]
+def _version(path: str) -> tuple[int, ...]:
+    if path not in mapped_files.last or path in mapped_files.replaced:
+        raise Unproven(f"it is not known which version of {path} the input was loaded from")
+    return mapped_files.version(mapped_files.last[path], path)
 
 
-def _pieces(value: object) -> Iterator[Any]:
-    """Bytes and buffers that stand for an Arrow table, or for the arguments of a step."""
-    pyarrow = sys.modules["pyarrow"]
-    if isinstance(value, (list, tuple, dict)):
-        yield b"%d[" % len(value)
-        for member in value.items() if isinstance(value, dict) else value:
-            yield from _pieces(member)
-    elif isinstance(value, pyarrow.Table):
-        yield from _pieces([value.column_names, [column.chunks for column in value.columns]])
-    elif isinstance(value, pyarrow.ChunkedArray):
-        yield from _pieces(value.chunks)
-    elif isinstance(value, pyarrow.Array) and "dictionary" not in str(value.type):
-        yield f"{value.type} {value.offset} {len(value)}".encode()
-        yield from (buffer for buffer in value.buffers() if buffer is not None)
-    elif isinstance(value, pyarrow.Schema):
-        yield from _pieces([str(field) for field in value])
-    elif isinstance(value, (str, int, pyarrow.Field, sys.modules["numpy"].integer)) or value is None:
-        yield f"{value}\0".encode(errors="replace")
-    else:
-        raise Unknown(f"was made with a {type(value).__name__}, which cannot be compared")
+def versions(dataset: Dataset) -> dict[str, tuple[int, ...]]:
+    """Of its files. A worker opens them again by their names."""
+    return {
+        os.fspath(file["filename"]): _version(os.fspath(file["filename"])) for file in dataset.cache_files
+    }
+
+
+def check_unchanged(expected: dict[str, tuple[int, ...]]) -> None:
+    for path, version in expected.items():
+        if not os.path.exists(path) or mapped_files.version(os.stat(path), path) != version:
+            raise Unproven(f"{path} has been replaced since the input was loaded")

@@ -17,45 +17,44 @@ from hfpatch._engine import settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
-from hfpatch._log import log
-from hfpatch._mechanisms.leases import files, pieces
+from hfpatch._log import log, warn_once
+from hfpatch._mechanisms.leases import entries, files, pieces
 from hfpatch._mechanisms.leases.cache_file import is_reusable
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import ARROW, PY_UTILS
-from hfpatch._patches.datasets.caches import tables, work
+from hfpatch._patches.datasets import ARROW, mapped_files
+from hfpatch._patches.datasets.caches import work
 from hfpatch._patches.datasets.caches.sharing import Sharing
-from hfpatch._patches.datasets.caches.stock_hashes import StockHashes, keep_memo
+from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
 from hfpatch._patches.datasets.call import TransformCall, current, inside
+from hfpatch._patches.datasets.ranks import ranks_help
 
 _REORDERINGS = ("sort", "shuffle", "train_test_split")
+_NEEDS = ("load_from_cache_file", "keep_in_memory")
+_TRUST = "If it acts alike in every process and run, set HFPATCH_SHARE=trust."
 _FEW_ROWS = 1000  # To reorder so few costs less than a lease.
 
 
-def hooks(release: Release) -> list[Hook]:
-    needs = ("load_from_cache_file", "keep_in_memory")
-    found = [
-        *(
-            Hook(ARROW, f"Dataset.{name}", functools.partial(_transform, name), needs)
-            for name in _REORDERINGS
-            if name != "sort"  # `owners.py` has its hook.
-        ),
-        Hook(ARROW, "Dataset.cleanup_cache_files", _clean_up),
+def reordering_hooks() -> list[Hook]:
+    """`owners.py` has the hook on `sort`."""
+    return [
+        Hook(ARROW, "Dataset.shuffle", _shuffle, _NEEDS),
+        Hook(ARROW, "Dataset.train_test_split", _split, _NEEDS),
         Hook(ARROW, "Dataset.select", _select, ("indices_cache_file_name",)),
-        *hashing_hooks(release),
+    ]
+
+
+def map_hooks(release: Release) -> list[Hook]:
+    found = [
+        Hook(ARROW, "Dataset.cleanup_cache_files", _clean_up),
+        *LOOKING,
         Hook(ARROW, "os.path.exists", _exists),
         Hook(ARROW, "shutil.move", _move),
         Hook(ARROW, "os.chmod", _chmod),
     ]
     if release < (2, 10):
-        return [*found, Hook(ARROW, "Dataset._map_single", _old_shard, ("cache_only", "rank", *needs))]
+        shard = Hook(ARROW, "Dataset._map_single", _old_shard, ("cache_only", "rank", *_NEEDS))
+        return [*found, shard, Hook(ARROW, "Dataset.from_file", _old_load, ("filename",))]
     return [*found, Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)]
-
-
-def hashing_hooks(release: Release) -> list[Hook]:
-    return [
-        Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
-        Hook("datasets.utils._dill" if release >= (2, 16) else PY_UTILS, "Pickler.dump", keep_memo),
-    ]
 
 
 # The call
@@ -68,7 +67,7 @@ def begin(call: TransformCall, outer: TransformCall | None = None) -> None:
             hashes = outer.sharing.hashes
         else:
             hashes = StockHashes(call.arguments.get("function"), call.arguments.get("fn_kwargs"))
-        call.sharing = Sharing(call.arguments, settings.current(), hashes)
+        call.sharing = Sharing(call.arguments, settings.current(), hashes, is_map=call.method == "map")
 
 
 def end(call: TransformCall, result: Any) -> None:
@@ -83,17 +82,22 @@ def end(call: TransformCall, result: Any) -> None:
             ]
         with sharing.or_stock("leave the other processes"):
             sharing.end(succeeded=result is not None)
-        if sharing.reason is not None and (
-            sharing.missed or call.spans or (call.method == "map" and not call.looks)
+        if (
+            sharing.takes_leases
+            and sharing.reason is not None
+            and (sharing.missed or call.spans or (call.method == "map" and not call.looks))
         ):
-            for path in sharing.missed:
-                tables.note_unshared(path)
             name = work.function_name(call.arguments.get("function"))
             what = f"the map of {name}" if call.method == "map" else call.method
             log.info("%s is not shared between ranks: %s.", what, sharing.reason)
             for patch in filter(is_applied, ("map-resume", "ranks-help")) if call.method == "map" else ():
                 log.info("%s does nothing for %s, since that is not shared.", patch, what)
                 _decisions.declined(patch, f"the map is not shared: {sharing.reason}")
+                is_wanted = patch == "map-resume" or ranks_help.is_in_block()
+                if is_wanted and sharing.lacks_proof and sharing.settings.share != "trust":
+                    warn_once(
+                        f"{patch} does nothing for {what}: {sharing.reason}. {_TRUST}", f"{patch} {what}"
+                    )
 
 
 @contextmanager
@@ -116,7 +120,7 @@ def _run_stock(stock: Call, call: TransformCall) -> object:
     with inside(call), computing(call):
         result = stock()
         if call.sharing is not None and call.file is not None:
-            call.sharing.hand_over(call.file)
+            call.sharing.hand_over(call.file, call.shard)
         return result
 
 
@@ -129,8 +133,7 @@ def _transform(method: str, stock: Call) -> object:
         end(call, result)
 
 
-def sort(stock: Call) -> object:
-    return _transform("sort", stock)
+sort, _shuffle, _split = (functools.partial(_transform, name) for name in _REORDERINGS)
 
 
 def _select(stock: Call) -> object:
@@ -142,14 +145,17 @@ def _select(stock: Call) -> object:
 
 
 def _clean_up(stock: Call) -> object:
-    """Stock deletes the transforms' files beside a dataset's first. The pieces of such files go too."""
+    """Stock deletes the transforms' files beside a dataset's first. Their pieces and entries go too."""
     removed = stock()
-    with or_stock("delete the pieces of unfinished maps"):
+    with or_stock("delete the pieces and the entries of maps"):
         for file in stock.args[0].cache_files[:1]:
             folder = os.path.dirname(file["filename"])
             for name in os.listdir(folder):
-                if name.startswith(".cache-") and name.endswith(".arrow" + _filenames.PIECES):
-                    pieces.discard(os.path.join(folder, name[1 : -len(_filenames.PIECES)]))
+                target, ending = os.path.splitext(name[1:])
+                is_stocks = target.startswith("cache-") and target.endswith(".arrow")
+                if ending == _filenames.PIECES and (is_stocks or target.startswith(_filenames.KEYED)):
+                    pieces.discard(os.path.join(folder, target))
+            entries.remove_stale(folder)
     return removed
 
 
@@ -160,7 +166,7 @@ def _old_shard(stock: Call) -> object:
         call = TransformCall("map", stock.arguments())
         begin(call)
         if call.sharing is not None:
-            call.sharing.refuse("a spawned worker knows nothing of its rank's snapshot")
+            call.sharing.refuse("a spawned worker knows nothing of its rank's key")
     call.shard = stock.arguments()
     try:
         return _run_stock(stock, call)
@@ -172,10 +178,21 @@ def _old_shard(stock: Call) -> object:
                     call.sharing.refuse("its suffix_template gives several shards one file")
                 call.sharing.missed.append(path)
                 call.sharing.decide(path)
-                call.sharing.enter_room_for_workers(path)
+                call.sharing.enter_room_for_workers(path, call.shard)
         raise
     finally:
         call.shard = None
+
+
+def _old_load(stock: Call) -> object:
+    """Before 2.10 a result that is found under its key has no link, and holds another fingerprint."""
+    call, path = current.get(), stock.get("filename")
+    if call is None or call.sharing is None or call.sharing.source(path) == path:
+        return stock()
+    stock.set("filename", call.sharing.source(path))
+    loaded = stock()
+    loaded._fingerprint = os.path.basename(path)[len("cache-") : -len(".arrow")]
+    return loaded
 
 
 def counted(rows: Iterable[object]) -> Iterator[object]:
@@ -194,6 +211,12 @@ def _hash(stock: Call) -> object:
     if call is None or call.sharing is None:
         return stock()
     return call.sharing.hashes.note(stock.get("value"), stock)
+
+
+LOOKING = (
+    Hook("datasets.fingerprint", "Hasher.hash", _hash, ("value",)),
+    mapped_files.HOOK,
+)  # The observer's too.
 
 
 def _exists(stock: Call) -> object:
@@ -218,7 +241,10 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
         return sharing.is_cached(path)
     call.target, shard = path, call.shard or {}
     if shard.get("cache_only"):
-        return sharing.is_cached(path)
+        if sharing.is_cached(path):
+            return True
+        sharing.decide(path)
+        return sharing.reason is None and sharing.is_filed(path, shard)
     # On stock a worker looks at once. Ours may start after a process with other work has published there.
     in_worker = shard.get("rank") is not None
     # It can hash the unpickled function to another name than its rank did, so it takes what was there before.
@@ -229,7 +255,9 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
         return False
     sharing.missed.append(path)
     sharing.decide(path)
-    call.file = sharing.file(path)
+    if call.shard is not None and sharing.is_filed(path, call.shard):
+        return True
+    call.file = sharing.file(path, call.shard)
     return sharing.find(call.file, in_worker)
 
 
@@ -245,10 +273,9 @@ def temporary_file(stock: Call) -> object:
 
     with call.sharing.or_stock("make the temporary file", OSError):
         if (target := call.target or call.arguments.get("indices_cache_file_name")) is not None:
-            call.file = call.file or call.sharing.file(os.fspath(target))
+            call.file = call.file or call.sharing.file(os.fspath(target), call.shard)
             file = call.file.create(make, stock.get("dir"))
-            if not call.sharing.is_trivial:
-                call.file.guard()
+            call.sharing.guard(call.file)
             return file
     return stock()
 

@@ -9,19 +9,15 @@ from typing import Sequence
 from hfpatch._engine import settings
 from hfpatch._log import warn_once
 from hfpatch._mechanisms.host import cpus, processes
-from hfpatch._mechanisms.snapshots import walk
+from hfpatch._mechanisms.proofs import proof
 from hfpatch._mechanisms.workers.pool import Policy, Task
 from hfpatch._patches.datasets import uses_rank
-
-_BUDGET = walk.BUDGET / 4
 
 
 def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
     given = {name: tasks[0].kwargs.get(name) for name in ("function", "fn_kwargs", "gen_kwargs")}
     # A fork server would be the workers' parent, in the rank's place.
-    policy = replace(
-        policy, fork_server=not walk.take(given, budget=_BUDGET).words & {"getppid", "parent_process"}
-    )
+    policy = replace(policy, fork_server=not proof.names_in_code(given) & {"getppid", "parent_process"})
     wanted, fixed = min(policy.workers, len(tasks)), settings.current().max_workers
     if fixed is not None:
         if wanted > fixed:

@@ -1,7 +1,7 @@
 """ranks-help: ranks that are parked in `main_process_first` take shards of the main process's maps.
 
 Each rank counts its maps in the block. When the main process starts one with shards to share, it gives
-out that count, a cache file's name and the key of its work. A parked rank that can see the file's lease is
+out that count, what it has leased, and the key of its work. A parked rank that can see that lease is
 let in. It finds the earlier steps cached, and joins that map if its own work has the same key. It is held
 at the map's end until the main process offers a later one or leaves.
 So it never runs a line before the main process has. It is opt-in because the ranks must take
@@ -58,7 +58,9 @@ class _Visit:
         number, path, host, self.offered = offer
         self.follows_own_host = host == _launcher.host()
         mounts.revalidate(os.path.dirname(path))
-        return number > self.maps and any(map(os.path.exists, (_filenames.lease(path), path)))
+        return number > self.maps and any(
+            map(os.path.exists, (_filenames.lease(path), _filenames.entry(path), path))
+        )
 
     def settle(self) -> None:
         while self.owed:
@@ -112,6 +114,10 @@ def offer(path: str, key: str) -> None:
     visit = _current()
     if visit is not None and visit.leads[-1] and not visit.owed:
         visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host(), key])
+
+
+def is_in_block() -> bool:
+    return _current() is not None
 
 
 def is_early() -> bool:

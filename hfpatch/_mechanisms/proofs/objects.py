@@ -12,10 +12,13 @@ import gc
 import struct
 import types
 from dataclasses import dataclass
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping, Sequence
 
 ATOMS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, type(...))))
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
+MISSING = object()
+
+_PLAIN, _PLAIN_DEPTH = ATOMS | frozenset(map(id, (dict, list, tuple))), 12
 
 # The native types whose whole state is their members, their slots and their `__dict__`.
 _TRANSPARENT = frozenset(
@@ -30,6 +33,7 @@ _TRANSPARENT = frozenset(
 )
 _POINTER = struct.calcsize("P")
 _MANAGED_DICT = 1 << 4  # From Python 3.11, this flag of a type says that its size leaves `__dict__` out.
+_HEAP_TYPE = 1 << 9
 _NO_STATE = ("__weakref__", "__doc__", "offset__")  # The last are notes of native types to Python.
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
@@ -56,6 +60,31 @@ def class_name(kind: type) -> tuple[str, str]:
     except AttributeError:  # Some native types have none.
         module = None
     return module if type(module) is str else "", _of_class(kind, "__qualname__")
+
+
+def is_one_of(value: object, *others: object) -> bool:
+    """`in` would ask a metaclass whether two classes are equal."""
+    return id(value) in map(id, others)
+
+
+def package(kind: type) -> str:
+    return class_name(kind)[0].partition(".")[0]
+
+
+def inherited(kind: type, name: str) -> object:
+    """What the first class in the lineage of `kind` that has `name` holds there, or `MISSING`."""
+    return next((held[name] for held in map(class_attributes, lineage(kind)) if name in held), MISSING)
+
+
+def is_plain(members: Sequence[object], spend: Callable[[float], None]) -> bool:
+    """Whether these are atoms, or lists, tuples and dicts of such. Native code looks at each level."""
+    for _ in range(_PLAIN_DEPTH):
+        spend(len(members) * 0.1)
+        kinds = set(map(id, map(type, members)))
+        if kinds <= ATOMS or not kinds <= _PLAIN:
+            return kinds <= ATOMS
+        members = gc.get_referents(*members)
+    return False
 
 
 def namespace(module: types.ModuleType) -> dict[str, object]:
@@ -92,8 +121,8 @@ class Layout:
 
     def members(self, value: Any) -> list[object]:
         """Of a container. Those of a dict are its keys and then its values."""
-        if issubclass(self.base, dict):
-            return [*dict.keys(value), *dict.values(value)]
+        if issubclass(self.base, dict):  # An `OrderedDict` keeps an order of its own.
+            return [*self.base.keys(value), *self.base.values(value)]
         return list(self.base.__iter__(value))
 
 
@@ -123,3 +152,14 @@ def layout(kind: type) -> Layout:
     # As pickle does, take an instance that is larger than its known fields to have native state.
     complete = _of_class(kind, "__basicsize__") <= size and has_dict == (dictionary is not None)
     return Layout(base, tuple(slots), dictionary, complete)
+
+
+def is_written_in_python(kind: type) -> bool:
+    """A native class has descriptors of its own, or is no heap type at all."""
+    members: Any = class_attributes(kind).values()
+    is_native = (
+        is_one_of(type(each), types.WrapperDescriptorType, types.MethodDescriptorType)
+        and each.__objclass__ is kind
+        for each in members
+    )
+    return bool(_of_class(kind, "__flags__") & _HEAP_TYPE) and not any(is_native)

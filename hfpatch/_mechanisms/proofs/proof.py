@@ -1,0 +1,159 @@
+"""The interface: `prove` a function, or take what can be read of one that cannot be proven."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, Iterable, Mapping
+
+from hfpatch._faults import raise_if_from_signal_handler, suppress
+from hfpatch._mechanisms.proofs import flow, listed, objects, tokenizers
+from hfpatch._mechanisms.proofs.calls import Arguments, Calls
+from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
+from hfpatch._mechanisms.proofs.reach import Reach
+
+BUDGET = 100_000  # microseconds
+
+NO_VARIABLES = ("the code of ", "the version of ", "the listed ")  # how the names of the other parts start
+
+_NEWEST_PYTHON = (3, 14)
+_LIBRARIES = ("numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers", "torch", "transformers")
+_GROW_SETS = ("add", "union", "symmetric_difference")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One call of a function on rows."""
+
+    function: object
+    keywords: Mapping[str, object]  # that it is given beside the rows
+    settings: Mapping[str, object]  # other values that decide the result; each counts whole
+    rows_from: Iterable[str] = ()  # the packages whose objects are in the rows
+    is_copied: bool = False  # It runs in workers, which get a pickle of it.
+
+
+@dataclass(frozen=True)
+class Proof:
+    key: str
+    problem: str | None  # the first thing that was not on the list; None if the function is pure
+    parts: dict[str, str | None]  # a digest of each variable that was read; None if it is unlisted
+    code: dict[str, list[str]]  # digests of the functions, by name
+    tokenizers: list[Any]  # those of transformers that the function may call
+
+
+def prove(
+    subject: Subject, budget: float = BUDGET, goes_on: bool = False, reads_whole: bool = False
+) -> Proof:
+    """It stops at the first problem, unless it `goes_on` to read as much of the job's own as it can."""
+    evidence = Evidence(budget, goes_on, reads_whole, packages={"builtins", *subject.rows_from})
+    reach = Reach(evidence, subject.is_copied)
+    try:
+        if sys.version_info[:2] > _NEWEST_PYTHON or sys.implementation.name != "cpython":
+            raise Unproven("the bytecode of this Python is not known")
+        _follow(subject, reach)
+        _check_options(evidence, reach)
+        _check_attributes(evidence, reach)
+        _write_surroundings(evidence, reach)
+    except Unproven as reason:
+        evidence.problem = evidence.problem or str(reason)
+    except Exception as error:  # A library's object may refuse, or another thread be changing it.
+        raise_if_from_signal_handler(error)
+        evidence.problem = evidence.problem or f"what it holds cannot be read ({error!r})"
+    parts: dict[str, str | None] = {name: part.hexdigest()[:16] for name, part in evidence.parts.items()}
+    parts.update(dict.fromkeys(evidence.unreadable))
+    return Proof(evidence.key(), evidence.problem, parts, evidence.code, evidence.tokenizers)
+
+
+def names_in_code(values: Mapping[str, object]) -> set[str]:
+    """The globals and attributes that are named in the job's own code, as far as a short look reaches."""
+    evidence = Evidence(BUDGET / 10, goes_on=True, reads_code_only=True)
+    with suppress(Exception):
+        _follow(Subject(None, {}, values), Reach(evidence, is_copied=False))
+    return evidence.names
+
+
+def _follow(subject: Subject, reach: Reach) -> None:
+    calls = Calls(reach)
+    named = calls.held(subject, (), dict(subject.keywords), "the function").named
+    function = reach.read(subject, "function", subject.function, "the function")
+    reach.escape(calls.call(None, (function,), Arguments((), named, has_more=True)))
+    for name, value in subject.settings.items():
+        reach.evidence.write(name, name)
+        reach.escape([reach.read(subject, ("setting", name), value, name)])
+    while calls.unread or reach.escaping:
+        if reach.escaping:
+            reach.read_whole(ref := reach.escaping.popleft())
+            if type(ref.value) is FunctionType and not listed.member(ref.value):
+                calls.call(None, (ref,), Arguments(has_more=True))
+        else:
+            body = next(iter(calls.unread))
+            del calls.unread[body]
+            flow.read(body, calls)
+
+
+def _check_options(evidence: Evidence, reach: Reach) -> None:
+    """Some listed members are pure only without certain options."""
+    words, packages = evidence.words, evidence.packages
+    if "apply_chat_template" in evidence.attributes:
+        packages.add("jinja2")
+        for word in sorted(words & {"strftime_now", "random", "lipsum"}):
+            evidence.refuse(f"a chat template uses {word}")
+        for name in reach.escaped_functions if "tools" in words else ():
+            evidence.refuse(f"a chat template may reflect on the tool {name}")
+    if "enable_sampling" in words and "sentencepiece" in packages:
+        evidence.refuse("it may sample the pieces of a tokenizer")
+    if "in_order" in words and "accelerate" in packages:
+        evidence.refuse("it may log in the order of the ranks, which waits for them")
+    if "transformers" in packages:
+        if "_tensors" in words:
+            packages.update(["numpy", "torch"])
+        if reach.has_met("CaptureLogger") and ("out" in words or evidence.attributes.keys() & {"io", "sh"}):
+            evidence.refuse("it reads what has been logged")
+    if "pyarrow" in packages:
+        packages.add("numpy")
+
+
+def _check_attributes(evidence: Evidence, reach: Reach) -> None:
+    """No attribute that is taken of an unknown value may be unlisted in any type that it can have."""
+    for package in sorted(evidence.packages & listed.GUARDED.keys()):
+        for module, name, allowed in listed.GUARDED[package]:
+            kind = objects.namespace(sys.modules[module]).get(name) if module in sys.modules else None
+            if isinstance(kind, type):
+                evidence.guarded[kind] = allowed
+    for name, where in evidence.attributes.items():
+        if name in listed.SPECIAL_ATTRIBUTES:
+            continue
+        if name.startswith("__") and name.endswith("__"):
+            evidence.refuse(f"{where} uses the attribute {name}, which is not on the list")
+        for kind, allowed in evidence.guarded.items():
+            is_there = objects.inherited(kind, name) is not objects.MISSING or name in _hidden(kind)
+            if is_there and name not in allowed.split():
+                evidence.refuse(
+                    f"{where} may use {objects.class_name(kind)[1]}.{name}, which is not on the list"
+                )
+    for name in sorted(evidence.stored.keys() & reach.escaped_attributes):
+        evidence.refuse(f"{evidence.stored[name]} may change the attribute {name} of what it holds")
+
+
+def _hidden(kind: type) -> Iterable[str]:
+    """The unlisted attributes of an instance, which its class does not have."""
+    if tokenizers.is_wrapper(kind):
+        return tokenizers.LEFT_BY_CALLS
+    return listed.INSTANCE_ATTRIBUTES.get(objects.class_name(kind)[1], ())
+
+
+def _write_surroundings(evidence: Evidence, reach: Reach) -> None:
+    evidence.write("the version of Python", sys.version_info[:3], platform.machine())
+    for package in sorted(evidence.packages.intersection([*_LIBRARIES, "jinja2", "xxhash"])):
+        evidence.write(f"the version of {package}", package, listed.version(package))
+    if "numpy" in evidence.packages and "numpy" in sys.modules:
+        evidence.write("the print options of numpy", repr(sys.modules["numpy"].get_printoptions()))
+    # The order of a set that has escaped is in the key. That of a set which is made from it follows the seed.
+    can_grow = "union" in evidence.words or any(name in evidence.attributes for name in _GROW_SETS)
+    if any(
+        can_grow or (len(each) > 1 and any(type(member) is not int for member in each))
+        for each in reach.escaped_sets
+    ):
+        evidence.write("the hash seed", hash("of any string"))

@@ -1,1 +1,0 @@
-"""stable-fingerprint: the hashes that name cache files."""

@@ -1,0 +1,167 @@
+"""The listed members and objects of numpy, Arrow and the tokenizers, and what lies beside them."""
+
+import sys
+
+import pytest
+from jobs import needs
+from proving import prove, work_of
+
+from hfpatch._mechanisms.proofs import listed, tokenizers
+
+pytestmark = [needs("datasets"), pytest.mark.brief]
+
+NUMPY = "import numpy as np, pyarrow as pa, pyarrow.compute as pc\n"
+TOKENIZER = "from hfpatch._commands.scenarios.fingerprints import tokenizer\nT = tokenizer()\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.concatenate([np.array(row, dtype=np.int32), np.zeros(3)]).reshape(-1, 2).tolist()",
+        "A = np.arange(9)\nA[row].sum() + np.float32(2)",
+        "pa.Table.from_arrays([pc.list_value_length(row.column(0))], ['n']).num_rows",
+        "import datasets\nL = datasets.ClassLabel(names=['a', 'b'])\nL.names.index(row)",
+    ],
+)
+def test_this_is_proven(module, source):
+    assert prove(work_of(module, NUMPY + source)).problem is None
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("np.random.default_rng().random()", "default_rng"),
+        ("np.random.rand()", "rand"),
+        ("G = np.random.default_rng(0)\nG.random()", "G"),
+        ("np.load(row)", ""),
+        ("np.loadtxt(row)", ""),
+        ("np.empty(3)", "numpy.empty"),
+        ("np.array(row).tofile('out')", "ndarray.tofile"),
+        ("np.array(row).ctypes", "ndarray.ctypes"),
+        ("A = np.memmap(tempfile.TemporaryFile(), 'uint8', 'w+', shape=(9,))\nA[0]", "A"),
+        ("A = np.array([time.time], object)\nA[0]()", "A"),
+        ("pa.array(row).buffers()", "buffers"),
+        ("pa.table(row).to_pandas().sample()", "to_pandas"),
+        ("pa.memory_map(row)", "memory_map"),
+    ],
+)
+def test_this_is_not_proven(module, source, named):
+    assert named in prove(work_of(module, NUMPY + source)).problem
+
+
+def test_the_objects_of_a_format_are_held_to_the_list_too(module):
+    function = work_of(module, "row['x'].dump('out')")
+    assert prove(function).problem is None and "ndarray.dump" in prove(function, rows_from=["numpy"]).problem
+
+
+@pytest.mark.parametrize(
+    "held",
+    ["np.array([0] * 9999 + [VALUE])", "np.zeros(4, ['int32', 'float32'][VALUE - 1])", "np.int8(VALUE)"],
+)
+def test_all_of_an_array_is_in_the_key(module, held):
+    found = [prove(work_of(module, f"{NUMPY}A = {held}\nA", VALUE=value)) for value in (1, 1, 2)]
+    assert found[0].problem is None and found[0].key == found[1].key != found[2].key
+
+
+def test_the_version_of_what_is_called_is_in_the_key(module, monkeypatch):
+    functions = [
+        work_of(module, NUMPY + source, name) for name, source in (("a", "np.sum(row)"), ("b", "sum(row)"))
+    ]
+    before = [prove(function).key for function in functions]
+    monkeypatch.setattr("numpy.__version__", "0.0")
+    assert [prove(function).key == key for function, key in zip(functions, before)] == [False, True]
+
+
+def test_each_listed_member_that_a_library_has_is_recognized():
+    for name, members in listed.MEMBERS.items():
+        held = vars(sys.modules[name]) if name in sys.modules else {}
+        assert [each for each in members.split() if each in held and not listed.member(held[each])] == [], (
+            name
+        )
+
+
+@needs("transformers")
+class TestTokenizers:
+    def test_one_that_was_used_has_the_key_of_the_unused_one(self, module):
+        function = work_of(module, TOKENIZER + "T(row, truncation=True), T.pad_token_id, T.decode([1])")
+        before = prove(function)
+        function.__globals__["T"](["a b a b a b", "a"], max_length=2, truncation=True, padding=True)
+        function.__globals__["T"]("a b a b a b a b a")
+        assert before.problem is None and prove(function).key == before.key
+
+    @pytest.mark.parametrize(
+        "edit",
+        [
+            "T.add_tokens(['c'])",
+            "T.padding_side = 'left'",
+            "T.model_max_length = 5",
+            "T.eos_token = 'a'",
+            "T.chat_template = '{{ messages }}'",
+            "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()",
+            "T._tokenizer.model = tokenizers.models.WordLevel({'?': 0, 'a': 2, 'b': 1}, '?')",
+        ],
+    )
+    def test_any_edit_gives_another_key(self, module, edit):
+        function = work_of(module, f"import tokenizers\n{TOKENIZER}T(row)")
+        before = prove(function).key
+        exec(edit, function.__globals__)
+        assert prove(function).problem is None and prove(function).key != before
+
+    def test_the_truncation_of_a_bare_backend_counts(self, module):
+        function = work_of(module, TOKENIZER + "B = T.backend_tokenizer\nB.encode(row).ids")
+        before = prove(function)
+        function.__globals__["B"].enable_truncation(2)
+        assert before.problem is None and prove(function).key != before.key
+
+    @pytest.mark.parametrize(
+        ("source", "named"),
+        [
+            ("T.backend_tokenizer.encode(row)", "backend_tokenizer"),
+            ("T._tokenizer.encode(row)", "_tokenizer"),
+            ("[T][0]._tokenizer.encode(row)", "_tokenizer"),
+            ("T.save_pretrained(row)", "save_pretrained"),
+            ("T.add_tokens(row)", "add_tokens"),
+            ("def work(row): T.padding_side = 'left'", "changes"),
+            ("T.chat_template = '{{ strftime_now(\"%d\") }}'\nT.apply_chat_template(row)", "strftime_now"),
+            ("T.apply_chat_template(row, chat_template='{{ [1, 2] | random }}')", "random"),
+            ("def tool(a: int): pass\nT.apply_chat_template(row, tools=[tool])", "tool"),
+            ("T.__class__ = type('Own', (type(T),), {})\nT(row)", ""),
+            ("T._pad = time.time\nT(row)", "holds a"),
+            ("import tokenizers\nT._tokenizer.model = tokenizers.models.BPE(dropout=0.5)\nT(row)", "samples"),
+        ],
+    )
+    def test_this_is_not_proven(self, module, source, named):
+        assert named in prove(work_of(module, TOKENIZER + source)).problem
+
+    def test_a_replaced_method_of_its_class_is_noticed(self, module, monkeypatch):
+        function = work_of(module, TOKENIZER + "T(row)")
+        monkeypatch.setattr(type(function.__globals__["T"]), "_pad", lambda *_: None)
+        assert "_pad replaced" in prove(function).problem
+
+    @needs("torch")
+    def test_its_tensors_are_held_to_the_list(self, module):
+        start = f"import torch\n{TOKENIZER}T(row, return_tensors='pt')['input_ids']"
+        assert prove(work_of(module, start + ".squeeze().tolist()")).problem is None
+        for use in ("random_()", "is_cuda", "cuda()"):
+            assert "Tensor" in prove(work_of(module, f"{start}.{use}")).problem
+
+    def test_what_was_logged_may_only_decide_on_a_log_line(self, module):
+        pytest.importorskip("transformers.testing_utils")
+        source = f"""{TOKENIZER}from transformers.testing_utils import CaptureLogger
+log = logging.getLogger("transformers")
+def work(row):
+    with CaptureLogger(log) as captured:
+        ids = T(row)
+    if "longer" in captured.out:
+        {{}}
+    return ids"""
+        assert prove(work_of(module, source.format("log.warning('long')"))).problem is None
+        for use in ("ids = None", "log.warning('long'); ids = None", "ids.update('a')"):
+            assert "logged" in prove(work_of(module, source.format(use))).problem
+
+    def test_what_calls_have_left_can_be_left_in_another(self, module):
+        used, other = (work_of(module, TOKENIZER + "T", name).__globals__["T"] for name in "ab")
+        used("a b a b a b"), used(["a", "a b"], max_length=3, truncation=True, padding="max_length")
+        tokenizers.restore(other, tokenizers.leftovers(used))
+        assert other._tokenizer.to_str() == used._tokenizer.to_str()
+        assert other.deprecation_warnings == used.deprecation_warnings != {}
