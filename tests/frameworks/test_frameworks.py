@@ -9,9 +9,9 @@ import os
 import shutil
 
 import pytest
+from differential import server
 from jobs import ROOT, needs
 
-from differential import server
 from frameworks import preparations
 
 NAMES = {  # as the manual has them

@@ -20,6 +20,8 @@ from hfpatch._commands.caches.survey import Item, Kind
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.leases import files
 
+_UNLEASED_SECONDS = 60.0  # A transform takes no lease in its first moments, so its new files speak for it.
+
 
 def main(typed: str, as_json: bool, dry_run: bool, old_seconds: float) -> int:
     root, problems = survey.root(typed), []  # type: str, list[str]
@@ -56,6 +58,8 @@ def _unneeded(root: str, now: float, cutoff: float, problems: list[str]) -> Iter
     tokens = {os.path.basename(hold.path): hold.path in ended for hold in holds}
     # Stock's own files name no owner, so they stay while anyone is at work beside them.
     busy = {os.path.dirname(os.path.dirname(hold.path)) for hold in holds if hold.path not in ended}
+    unleased = (item for item in litter if item.token and item.token not in tokens)
+    busy |= {os.path.dirname(item.path) for item in unleased if item.changed > now - _UNLEASED_SECONDS}
     for item in litter:
         if item.kind is Kind.LEASE:
             records = [hold.path for hold in survey.holds(item, now)]

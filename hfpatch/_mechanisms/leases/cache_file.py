@@ -64,7 +64,7 @@ class CacheFile:
     ) -> None:
         """`trace` is told the paths that a sudden end of this process would leave behind.
 
-        If `lease` is on a key, `path` names the file, and `fetch` says whether the result of that key is there.
+        If `lease` is on a key, `path` names the file, and `fetch` says whether that key's result is there.
         """
         self.path, self.lease = files.locate(path) if path else lease.target, lease
         self.version: list[int] | None = None  # of the file at `path`, once it is known to hold our rows
@@ -102,7 +102,7 @@ class CacheFile:
         return file
 
     def guard(self, at_once: bool) -> None:
-        """Show this work to others, by a lease that the heartbeat takes unless it is wanted `at_once`.
+        """Show this work to others by a lease, which the heartbeat takes unless it is wanted `at_once`.
 
         Without a lease, that is one on a name of our own, which `clean` and `prune` see. With a lease on a
         key, it is the one on the file's name, where earlier releases and other work would look.
@@ -113,6 +113,7 @@ class CacheFile:
         if is_leased:
             self._guard = Lease(self.path, self.lease.timing)
             self._guard.key, self._guard.outline = f"{self.lease.key} by key", self.lease.outline
+            self._guard.holder.reports_takeover = False  # The lease on the key has done so.
         else:
             private = _filenames.guard(self.path, self.lease.token)
             self._guard = Lease(private, self.lease.timing, self.lease.token)

@@ -52,6 +52,7 @@ class Holder:
         self.outdated = False  # the lease has turned out to be held, when it was listed as free
         # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
         self.sweeps_silent = False
+        self.reports_takeover = True
         self._target, self._path = target, _filenames.lease(target)
         self._timing, self._seconds = timing, seconds
         self._seen: list[str] = []  # the records that were there at the last look
@@ -123,8 +124,9 @@ class Holder:
                 os.unlink(entry)
                 who = processes.describe(self.record)
                 fate = "has died" if certain else "has been silent for HFPATCH_LEASE_SECONDS"
-                warn_once(f"{who} {fate}. Taking over {self._target}.", who)
-                _journal.record("takeover", file=self._target, holder=who, dead=certain)
+                if self.reports_takeover:
+                    warn_once(f"{who} {fate}. Taking over {self._target}.", who)
+                    _journal.record("takeover", file=self._target, holder=who, dead=certain)
         token = os.path.basename(entry)
         if re.fullmatch("[0-9a-f]{16}", token):
             scratch = _filenames.scratch(self._target, token)

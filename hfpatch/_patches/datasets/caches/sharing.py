@@ -298,7 +298,7 @@ class Sharing:
 
     def guard(self, file: CacheFile) -> None:
         if self.takes_leases and not self.is_trivial:
-            file.guard(at_once=child.in_worker())
+            file.guard(at_once=child.in_worker() or self._has_peers)
 
     def note_progress(self, file: CacheFile, has_written: bool) -> None:
         file.lease.progress += 1
