@@ -84,7 +84,11 @@ def test_a_pipeline_is_computed_once_and_has_stocks_fingerprints_and_names(jobs,
 
     stock, patched = runs("stock"), runs("patch")
     assert (stock[0], patched[0]) == ((420, 420), (420, 0))
-    assert patched[1] == stock[1] and (patched[2] == stock[2] or not LINKS)
+    if LINKS:
+        assert patched[1:] == stock[1:]
+    else:  # The first file is loaded by its other name, which the oldest releases hash into later steps.
+        assert patched[1][0] == stock[1][0] and patched[1][1][0] == stock[1][1][0]
+        assert [rows for rows, _ in patched[1][1]] == [rows for rows, _ in stock[1][1]]
 
 
 def test_one_function_in_two_scripts_is_computed_once(jobs):

@@ -262,6 +262,8 @@ class Calls:
         function = ref.value
         if id(function) not in self._bodies:
             if self.reach.is_closed(ref, str(function.__globals__.get("__name__"))):
+                for number, cell in enumerate(function.__closure__ or ()):  # It may wrap the job's function.
+                    self.reach.escape([self.reach.read(function, number, objects.contents(cell), ref.name)])
                 return None
             name = f"{function.__module__}.{function.__qualname__}"
             self._bodies[id(function)] = body = Body(function, name)

@@ -12,7 +12,7 @@ import itertools
 import sys
 from types import CodeType
 
-from hfpatch._mechanisms.proofs import bytecode, listed
+from hfpatch._mechanisms.proofs import bytecode, listed, objects
 from hfpatch._mechanisms.proofs.calls import SET_COMPREHENSION, Arguments, Body, Calls, union
 from hfpatch._mechanisms.proofs.objects import MISSING
 from hfpatch._mechanisms.proofs.reach import (
@@ -144,11 +144,7 @@ class _Frame:
             self._body.loaded.add(variable)
             return self._stack.append(self._body.variables.get(variable, ()))
         function = self._body.function
-        cell = function.__closure__[function.__code__.co_freevars.index(name)]
-        try:
-            value = cell.cell_contents
-        except ValueError:  # It has no value yet.
-            value = MISSING
+        value = objects.contents(function.__closure__[function.__code__.co_freevars.index(name)])
         # Python gives a method that uses `super` its class in this way.
         ref = UNKNOWN if name == "__class__" else self._reach.read(function, ("cell", name), value, name)
         self._stack.append((ref,))

@@ -87,6 +87,13 @@ def is_plain(members: Sequence[object], spend: Callable[[float], None]) -> bool:
     return False
 
 
+def contents(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # The variable has no value yet.
+        return MISSING
+
+
 def namespace(module: types.ModuleType) -> dict[str, object]:
     """`vars` would load a lazy module."""
     found: dict[str, object] = vars(types.ModuleType)["__dict__"].__get__(module)
