@@ -1,6 +1,9 @@
 """What is proven pure, what is not, and what the key follows. The same cases run on each Python."""
 
+import decimal
 import sys
+import tracemalloc
+import warnings
 
 import pytest
 from proving import prove, work_of
@@ -86,6 +89,7 @@ PURE = {
             return count
     """,
     "dates": "datetime.datetime.strptime(row, '%Y').year, row.isoformat()",
+    "templates": "T = ['{}', '<{}>']\nlog = logging.getLogger('a')\nlog.info(row.name), T[row].format(1), dict.fromkeys(row)",
     "a path's name": "pathlib.Path(row).stem",
 }
 
@@ -312,9 +316,31 @@ def test_a_proof_stops_at_its_budget_and_samples_nothing(module):
     function = work_of(module, "TABLE = list(range(3_000_000))\nTABLE[row]")
     assert "too much to read" in prove(function).problem
     subject = proof.Subject(function, {}, {})
-    before = proof.prove(subject, 10 * proof.BUDGET)
+    before = proof.prove(subject, 20 * proof.BUDGET)
     function.__globals__["TABLE"][1_234_567] = 0
-    assert before.problem is None and proof.prove(subject, 10 * proof.BUDGET).key != before.key
+    assert before.problem is None and proof.prove(subject, 20 * proof.BUDGET).key != before.key
+
+
+@pytest.mark.parametrize("table", ["dict.fromkeys(range(80_000), 'a' * 10_000)", "[[0] * 2048] * 50_000"])
+def test_a_proof_makes_no_large_copy_of_what_is_held_many_times(module, table):
+    function = work_of(module, f"TABLE = {table}\nTABLE[row]")
+    tracemalloc.start()
+    prove(function)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * 2**20
+
+
+def test_the_settings_of_the_process_that_change_a_result_are_in_the_key(module, monkeypatch):
+    function = work_of(module, "import warnings\nround(row, 2), row.strftime('%s'), warnings.warn('odd')")
+    with decimal.localcontext() as context, warnings.catch_warnings():
+        edits = (
+            lambda: setattr(context, "rounding", decimal.ROUND_HALF_UP),
+            lambda: monkeypatch.setenv("TZ", "UTC-9"),
+            lambda: warnings.simplefilter("error"),
+        )
+        found = [prove(function), *(edit() or prove(function) for edit in edits)]
+    assert {each.problem for each in found} == {None} and len({each.key for each in found}) == 4
 
 
 def test_data_that_holds_itself_is_read_once(module):

@@ -39,6 +39,8 @@ def test_this_is_proven(module, source):
         ("np.array(row).tofile('out')", "ndarray.tofile"),
         ("np.array(row).ctypes", "ndarray.ctypes"),
         ("A = np.memmap(tempfile.TemporaryFile(), 'uint8', 'w+', shape=(9,))\nA[0]", "A"),
+        ("A = np.ma.masked_less(np.arange(3), 1)\nA.filled(0)", "MaskedArray"),
+        ("A = np.rec.fromarrays([np.arange(9)])[3:6]\nA[0]", "recarray"),
         ("A = np.array([time.time], object)\nA[0]()", "A"),
         ("pa.array(row).buffers()", "buffers"),
         ("pa.table(row).to_pandas().sample()", "to_pandas"),
@@ -83,7 +85,7 @@ def test_each_listed_member_that_a_library_has_is_recognized():
 @needs("transformers")
 class TestTokenizers:
     def test_one_that_was_used_has_the_key_of_the_unused_one(self, module):
-        function = work_of(module, TOKENIZER + "T(row, truncation=True), T.pad_token_id, T.decode([1])")
+        function = work_of(module, TOKENIZER + "T(row, truncation=True), T.pad_token_id, T.bos_token, T.vocab_size, T.decode([1])")
         before = prove(function)
         function.__globals__["T"](["a b a b a b", "a"], max_length=2, truncation=True, padding=True)
         function.__globals__["T"]("a b a b a b a b a")
@@ -107,6 +109,25 @@ class TestTokenizers:
         exec(edit, function.__globals__)
         assert prove(function).problem is None and prove(function).key != before
 
+    def test_one_that_was_just_trained_counts_with_its_vocabulary(self, module):
+        source = """
+            import tokenizers, transformers
+            trained = tokenizers.ByteLevelBPETokenizer()
+            trained.train_from_iterator(["hello world"] * 9, vocab_size=VALUE, show_progress=False)
+            T = transformers.PreTrainedTokenizerFast(tokenizer_object=trained)
+            T(row)
+        """
+        small, large = (prove(work_of(module, source, VALUE=size)) for size in (5, 300))
+        assert small.problem is large.problem is None and small.key != large.key
+
+    def test_a_flag_of_its_backend_counts_unless_each_call_sets_it(self, module):
+        function = work_of(module, TOKENIZER + "T(row)")
+        backend = function.__globals__["T"].backend_tokenizer
+        before, backend.encode_special_tokens = prove(function).key, True
+        after = prove(function).key
+        function("a")
+        assert (after != before) == backend.encode_special_tokens
+
     def test_the_truncation_of_a_bare_backend_counts(self, module):
         function = work_of(module, TOKENIZER + "B = T.backend_tokenizer\nB.encode(row).ids")
         before = prove(function)
@@ -126,6 +147,7 @@ class TestTokenizers:
             ("T.apply_chat_template(row, chat_template='{{ [1, 2] | random }}')", "random"),
             ("def tool(a: int): pass\nT.apply_chat_template(row, tools=[tool])", "tool"),
             ("T.__class__ = type('Own', (type(T),), {})\nT(row)", ""),
+            ("T._tokenizer = types.SimpleNamespace()\nT(row)", "holds a"),
             ("T._pad = time.time\nT(row)", "holds a"),
             ("import tokenizers\nT._tokenizer.model = tokenizers.models.BPE(dropout=0.5)\nT(row)", "samples"),
         ],

@@ -192,6 +192,7 @@ class Calls:
         for container in containers:
             for key in keys:
                 items = self.reach.item(container, key)
+                self.evidence.spend(container.name, 2 + len(items or ()))
                 self.reach.escape([container] if items is None else [])
                 results.append((UNKNOWN,) if items is None else items)
         return union(*results)

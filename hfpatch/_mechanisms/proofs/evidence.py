@@ -39,7 +39,7 @@ class Evidence:
     def write(self, part: str, *plain: Any) -> None:
         # Later versions of marshal's format tell equal strings apart by their identity.
         data = marshal.dumps(plain, 2)
-        self.spend(part, 2 + len(data) / 200)
+        self.spend(part, 2 + len(data) / 50)
         self.note_words(data)
         self.write_digest(part, hashlib.sha256(data).digest())
 

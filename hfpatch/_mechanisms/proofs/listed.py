@@ -15,6 +15,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from hfpatch._mechanisms.proofs import objects
+from hfpatch._mechanisms.proofs.evidence import Unproven
 
 LOGGING = "debug info warning warn error exception critical log"
 _EXCEPTIONS = " ".join(
@@ -99,7 +100,7 @@ _TIME = """combine date day fromisoformat hour isocalendar isoformat isoweekday 
     minute month replace second strftime strptime time toordinal tzinfo weekday year"""
 _PATH = "as_posix is_absolute joinpath name parent parts stem suffix suffixes with_name with_suffix"
 # transformers and LLaMA-Factory add the longer names to every logger.
-_LOGGER = f"{LOGGING} info_once info_rank0 warning_advice warning_once warning_rank0 warning_rank0_once"
+LOGGER = f"{LOGGING} info_once info_rank0 warning_advice warning_once warning_rank0 warning_rank0_once"
 GUARDED = {
     "builtins": [
         ("types", "GeneratorType", "close send"),
@@ -108,10 +109,10 @@ GUARDED = {
         (
             "datasets.formatting.formatting",
             "LazyDict",
-            "clear copy get items keys pop setdefault update values",
+            "clear copy format fromkeys get items keys pop setdefault update values",
         ),
     ],
-    "logging": [("logging", "Logger", _LOGGER)],
+    "logging": [("logging", "Logger", LOGGER)],
     "numpy": [("numpy", "ndarray", _ARRAY)],
     "pathlib": [("pathlib", "Path", _PATH)],
     "pyarrow": [("pyarrow", name, _TABLE) for name in ("Table", "ChunkedArray", "ListArray", "StructArray")],
@@ -161,7 +162,7 @@ def _is_original(value: Any, package: str) -> bool:
     return home == package or (package, home) in _ELSEWHERE
 
 
-_ELSEWHERE = {("hashlib", "blake2"), ("re", "sre_constants")}
+_ELSEWHERE = {("hashlib", "blake2"), ("posixpath", "posix"), ("re", "sre_constants")}
 
 
 def version(package: str) -> str | None:
@@ -180,11 +181,12 @@ def _text(value: object) -> Sequence[object]:
 
 
 def _array(value: Any) -> Sequence[object]:
-    owner = value
-    while type(owner) is type(value):
+    """A subclass has more state, such as a mask. Memory that is not an array's own may be a file's."""
+    owner, array = value, sys.modules["numpy"].ndarray
+    while type(owner) is array:
         owner = owner.base
     if owner is not None and type(owner) is not bytes:
-        return (owner,)  # A file or another object's memory, which is then judged by itself.
+        raise Unproven(f"is an array in a {objects.class_name(type(owner))[1]}, which is not on the list")
     return repr(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import operator
 import struct
 import types
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
 
 _PLAIN, _PLAIN_DEPTH = ATOMS | frozenset(map(id, (dict, list, tuple))), 12
+_PLAIN_SIZE = 2**20  # members and characters, each counted as often as it is held
 
 # The native types whose whole state is their members, their slots and their `__dict__`.
 _TRANSPARENT = frozenset(
@@ -76,13 +78,22 @@ def inherited(kind: type, name: str) -> object:
     return next((held[name] for held in map(class_attributes, lineage(kind)) if name in held), MISSING)
 
 
-def is_plain(members: Sequence[object], spend: Callable[[float], None]) -> bool:
-    """Whether these are atoms, or lists, tuples and dicts of such. Native code looks at each level."""
+def is_plain(members: Sequence[object], spend: Callable[[float], None] | None = None) -> bool:
+    """Whether these are atoms, or lists, tuples and dicts of such. Native code looks at each level.
+
+    With `spend`, each level is paid for before it is listed, and members that hold very much are not plain.
+    """
+    size = 0
     for _ in range(_PLAIN_DEPTH):
-        spend(len(members) * 0.1)
         kinds = set(map(id, map(type, members)))
-        if kinds <= ATOMS or not kinds <= _PLAIN:
-            return kinds <= ATOMS
+        if not kinds <= _PLAIN:
+            return False
+        if spend is not None:
+            spend(len(members) * 0.15)
+            if (size := size + sum(map(operator.length_hint, members))) > _PLAIN_SIZE:
+                return False
+        if kinds <= ATOMS:
+            return True
         members = gc.get_referents(*members)
     return False
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import decimal
+import locale
+import os
 import platform
 import sys
+import time
+import warnings
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, Iterable, Mapping
@@ -16,7 +21,7 @@ from hfpatch._mechanisms.proofs.reach import Reach
 
 BUDGET = 100_000  # microseconds
 
-NO_VARIABLES = ("the code of ", "the version of ", "the listed ")  # how the names of the other parts start
+NO_VARIABLES = ("the code of ", "the version of ", "the listed ", "the settings of ")  # how the names of the other parts start
 
 _NEWEST_PYTHON = (3, 14)
 _LIBRARIES = ("numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers", "torch", "transformers")
@@ -144,12 +149,26 @@ def _hidden(kind: type) -> Iterable[str]:
     return listed.INSTANCE_ATTRIBUTES.get(objects.class_name(kind)[1], ())
 
 
+def _process_settings(evidence: Evidence) -> list[object]:
+    """Those that decide what a listed member gives, or whether it raises."""
+    context = decimal.getcontext()
+    found: list[object] = [context.prec, context.rounding, [each.__name__ for each, on in context.traps.items() if on]]
+    found += [time.tzname, time.timezone, os.environ.get("TZ")]
+    found += map(locale.setlocale, (locale.LC_TIME, locale.LC_NUMERIC))
+    if (numpy := sys.modules.get("numpy")) and "numpy" in evidence.packages:
+        found += [numpy.get_printoptions(), numpy.geterr()]
+    if "regex" in evidence.packages:
+        found.append(int(sys.modules["regex"].DEFAULT_VERSION))
+    if "numpy" in evidence.packages or "warnings" in evidence.packages:
+        found += [each for each in warnings.filters if each[0] == "error"]
+    return found
+
+
 def _write_surroundings(evidence: Evidence, reach: Reach) -> None:
     evidence.write("the version of Python", sys.version_info[:3], platform.machine())
     for package in sorted(evidence.packages.intersection([*_LIBRARIES, "jinja2", "xxhash"])):
         evidence.write(f"the version of {package}", package, listed.version(package))
-    if "numpy" in evidence.packages and "numpy" in sys.modules:
-        evidence.write("the print options of numpy", repr(sys.modules["numpy"].get_printoptions()))
+    evidence.write("the settings of the process", repr(_process_settings(evidence)))
     # The order of a set that has escaped is in the key. That of a set which is made from it follows the seed.
     can_grow = "union" in evidence.words or any(name in evidence.attributes for name in _GROW_SETS)
     if any(

@@ -8,6 +8,7 @@ import enum
 import functools
 import hashlib
 import itertools
+import operator
 import os
 import sys
 import types
@@ -63,7 +64,7 @@ _NATIVE_METHODS = frozenset(
 _BOUND_NATIVES = frozenset(map(id, (types.BuiltinFunctionType, types.MethodWrapperType)))
 _ONLY_CALLED = ("set", "frozenset", "getattr", "hasattr", "type", "hash")  # `flow.py` judges each call.
 _STANDARD = os.path.dirname(os.__file__) + os.sep
-_FEW_ITEMS = 200
+_FEW_ITEMS, _CHUNK = 200, 1000
 _OBJECT_COST = 8
 
 
@@ -96,6 +97,7 @@ class Reach:
     def _meet(self, value: Any, name: str) -> Ref:
         kind = type(value)
         if value is MISSING or id(kind) in objects.ATOMS:
+            self.evidence.spend(name, operator.length_hint(value) / 50)  # before it is copied
             self.evidence.write(name, *(() if value is MISSING else (value,)))
             return self.string(value) if kind is str else UNKNOWN
         identity = (id(value.__func__), id(value.__self__)) if kind is MethodType else id(value)
@@ -152,8 +154,11 @@ class Reach:
     def attribute(self, ref: Ref, name: str) -> Ref | None:
         """None if only running the code would tell."""
         value, kind, path = ref.value, type(ref.value), f"{ref.name}.{name}"
-        if ref.number < 0 or ref.method or listed.member(value) or listed.reader(kind):
+        if ref.number < 0 or ref.method or listed.member(value):
             return None
+        if known := listed.reader(kind):
+            is_log_call = known[0] == objects.package(kind) == "logging" and name in listed.LOGGER.split()
+            return UNKNOWN if is_log_call else None
         if issubclass(kind, ModuleType):
             namespace = objects.namespace(value)
             path = f"{namespace.get('__name__')}.{name}"
@@ -244,9 +249,10 @@ class Reach:
                 and self._may_list(ref, len(ref.value))
             ):
                 members = list(ref.value)
-                if objects.is_plain(members, functools.partial(self.evidence.spend, ref.name)):
-                    self.evidence.spend(ref.name, len(members))
-                    self.evidence.write(ref.name, sorted(map(repr, members)))
+                chunks = (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK))
+                if all(objects.is_plain(each, functools.partial(self.evidence.spend, ref.name)) for each in chunks):
+                    self.evidence.spend(ref.name, len(members) + sum(map(operator.length_hint, members)) / 50)
+                    self._read_members(ref, sorted(map(repr, members)))
                 else:
                     self.escape([ref])
 
@@ -322,7 +328,11 @@ class Reach:
             self.evidence.guarded[kind] = "flush write"
         elif known := listed.reader(kind):
             self.evidence.packages.update((known[0].lstrip("_"), objects.package(kind).lstrip("_")))
-            for number, part in enumerate(known[1](value)):
+            try:
+                parts = known[1](value)
+            except Unproven as reason:
+                return self.evidence.refuse(f"{ref.name} {reason}", ref.name)
+            for number, part in enumerate(parts):
                 if part is value:  # the contents of an array
                     self.evidence.spend(ref.name, ref.value.nbytes / 500)
                     self.evidence.write_digest(ref.name, hashlib.sha256(ref.value.tobytes()).digest())
@@ -375,11 +385,14 @@ class Reach:
         return True
 
     def _read_members(self, ref: Ref, members: Sequence[object]) -> None:
-        if objects.is_plain(members, functools.partial(self.evidence.spend, ref.name)):
-            self.evidence.write(ref.name, members)
-        else:
-            self.evidence.write(ref.name, len(members))
-            self._escape_parts(ref, enumerate(members))
+        """A few at a time, so that no large copy is made."""
+        self.evidence.write(ref.name, len(members))
+        for start in range(0, len(members), _CHUNK):
+            chunk = members[start : start + _CHUNK]
+            if objects.is_plain(chunk, functools.partial(self.evidence.spend, ref.name)):
+                self.evidence.write(ref.name, chunk)
+            else:
+                self._escape_parts(ref, enumerate(chunk, start))
 
     def _read_class(self, ref: Ref, kind: type, is_called: bool) -> None:
         """What only makes an instance counts if the code can call the class."""

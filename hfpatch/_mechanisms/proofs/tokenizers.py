@@ -24,8 +24,8 @@ _ATTRIBUTES = {
         get_special_tokens_mask is_fast max_len_sentences_pair max_len_single_sentence
         model_input_names num_special_tokens_to_add pad pad_token_type_id padding_side
         prepare_for_model special_tokens_map tokenize truncation_side vocab_size"""
-    + " ".join(
-        f"{name}_token {name}_token_id" for name in ("bos", "cls", "eos", "mask", "pad", "sep", "unk")
+    + "".join(
+        f" {name}_token {name}_token_id" for name in ("bos", "cls", "eos", "mask", "pad", "sep", "unk")
     ),
     "tokenizers.Tokenizer": "decode decode_batch encode encode_batch get_vocab_size id_to_token token_to_id",
     "sentencepiece.SentencePieceProcessor": """Decode DecodeIds Encode EncodeAsIds EncodeAsPieces
@@ -34,9 +34,14 @@ _ATTRIBUTES = {
     "tiktoken.Encoding": "decode encode encode_batch encode_ordinary encode_ordinary_batch eot_token n_vocab",
 }
 LEFT_BY_CALLS = ("_tokenizer", "cache", "deprecation_warnings")  # attributes that the code may not take
-_NATIVE_PARTS = ("this", "_processor", "_core_bpe", "special_tokens_set")  # What they hold is read otherwise.
+# By kind of tokenizer, the attributes that only repeat what is read otherwise, or that calls fill.
+_LEFT_OUT = {
+    _WRAPPER: ("cache", "deprecation_warnings"),
+    "sentencepiece.SentencePieceProcessor": ("this", "_processor"),
+    "tiktoken.Encoding": ("_core_bpe", "special_tokens_set"),
+}
 _PACKAGES = ("transformers", "tokenizers", "sentencepiece", "tiktoken")
-_DECORATORS = ("abc", "contextlib", "functools", "huggingface_hub")  # of the methods of transformers
+_DECORATORS = ("abc", "contextlib", "functools", "hfpatch", "huggingface_hub")  # of the methods of transformers
 _SETTINGS = re.compile(r'"truncation":.*?,"added_tokens":')  # near the start of a backend's JSON
 
 
@@ -58,14 +63,16 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
 
 def _state(value: Any, evidence: Evidence) -> Any:
     kind, layout = type(value), objects.layout(type(value))
-    if objects.is_plain([value], lambda _: None):
+    if objects.is_plain([value]):
         return value
-    if objects.is_one_of(kind, set, frozenset) and objects.is_plain(list(value), lambda _: None):
+    if objects.is_one_of(kind, set, frozenset) and objects.is_plain(list(value)):
         return sorted(map(repr, value))
     if objects.is_one_of(kind, list, tuple, dict, collections.OrderedDict):
         members = layout.members(value)
-        is_plain = objects.is_plain(members, lambda _: None)
+        is_plain = objects.is_plain(members)
         return kind.__name__, members if is_plain else [_state(each, evidence) for each in members]
+    if objects.is_one_of(value, int, str):  # the type of a processor's output
+        return value.__name__
     if objects.class_name(kind)[1] == "Trie":  # It is made from the added tokens.
         return sorted(getattr(value, "_tokens", ()))
     if objects.class_name(kind)[1] == "AddedToken":
@@ -83,15 +90,31 @@ def _state(value: Any, evidence: Evidence) -> Any:
     if state.get("_enable_sampling"):
         raise Unproven("samples its pieces")
     if name == "sentencepiece.SentencePieceProcessor":
-        state["model"] = value.serialized_model_proto()
+        state["model"] = value.serialized_model_proto(), value.EncodeAsIds("its native options show in this")
     if name == _WRAPPER:
         evidence.note_words(repr([state.get("chat_template"), state.get("sp_model_kwargs")]).encode())
-        if family(type(state.get("_tokenizer"))) == "tokenizers.Tokenizer":  # Each call sets these anew.
+        if (backend := _backend_of(value)) is not None:
             evidence.packages.add("tokenizers")
-            state["backend"] = _SETTINGS.sub("", _backend(state["_tokenizer"]), 1)
-    left_out = (*_NATIVE_PARTS, *LEFT_BY_CALLS) if name else ()
+            # Each call sets the truncation and padding anew, and in later releases this flag too.
+            flag = "encode_special_tokens"
+            is_reset = _sets(kind, flag)
+            state["_tokenizer"] = _SETTINGS.sub("", _backend(backend), 1), is_reset or getattr(backend, flag, None)
+    left_out = _LEFT_OUT.get(name or "", ())
     kept = [(key, _state(state[key], evidence)) for key in sorted(state) if key not in left_out]
     return objects.class_name(kind), _classes(kind) if name == _WRAPPER else None, kept
+
+
+def _backend_of(wrapper: object) -> Any:
+    """None for a slow tokenizer, and for one whose backend is of a kind that is not listed."""
+    backend = vars(wrapper).get("_tokenizer")
+    if objects.class_name(type(backend))[0].startswith("tokenizers.implementations."):
+        backend = vars(backend).get("_tokenizer")  # `ByteLevelBPETokenizer` and its like only pass calls on.
+    return backend if family(type(backend)) == "tokenizers.Tokenizer" else None
+
+
+def _sets(kind: type, attribute: str) -> bool:
+    encoders = (objects.inherited(kind, name) for name in ("_encode_plus", "_batch_encode_plus"))
+    return any(attribute in each.__code__.co_names for each in encoders if type(each) is FunctionType)
 
 
 def _backend(backend: Any) -> str:
@@ -111,7 +134,7 @@ def _classes(kind: type) -> list[object]:
                 if str(value.__globals__.get("__name__")).partition(".")[0] not in (*_PACKAGES, *_DECORATORS):
                     raise Unproven(f"has had its method {name} replaced")
                 found.append((name, _code(value.__code__)))
-            elif not name.startswith("_") and objects.is_plain([value], lambda _: None):
+            elif not name.startswith("_") and objects.is_plain([value]):
                 found.append((name, value))
     return found
 
@@ -123,18 +146,16 @@ def _code(code: CodeType) -> str:
 
 def leftovers(tokenizer: Any) -> dict[str, Any]:
     """What calls have left in a tokenizer of transformers. Stock hashes it into the next fingerprint."""
-    state = vars(tokenizer)
-    left = {"warnings": dict(state.get("deprecation_warnings", {}))}
-    if family(type(backend := state.get("_tokenizer"))) == "tokenizers.Tokenizer":
+    left = {"warnings": dict(vars(tokenizer).get("deprecation_warnings", {}))}
+    if (backend := _backend_of(tokenizer)) is not None:
         left.update(truncation=backend.truncation, padding=backend.padding)
     return left
 
 
 def restore(tokenizer: Any, left: dict[str, Any]) -> None:
     """Leave in the tokenizer what another process's calls have left in its equal."""
-    state = vars(tokenizer)
-    state.get("deprecation_warnings", {}).update(left["warnings"])
+    vars(tokenizer).get("deprecation_warnings", {}).update(left["warnings"])
     if "truncation" in left:
-        backend = state["_tokenizer"]
+        backend = _backend_of(tokenizer)
         backend.enable_truncation(**left["truncation"]) if left["truncation"] else backend.no_truncation()
         backend.enable_padding(**left["padding"]) if left["padding"] else backend.no_padding()
