@@ -24,6 +24,8 @@ _WATCHED = (
     "datasets",
     "datasets.builder",
     "datasets.config",
+    "transformers.tokenization_utils_fast",
+    "transformers.tokenization_utils_tokenizers",
     "transformers.training_args",
     "accelerate",
     "torch",

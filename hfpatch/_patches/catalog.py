@@ -80,7 +80,18 @@ _PATCHES = (
         "stable-fingerprint",
         "hfpatch._patches.datasets.caches",
         "a map that is computed again despite its cache, or collides with another",
-        (_DATASETS,),
+        (
+            _DATASETS,
+            Target(
+                "transformers",
+                "transformers.tokenization_utils_fast",
+                (4, 0),
+                5,
+                (Needs("transformers", before=(5,)),),
+                auxiliary=True,
+            ),
+            Target("transformers", "transformers.tokenization_utils_tokenizers", (5, 0), 5, auxiliary=True),
+        ),
     ),
     Patch(
         "newer-pyarrow",

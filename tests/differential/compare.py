@@ -110,15 +110,6 @@ LISTED = {
     ),
     "Notes": lambda key, stock, patched: "/.hfpatch-notes" in key and key not in stock,
     "Entries": lambda key, stock, patched: key.endswith(".hfpatch-key") and key not in stock,
-    "A result under another name": lambda key, stock, patched: (
-        release() < (2, 10)
-        and any(each.endswith(".hfpatch-key") for each in patched)
-        and (
-            key.endswith(" cache_files")
-            or (re.match(r"file .*cache-\w+\.arrow", key) and key not in patched)
-            or _counts_fewer(key, patched, stock)
-        )
-    ),
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,
     "Pieces": lambda key, stock, patched: (
         ".hfpatch-pieces" in key and stock["resumes"] and (_failed(stock) or stock["draws late"])

@@ -85,7 +85,10 @@ def test_each_listed_member_that_a_library_has_is_recognized():
 @needs("transformers")
 class TestTokenizers:
     def test_one_that_was_used_has_the_key_of_the_unused_one(self, module):
-        function = work_of(module, TOKENIZER + "T(row, truncation=True), T.pad_token_id, T.bos_token, T.vocab_size, T.decode([1])")
+        function = work_of(
+            module,
+            TOKENIZER + "T(row, truncation=True), T.pad_token_id, T.bos_token, T.vocab_size, T.decode([1])",
+        )
         before = prove(function)
         function.__globals__["T"](["a b a b a b", "a"], max_length=2, truncation=True, padding=True)
         function.__globals__["T"]("a b a b a b a b a")

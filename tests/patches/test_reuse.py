@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import pathlib
+import shutil
 import sys
 import textwrap
 import uuid
@@ -14,8 +16,6 @@ from hfpatch._commands import cli
 from hfpatch._commands.scenarios import fingerprints, harness
 
 pytestmark = pytest.mark.slow
-
-LINKS = release() >= (2, 10)
 
 # `run(rank)` maps under another fingerprint for each rank, and gives the result and the rows computed for it.
 START = """
@@ -84,11 +84,7 @@ def test_a_pipeline_is_computed_once_and_has_stocks_fingerprints_and_names(jobs,
 
     stock, patched = runs("stock"), runs("patch")
     assert (stock[0], patched[0]) == ((420, 420), (420, 0))
-    if LINKS:
-        assert patched[1:] == stock[1:]
-    else:  # The first file is loaded by its other name, which the oldest releases hash into later steps.
-        assert patched[1][0] == stock[1][0] and patched[1][1][0] == stock[1][1][0]
-        assert [rows for rows, _ in patched[1][1]] == [rows for rows, _ in stock[1][1]]
+    assert patched[1:] == stock[1:]
 
 
 def test_one_function_in_two_scripts_is_computed_once(jobs):
@@ -133,7 +129,7 @@ def test_ranks_with_other_fingerprints_take_one_lease_and_split_the_shards(jobs,
 
     stock, patched = jobs.both(job, num_proc=num_proc, env={"HFPATCH_MAX_WORKERS": "1"})
     assert stock == [[True, True], 2, [240, 240]] and patched[:2] == stock[:2] and sum(patched[2]) == 240
-    assert min(patched[2]) > 0 or not (num_proc and LINKS)
+    assert min(patched[2]) > 0 or not num_proc or release() < (2, 10)
 
 
 @needs("transformers")
@@ -155,6 +151,28 @@ def test_a_reused_map_leaves_its_tokenizer_as_a_computed_one_would(jobs):
 
     stock, patched = jobs.both(job)
     assert patched[0] == stock[0] and stock[0][1][0]["max_length"] == 3 and (stock[1], patched[1]) == (8, 4)
+
+
+@needs("transformers")
+@pytest.mark.brief
+@pytest.mark.parametrize("encodes", [False, True])
+def test_a_reused_map_sets_its_tokenizer_only_if_the_computed_one_did(jobs, encodes):
+    def job(folder, encodes):
+        def rank(length):
+            args, tokenizer = argparse.Namespace(encodes=encodes, rank=length), fingerprints.tokenizer()
+            tokenizer("a b", truncation=bool(length), max_length=length)
+
+            def work(_):
+                return {"y": str(tokenizer("a")["input_ids"]) if args.encodes else tokenizer.decode([1])}
+
+            data.map(harness.watched("decode", lambda _: harness.tally(folder / "rows"), work))
+            return tokenizer.backend_tokenizer.truncation
+
+        data = harness.numbers(folder, 1)
+        return [rank(None), rank(2)], harness.tally(folder / "rows", 0)
+
+    stock, patched = jobs.both(job, encodes=encodes)
+    assert patched == [stock[0], 1] and (stock[0][1] is None) == encodes
 
 
 @pytest.mark.brief
@@ -271,15 +289,72 @@ def test_prune_takes_all_names_of_a_result_and_clean_takes_only_stale_entries(jo
 
 @pytest.mark.brief
 @pytest.mark.parametrize("num_proc", [None, 2])
-def test_without_hard_links_the_other_name_is_loaded(jobs, num_proc):
+def test_without_hard_links_a_result_is_copied_with_stocks_bytes(jobs, num_proc):
     body = f"""
         def refuse(*_):
             raise OSError(errno.EPERM, "no hard links")
         os.link = refuse
+        sys.modules["hfpatch._patches.datasets.caches.tables"]._SMALL_BYTES = -(2**20)  # All count as large.
         (first, _), (second, work) = run(0, num_proc={num_proc}), run(1, num_proc={num_proc})
-        assert work == 0 and second.cache_files == first.cache_files
-        assert second._fingerprint != first._fingerprint
+        assert work == 0 and not file_of(first).samefile(file_of(second))
         assert [work_of(2, cut=3, data=each) for each in (first, second)] == [240, 0]
+        copied = file_of(second).read_bytes(), file_of(second).stat().st_mode
+        data.cleanup_cache_files(), hfpatch.deactivate()
+        stocks = file_of(run(1, num_proc={num_proc})[0])
+        assert stocks == file_of(second) and copied == (stocks.read_bytes(), stocks.stat().st_mode)
+    """
+    script(jobs, body)
+
+
+@pytest.mark.brief
+def test_a_map_that_changes_nothing_the_second_time_has_stocks_fingerprint(jobs):
+    def job(folder):
+        os.chdir(folder)
+        steps = [harness.numbers(pathlib.Path("."))]
+        for _ in range(3):
+            steps.append(steps[-1].map(lambda row: {"x": abs(row["x"])}))
+        return len({each._fingerprint for each in steps}), len(
+            {each.cache_files[0]["filename"] for each in steps}
+        )
+
+    assert jobs.both(job) == [[4, 4]] * 2
+
+
+@pytest.mark.brief
+def test_reading_an_input_in_memory_for_its_key_leaves_its_hash_alone(jobs):
+    def job(folder):
+        import datasets
+
+        rows = {"s": [[{"a": number}] for number in range(7)]}
+        datasets.Dataset.from_dict(rows).save_to_disk(str(folder / "rows"))
+        saved = datasets.load_from_disk(str(folder / "rows"))
+        joined = datasets.concatenate_datasets(
+            [saved, datasets.Dataset.from_dict(rows, features=saved.features)]
+        )
+        names = [joined.map(lambda row, n=n: {"y": n})._fingerprint for n in (1, 2)]
+        shutil.rmtree(folder / "rows")
+        return names
+
+    assert jobs.run(job).value == jobs.run(job, stock=True).value
+
+
+def test_a_reused_result_has_the_mode_of_its_own_umask(jobs):
+    body = """
+        os.umask(0o027), run(0), os.umask(0o002)
+        mapped, work = run(1)
+        assert (work, file_of(mapped).stat().st_mode & 0o777) == (0, 0o664)
+    """
+    script(jobs, body)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs to give up the right to write")
+def test_a_result_in_a_read_only_cache_is_copied_to_the_users_own(jobs):
+    body = """
+        from hfpatch._commands.scenarios import backports
+        run(0), backports.obey_modes(), place.chmod(0o555)
+        mapped, work = run(1)
+        place.chmod(0o755)
+        assert work == 0 and file_of(mapped).parent != place
     """
     script(jobs, body)
 
@@ -293,6 +368,7 @@ def test_a_second_user_reuses_what_it_may_read_and_trust(jobs, mode, umask, work
     body = f"""
         def as_user(number):
             os.setgid(number), os.setuid(number), os.umask({umask})
+            datasets.config.HF_DATASETS_CACHE = folder / f"cache of {{number}}"
             return work_of(number), work_of(number + 10)
 
         work_of(0, cut=2), work_of(1, cut=2)  # Other users may not be able to import.

@@ -290,7 +290,7 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
 
         def added(*values):
             table = saved.data.append_column("y", pyarrow.chunked_array([values]))
-            return datasets.Dataset(table)
+            return datasets.Dataset(table.replace_schema_metadata(None))
 
         def ways():
             yield from ({"data": data} for data in (saved, saved.select([0, 1]), saved.select([1, 2])))
@@ -303,23 +303,26 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
             yield from ({"function": holding(1), "fn_kwargs": {"n": n}} for n in (1, 2))
             yield from ({"batch_size": n} for n in (1, 2))
             yield from ({"features": datasets.Features(x=datasets.Value(kind))} for kind in ("int8", "int16"))
-            yield {"num_proc": 2}
+            yield from ({"num_proc": 2}, {"batch_size": None})
+            yield from ({"features": datasets.Features(x=datasets.Value("int8", id=name))} for name in "pq")
 
         # A large input counts by its file and its steps, and a small one by its contents.
         for tables._SMALL_BYTES in (-(2**20), 2**20):
             first, second = ([named(**way).key for way in ways()] for _ in range(2))
             assert first == second and len(set(first)) == len(first)
             tagged = saved.data.replace_schema_metadata({"a": "b"})
-            assert tables.digest(tagged) == tables.digest(saved.data)
+            assert tables.digest(tagged, 4) == tables.digest(saved.data, 4)
             schemas = (pyarrow.schema([("x", kind)]) for kind in ("int8", "int16"))
-            assert len({tables.digest(saved.data.cast(schema)) for schema in schemas}) == 2
+            assert len({tables.digest(saved.data.cast(schema), 4) for schema in schemas}) == 2
             shutil.copytree(folder / "a", copy := folder / str(tables._SMALL_BYTES))
             assert (named(datasets.load_from_disk(str(copy / "numbers"))) == named()) == (
                 tables._SMALL_BYTES > 0
             )
 
         # What says nothing of the rows does not count.
-        assert named(cache_file_name="a", desc="a", new_fingerprint="a") == named(desc="b", num_proc=None)
+        assert named(cache_file_name="a", desc="a", new_fingerprint="a") == named(
+            desc="b", batch_size=1000, features=None
+        )
         assert named(remove_columns={"x": 0, "y": 0}.keys()) == named(remove_columns=["y", "x"])
 
         # What is not proven.
@@ -327,12 +330,15 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
         assert "pandas" in named(saved.with_format("pandas"), holding(1))
         images = datasets.Features(x=[{"a": datasets.Image()}])
         assert "Image" in named(function=holding(1), features=images)
+        assert "Own" in named(type("Own", (datasets.Dataset,), {})(saved.data))
+        pictures = datasets.Dataset.from_dict({"x": ["a.png"]}).cast_column("x", datasets.Image())
+        assert "Image" in named(pictures.with_format("numpy")) and named(pictures).key
         coded = (
             InMemoryTable(pyarrow.table({"x": pyarrow.array([word]).dictionary_encode()})) for word in "ab"
         )
-        assert len(set(map(tables.digest, coded))) == 2
+        assert len({tables.digest(each, 1) for each in coded}) == 2
         try:
-            words = tables.digest(memory("x" * 2**26, "x" * 99).data)
+            words = tables.digest(memory("x" * 2**26, "x" * 99).data, 4)
         except Unproven as reason:
             words = str(reason)
         assert "too much data" in words
@@ -351,4 +357,4 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
         os.umask(0o077)
         return len(first), named() != readable
 
-    assert jobs.run(job).value == [25, True]
+    assert jobs.run(job).value == [28, True]

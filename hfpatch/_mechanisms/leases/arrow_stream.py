@@ -43,16 +43,16 @@ def is_cut(path: str, unseen: bool = False) -> bool:
 def join(schema_of: str, paths: Sequence[str], file: IO[bytes]) -> None:
     """Write one stream: the schema of the stream `schema_of`, and the batches of all the `paths`."""
     with open(schema_of, "rb") as source:
-        file.write(_schema(source))
+        file.write(read_schema(source))
     for path in paths:
         with open(path, "rb") as source:
-            left = os.fstat(source.fileno()).st_size - len(_schema(source)) - len(_END)
+            left = os.fstat(source.fileno()).st_size - len(read_schema(source)) - len(_END)
             for size in range(left, 0, -_COPY_BYTES):
                 file.write(source.read(min(size, _COPY_BYTES)))
     file.write(_END)
 
 
-def _schema(source: IO[bytes]) -> bytes:
+def read_schema(source: IO[bytes]) -> bytes:
     start = source.read(8)
     return start + source.read(int.from_bytes(start[4:], "little"))
 

@@ -12,7 +12,7 @@ from hfpatch._faults import suppress
 from hfpatch._log import log
 from hfpatch._mechanisms.host import processes
 from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.leases import arrow_stream, entries, files
+from hfpatch._mechanisms.leases import arrow_stream, files
 from hfpatch._mechanisms.leases.claim import Claim
 from hfpatch._mechanisms.leases.lease import Lease
 from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
@@ -142,10 +142,7 @@ class CacheFile:
             self._room.leave_receipt(path, own_key)
             with suppress(OSError):  # Stock does this later, but waiters open it the moment that it appears.
                 os.chmod(source, 0o666 & ~processes.umask())
-        ours, before = entries.version(source), entries.version(path)
-        is_kept = files.publish_file(source, path, replaces)
-        if (after := entries.version(path)) == (before if is_kept else ours):
-            self.version = after
+        self.version = files.publish_version(source, path, replaces)
 
     def is_contested(self) -> bool:
         """Whether another process may be waiting to publish its own rows under this name."""

@@ -6,6 +6,7 @@ leads nowhere. docs/shared-filesystems.md describes the format, which other hfpa
 
 from __future__ import annotations
 
+import functools
 import glob
 import json
 import os
@@ -27,14 +28,6 @@ class Entry(NamedTuple):
     path: str  # of the cache file
     version: list[int]
     notes: Any  # as they were given to `write`
-
-
-def version(path: str) -> list[int] | None:
-    """What all the names of one file have in common. None unless it is a regular file."""
-    with suppress(OSError):
-        if stat.S_ISREG((status := os.lstat(path)).st_mode):
-            return [status.st_ino, status.st_size, status.st_mtime_ns]
-    return None
 
 
 def write(target: str, entry: Entry) -> None:
@@ -74,12 +67,20 @@ def _candidates(folder: str, name: str, wanted: Any) -> Iterator[str]:
     if not _RESULT.fullmatch(name) or not isinstance(wanted, list) or not wanted:
         return
     mounts.refresh(named := os.path.join(folder, name))
-    if version(named) == wanted:
+    if files.version(named) == wanted:
         yield named
         return
+    others = _by_inode(folder, os.stat(folder).st_mtime_ns).get(str(wanted[0]), [])
+    yield from (path for path in others if files.version(path) == wanted)
+
+
+@functools.lru_cache(maxsize=1)  # One folder can have thousands of stale entries.
+def _by_inode(folder: str, changed: int) -> dict[str, list[str]]:
+    paths: dict[str, list[str]] = {}
     with os.scandir(folder) as found:
-        others = [each.path for each in found if _RESULT.fullmatch(each.name) and each.inode() == wanted[0]]
-    yield from (path for path in others if version(path) == wanted)
+        for each in filter(lambda each: _RESULT.fullmatch(each.name), found):
+            paths.setdefault(str(each.inode()), []).append(each.path)
+    return paths
 
 
 def is_stale(path: str) -> bool:
@@ -92,21 +93,15 @@ def is_stale(path: str) -> bool:
 
 
 def remove_stale(folder: str) -> None:
-    for path in glob.glob(_filenames.entry(_filenames.keyed(glob.escape(folder), "*"))):
-        if is_stale(path):
-            files.remove(path)
+    paths = glob.glob(_filenames.entry(_filenames.keyed(glob.escape(folder), "*")))
+    for path in list(filter(is_stale, paths)):
+        files.remove(path)
 
 
 def link(entry: Entry, path: str) -> bool:
     """Give the entry's file the name `path` too. Return whether `path` now leads to it."""
-    if version(path) == entry.version:
-        return True
-    with suppress(
-        OSError
-    ):  # It is read-only or another user's, there are no hard links, or the name is taken.
-        if arrow_stream.is_cut(path):
-            os.unlink(path)
+    with suppress(OSError):  # There are no hard links, or the name is taken.
         os.link(entry.path, path)
-        if version(entry.path) != entry.version:  # It has been replaced since the entry was read.
+        if files.version(entry.path) != entry.version:  # It has been replaced since the entry was read.
             os.unlink(path)
-    return version(path) == entry.version
+    return files.version(path) == entry.version

@@ -7,6 +7,7 @@ import glob
 import itertools
 import os
 import shutil
+import stat
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -135,6 +136,27 @@ def publish_file(source: str, destination: str, replaces: Callable[[], bool] = l
                 shutil.move(source, destination)  # As stock does, this copies where it cannot rename.
     remove(source)
     return is_there
+
+
+def publish_version(
+    source: str, destination: str, replaces: Callable[[], bool] = lambda: True
+) -> list[int] | None:
+    """As `publish_file`. Return the version of the file that is there now, if it surely has our bytes."""
+    ours, before = version(source), version(destination)
+    is_kept = publish_file(source, destination, replaces)
+    after = version(destination)
+    return after if after == (before if is_kept else ours) else None
+
+
+def version(path: str) -> list[int] | None:
+    with suppress(OSError):
+        return version_of(os.lstat(path))
+    return None
+
+
+def version_of(status: os.stat_result) -> list[int] | None:
+    """What all the names of one file have in common. None unless it is a regular file."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns] if stat.S_ISREG(status.st_mode) else None
 
 
 def publish_tree(source: str, destination: str) -> None:

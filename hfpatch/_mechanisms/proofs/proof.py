@@ -21,7 +21,12 @@ from hfpatch._mechanisms.proofs.reach import Reach
 
 BUDGET = 100_000  # microseconds
 
-NO_VARIABLES = ("the code of ", "the version of ", "the listed ", "the settings of ")  # how the names of the other parts start
+NO_VARIABLES = (
+    "the code of ",
+    "the version of ",
+    "the listed ",
+    "the settings of ",
+)  # how the names of the other parts start
 
 _NEWEST_PYTHON = (3, 14)
 _LIBRARIES = ("numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers", "torch", "transformers")
@@ -152,7 +157,11 @@ def _hidden(kind: type) -> Iterable[str]:
 def _process_settings(evidence: Evidence) -> list[object]:
     """Those that decide what a listed member gives, or whether it raises."""
     context = decimal.getcontext()
-    found: list[object] = [context.prec, context.rounding, [each.__name__ for each, on in context.traps.items() if on]]
+    found: list[object] = [
+        context.prec,
+        context.rounding,
+        [each.__name__ for each, on in context.traps.items() if on],
+    ]
     found += [time.tzname, time.timezone, os.environ.get("TZ")]
     found += map(locale.setlocale, (locale.LC_TIME, locale.LC_NUMERIC))
     if (numpy := sys.modules.get("numpy")) and "numpy" in evidence.packages:

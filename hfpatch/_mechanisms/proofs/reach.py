@@ -250,7 +250,10 @@ class Reach:
             ):
                 members = list(ref.value)
                 chunks = (members[start : start + _CHUNK] for start in range(0, len(members), _CHUNK))
-                if all(objects.is_plain(each, functools.partial(self.evidence.spend, ref.name)) for each in chunks):
+                if all(
+                    objects.is_plain(each, functools.partial(self.evidence.spend, ref.name))
+                    for each in chunks
+                ):
                     self.evidence.spend(ref.name, len(members) + sum(map(operator.length_hint, members)) / 50)
                     self._read_members(ref, sorted(map(repr, members)))
                 else:

@@ -41,7 +41,13 @@ _LEFT_OUT = {
     "tiktoken.Encoding": ("_core_bpe", "special_tokens_set"),
 }
 _PACKAGES = ("transformers", "tokenizers", "sentencepiece", "tiktoken")
-_DECORATORS = ("abc", "contextlib", "functools", "hfpatch", "huggingface_hub")  # of the methods of transformers
+_DECORATORS = (
+    "abc",
+    "contextlib",
+    "functools",
+    "hfpatch",
+    "huggingface_hub",
+)  # of the methods of transformers
 _SETTINGS = re.compile(r'"truncation":.*?,"added_tokens":')  # near the start of a backend's JSON
 
 
@@ -98,7 +104,10 @@ def _state(value: Any, evidence: Evidence) -> Any:
             # Each call sets the truncation and padding anew, and in later releases this flag too.
             flag = "encode_special_tokens"
             is_reset = _sets(kind, flag)
-            state["_tokenizer"] = _SETTINGS.sub("", _backend(backend), 1), is_reset or getattr(backend, flag, None)
+            state["_tokenizer"] = (
+                _SETTINGS.sub("", _backend(backend), 1),
+                is_reset or getattr(backend, flag, None),
+            )
     left_out = _LEFT_OUT.get(name or "", ())
     kept = [(key, _state(state[key], evidence)) for key in sorted(state) if key not in left_out]
     return objects.class_name(kind), _classes(kind) if name == _WRAPPER else None, kept

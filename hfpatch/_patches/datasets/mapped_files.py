@@ -9,6 +9,9 @@ from hfpatch._faults import suppress
 
 last: dict[str, os.stat_result] = {}  # by path, each file as it was when it was last mapped
 replaced: set[str] = set()  # This process has mapped several versions of these.
+originals: dict[
+    tuple[int, ...], tuple[int, ...]
+] = {}  # by the version of a copied result, that of its source
 
 
 def _note(call: Call) -> object:

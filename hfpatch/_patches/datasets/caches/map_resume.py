@@ -24,7 +24,7 @@ from hfpatch._mechanisms.leases import files, pieces
 from hfpatch._mechanisms.leases.cache_file import CacheFile, is_whole
 from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import POOLS, SHARDS, Step
+from hfpatch._patches.datasets import POOLS, SHARDS, Step, load_shard
 from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import inside
 
@@ -75,7 +75,7 @@ class InPieces:
                         raise
         finally:
             self._pieces.leave()
-        (_, _, total), loaded = self._sharing.load(self._options)
+        (_, _, total), loaded = load_shard(self._options)
         yield from ((rank, False, total - counted), loaded)
 
     def _note_kept_pieces(self) -> None:

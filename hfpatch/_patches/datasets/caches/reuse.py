@@ -1,34 +1,54 @@
 """The part of stable-fingerprint that finds the result of a proven `map` under its key, and files it there.
 
 Each shard has an entry beside the cache files. A call that misses under stock's name gets the entry's file
-under that name too, by a hard link. Where none can be made, it loads the file by its other name.
+under that name too, by a hard link or else as a copy.
 """
 
 from __future__ import annotations
 
+import collections
 import hashlib
+import json
 import os
+import shutil
+import stat
+import sys
 from typing import Any, Mapping
 
 from hfpatch import _filenames
 from hfpatch._engine import gates
-from hfpatch._faults import or_stock
-from hfpatch._mechanisms.host import mounts
-from hfpatch._mechanisms.leases import entries, files
+from hfpatch._engine.patch import Call
+from hfpatch._faults import or_stock, suppress
+from hfpatch._mechanisms.host import mounts, processes
+from hfpatch._mechanisms.leases import arrow_stream, entries, files
 from hfpatch._mechanisms.proofs import tokenizers
+from hfpatch._patches.datasets import mapped_files
+
+_METADATA = b"huggingface"  # the key of a file's schema that has its features and its fingerprint
+
+_settings_made: collections.Counter[int] = collections.Counter()  # by the id of a fast tokenizer
+
+
+def note_settings(call: Call) -> object:
+    """A tokenizer sets its truncation and padding. Afterwards it cannot be told whether it has done so."""
+    _settings_made[id(call.args[0])] += 1
+    return call()
 
 
 class Reuse:
     """Of one call. A worker gets a copy without the tokenizers, since its own are thrown away."""
 
-    def __init__(self, key: str, folder: str, input_folder: str, held: list[Any]) -> None:
-        """The two folders differ if the input's is read-only. `held` has the function's tokenizers."""
-        self.sources: dict[str, str] = {}  # by stock's name, the file to load where there is no link
-        self._key, self._folders = key, list(dict.fromkeys([folder, input_folder]))
-        self._held, self._left_before = held, list(map(tokenizers.leftovers, held))
+    def __init__(self, key: str, folders: list[str], fingerprint: str, held: list[Any]) -> None:
+        """`folders` has that of the cache files, and that of the input, which differs if it is read-only.
+
+        `fingerprint` is the input's, and `held` has the function's tokenizers.
+        """
+        self.fetched: set[str] = set()
+        self._key, self._folders, self._fingerprint = key, list(dict.fromkeys(folders)), fingerprint
+        self._held = [(each, tokenizers.leftovers(each), _settings_made[id(each)]) for each in held]
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_held": [], "_left_before": []}
+        return {**vars(self), "_held": []}
 
     def target(self, shard: Mapping[str, Any] | None = None) -> str:
         """What is leased for a shard in the place of stock's name, or else the name of the whole call."""
@@ -40,27 +60,57 @@ class Reuse:
         return _filenames.keyed(self._folders[0], key)
 
     def fetch(self, target: str, path: str) -> bool:
-        """Return whether the shard that stock looks for at `path` can now be loaded."""
-        for folder in self._folders:
+        """Return whether the shard's result is now at `path`, where stock looks for it."""
+        for folder in () if path in self.fetched else self._folders:
             mounts.look_up_again(_filenames.entry(beside := os.path.join(folder, os.path.basename(target))))
-            if (entry := entries.read(beside)) is None:
-                continue
-            # Before 2.10 a cache hit takes its fingerprint from the file, so a link would show on stock.
-            may_link = gates.loaded("datasets") >= (2, 10) or entries.version(path) == entry.version
-            if not (may_link and entries.link(entry, path)):
-                if entries.version(entry.path) != entry.version:
-                    continue
-                self.sources[path] = entry.path
-            files.note_use(entry.path)  # for `hfpatch prune`
-            with or_stock("leave in a tokenizer what its calls would have"):
-                for tokenizer, left in zip(self._held, entry.notes or ()):
-                    tokenizers.restore(tokenizer, left)
+            with suppress(OSError):  # The file has just gone, or stock could not write here either.
+                if (entry := entries.read(beside)) is not None and self._place(entry, path):
+                    self.fetched.add(path)
+                    files.note_use(entry.path)  # for `hfpatch prune`
+                    with or_stock("leave in a tokenizer what its calls would have"):
+                        for (tokenizer, *_), left in zip(self._held, entry.notes or ()):
+                            tokenizers.restore(tokenizer, left)
+                    break
+        return path in self.fetched
+
+    def _place(self, entry: entries.Entry, path: str) -> bool:
+        if files.version(path) == entry.version:
             return True
-        return False
+        pyarrow = sys.modules["pyarrow"]
+        with open(entry.path, "rb") as source:
+            if files.version_of(status := os.fstat(source.fileno())) != entry.version:
+                return False
+            schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(arrow_stream.read_schema(source)))
+            described = json.loads(schema.metadata[_METADATA])
+            # Before 2.10 a hit takes its fingerprint from the file. Later it does if that is the input's.
+            shows = gates.loaded("datasets") < (2, 10) or self._fingerprint in described.get(
+                "fingerprint", ""
+            )
+            is_like_ours = (status.st_uid, stat.S_IMODE(status.st_mode)) == (
+                os.geteuid(),
+                0o666 & ~processes.umask(),
+            )
+            if not shows and is_like_ours and entries.link(entry, path):
+                return True
+            described["fingerprint"] = os.path.basename(path)[len("cache-") : -len(".arrow")]
+            schema = schema.with_metadata({**schema.metadata, _METADATA: json.dumps(described)})
+            scratch = _filenames.scratch(path, os.urandom(8).hex())
+            try:
+                with open(scratch, "xb") as copy:
+                    copy.write(schema.serialize())
+                    shutil.copyfileobj(source, copy)
+                version = files.publish_version(scratch, path)
+            finally:
+                files.remove(scratch)
+        if version is not None:
+            mapped_files.originals[tuple(version)] = tuple(entry.version)
+        return version is not None
 
     def file(self, target: str, path: str, version: list[int]) -> None:
         """Raises OSError if the entry cannot be written."""
-        notes = list(map(tokenizers.leftovers, self._held))
-        for before, after in zip(self._left_before, notes):
-            after["warnings"] = dict(after["warnings"].items() - before["warnings"].items())
+        notes = []
+        for tokenizer, before, settings_made in self._held:
+            after = tokenizers.leftovers(tokenizer)
+            warnings = {"warnings": dict(after["warnings"].items() - before["warnings"].items())}
+            notes.append({**after, **warnings} if _settings_made[id(tokenizer)] > settings_made else warnings)
         entries.write(target, entries.Entry(path, version, notes))

@@ -30,7 +30,7 @@ from hfpatch._mechanisms.leases.claim import Outcome
 from hfpatch._mechanisms.leases.claims import Claims
 from hfpatch._mechanisms.workers import child
 from hfpatch._mechanisms.workers.pool import Admission, Pool, Task
-from hfpatch._patches.datasets import ARROW, Step
+from hfpatch._patches.datasets import ARROW, Step, load_shard
 from hfpatch._patches.datasets.caches import map_resume, transforms
 from hfpatch._patches.datasets.caches.sharing import Sharing
 from hfpatch._patches.datasets.call import TransformCall, current, inside
@@ -52,7 +52,7 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
         call.target, pieces = path, None
         if path is not None:
             if not in_worker and (_prepare(sharing, [path]) or sharing.is_filed(path, shard)):
-                yield from sharing.load(shard)
+                yield from load_shard(shard)
                 return
             with sharing.or_stock("prepare the cache file"):
                 call.file = call.file or sharing.file(path, shard)
@@ -61,10 +61,10 @@ def run_here(stock: Call, watch: Callable[[Iterator[Step]], Iterator[Step]]) -> 
             if pieces is not None and not in_worker:
                 _offer(sharing, sharing.target(path, shard))
             if call.file is not None and sharing.find(call.file, in_worker, pieces.help if pieces else None):
-                yield from sharing.load(shard)
+                yield from load_shard(shard)
                 return
             if not in_worker and _has_waited_for_main(sharing, call.file, path, shard):
-                yield from sharing.load(shard)
+                yield from load_shard(shard)
                 return
         file, began = call.file, time.monotonic()
         steps = pieces.compute(file) if pieces and file and sharing.shared else stock()
@@ -157,7 +157,7 @@ class _Workers:
         is_cached, missing = all(self._paths) and _prepare(sharing, self._paths), []
         for path, shard in zip(self._paths, self._shards):
             if is_cached or (sharing.reason is None and sharing.is_filed(path, shard)):
-                yield from sharing.load(shard)
+                yield from load_shard(shard)
             else:
                 missing.append(shard)
         if not missing:
@@ -220,7 +220,7 @@ class _Workers:
             self._sharing.note_look(self._claims[path], outcome)
             if outcome is Outcome.DONE:
                 try:  # At once: another rank may clean the cache up before this map has ended.
-                    self._loaded += list(self._sharing.load(self._shards[index]))
+                    self._loaded += list(load_shard(self._shards[index]))
                 except FileNotFoundError:
                     return Admission.LATER
                 _decisions.fired("cache-lock", "it loaded a file that another process was computing")

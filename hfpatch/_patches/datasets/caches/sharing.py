@@ -12,7 +12,7 @@ import functools
 import os
 import sys
 import time
-from typing import Any, Callable, ContextManager, Iterator, Mapping
+from typing import Any, Callable, ContextManager, Mapping
 
 from hfpatch import _decisions, _faults, _filenames
 from hfpatch._engine import gates
@@ -27,7 +27,7 @@ from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
 from hfpatch._mechanisms.proofs import proof
 from hfpatch._mechanisms.proofs.evidence import Unproven
 from hfpatch._mechanisms.workers import child
-from hfpatch._patches.datasets import ARROW, Step, load_shard
+from hfpatch._patches.datasets import ARROW
 from hfpatch._patches.datasets.caches import process_state, tables, work
 from hfpatch._patches.datasets.caches.reuse import Reuse
 from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
@@ -129,13 +129,6 @@ class Sharing:
             Lease(target, self.settings, token), self.room(path), child.report_scratch, path, fetch
         )
 
-    def load(self, shard: Shard) -> Iterator[Step]:
-        """Load a shard that another process, or an earlier run, has computed."""
-        return load_shard({**shard, "cache_file_name": self.source(shard["cache_file_name"])})
-
-    def source(self, path: str) -> str:
-        return path if self.reuse is None else self.reuse.sources.get(path, path)
-
     # Before computing
 
     def is_cached(self, path: str) -> bool:
@@ -194,13 +187,18 @@ class Sharing:
         is_stocks_name = self._is_map and not arguments.get("cache_file_name") and _is_caching()
         if is_stocks_name and not self.lacks_proof and is_applied("stable-fingerprint"):
             beside = os.path.dirname(os.path.abspath(dataset.cache_files[0]["filename"]))
-            self.reuse = Reuse(self.key, folder, beside, [] if subject.is_copied else self._proof.tokenizers)
+            self.reuse = Reuse(
+                self.key,
+                [folder, beside],
+                dataset._fingerprint,
+                [] if subject.is_copied else self._proof.tokenizers,
+            )
             self._meeting = WaitingRoom(self.reuse.target(), self.settings)
 
     def _fetch(self, target: str, path: str) -> bool:
         if self.reuse is None or not self.reuse.fetch(target, path):
             return False
-        if self._has_workers and path not in self.reuse.sources:
+        if self._has_workers:
             self.room(path).leave_receipt(path, self.key)
         return True
 
@@ -400,7 +398,7 @@ class Sharing:
 
     def _check_receipts(self, room: WaitingRoom) -> None:
         for path in self.missed:
-            is_ours = path in self.reused or self.source(path) != path or room.receipt(path) == self.key
+            is_ours = path in self.reused or room.receipt(path) == self.key
             if self.reason is None and not is_ours:
                 written = f"a worker or another process has computed {path} for itself"
                 self.refuse(written if os.path.exists(path) else _RETURNS_NOTHING)

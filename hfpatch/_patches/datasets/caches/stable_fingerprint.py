@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import os
 import threading
+from typing import Callable
 
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets import MAP, POOLS, PY_UTILS, SHARDS
-from hfpatch._patches.datasets.caches import transforms
+from hfpatch._patches.datasets.caches import reuse, transforms
 
 _disassembling = threading.RLock()
 
@@ -32,7 +33,15 @@ def _hooks(release: Release) -> list[Change]:
     ]
 
 
-CHANGES = {"datasets": _hooks}
+def _tokenizer_hooks(module: str, kind: str) -> dict[str, Callable[[Release], list[Hook]]]:
+    return {module: lambda release: [Hook(module, f"{kind}.set_truncation_and_padding", reuse.note_settings)]}
+
+
+CHANGES = {
+    "datasets": _hooks,
+    **_tokenizer_hooks("transformers.tokenization_utils_fast", "PreTrainedTokenizerFast"),
+    **_tokenizer_hooks("transformers.tokenization_utils_tokenizers", "TokenizersBackend"),
+}
 
 
 def _random_fingerprint(call: Call) -> str:

@@ -7,6 +7,7 @@ by their contents. A large one counts by the version of its file and the steps t
 from __future__ import annotations
 
 import os
+import pickle
 import sys
 from typing import Any
 
@@ -26,7 +27,7 @@ class _Digest:
         self.hasher, self._budget = sys.modules["xxhash"].xxh3_128(), budget
 
     def write(self, data: bytes) -> None:
-        self._budget -= len(data)
+        self._budget -= memoryview(data).nbytes
         if self._budget < 0:
             raise Unproven("the input has too much data in memory to compare")
         self.hasher.update(data)
@@ -52,9 +53,10 @@ class _Digest:
             raise Unproven(f"the input was made with a {type(value).__name__}, which cannot be compared")
 
 
-def digest(table: Any) -> str:
+def digest(table: Any, length: int) -> str:
+    """`length` is the number of rows that are mapped, which may be few of the table's."""
     rows = getattr(table, "blocks", [[table]])
-    blocks, more = [block for row in rows for block in row], _BYTES_PER_ROW * table.num_rows
+    blocks, more = [block for row in rows for block in row], _BYTES_PER_ROW * length
     files = (mapped_files.last.get(os.fspath(getattr(block, "path", ""))) for block in blocks)
     by_file = sum(status.st_size for status in files if status is not None) > _SMALL_BYTES + more
     found = _Digest(_MEMORY_BYTES + more)
@@ -63,9 +65,12 @@ def digest(table: Any) -> str:
         if by_file and hasattr(block, "path"):
             # The metadata only repeats the features and the fingerprint.
             steps = [step for step in block.replays if step[0] != "replace_schema_metadata"]
-            found.add([_version(os.fspath(block.path)), steps])
-        else:
+            version = _version(os.fspath(block.path))
+            found.add([mapped_files.originals.get(version[:3], version[:3]), version[3:], steps])
+        elif hasattr(block, "path"):
             found.add(block.table)
+        else:  # Writing it would make Arrow count its nulls, which shows in stock's hash of the table.
+            pickle.dump(block.table.replace_schema_metadata(None), found, protocol=5)
     return str(found.hasher.hexdigest())
 
 

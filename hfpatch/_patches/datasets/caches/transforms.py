@@ -53,7 +53,7 @@ def map_hooks(release: Release) -> list[Hook]:
     ]
     if release < (2, 10):
         shard = Hook(ARROW, "Dataset._map_single", _old_shard, ("cache_only", "rank", *_NEEDS))
-        return [*found, shard, Hook(ARROW, "Dataset.from_file", _old_load, ("filename",))]
+        return [*found, shard]
     return [*found, Hook(ARROW, "hf_tqdm.__init__" if release >= (2, 16) else "logging.tqdm", _note_bar)]
 
 
@@ -182,17 +182,6 @@ def _old_shard(stock: Call) -> object:
         raise
     finally:
         call.shard = None
-
-
-def _old_load(stock: Call) -> object:
-    """Before 2.10 a result that is found under its key has no link, and holds another fingerprint."""
-    call, path = current.get(), stock.get("filename")
-    if call is None or call.sharing is None or call.sharing.source(path) == path:
-        return stock()
-    stock.set("filename", call.sharing.source(path))
-    loaded = stock()
-    loaded._fingerprint = os.path.basename(path)[len("cache-") : -len(".arrow")]
-    return loaded
 
 
 def counted(rows: Iterable[object]) -> Iterator[object]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import inspect
 import os
 import stat
 import sys
@@ -41,8 +42,9 @@ def subject(arguments: Mapping[str, Any]) -> proof.Subject:
     for name, value in sorted(arguments.items()):
         if name == "remove_columns" and isinstance(value, Collection) and not isinstance(value, str):
             value = sorted(value)
-        if name not in _SAY_NOTHING_OF_ROWS and value is not None:
-            settings[f"the argument {name}"] = repr(value) if name == "features" else value
+        default = _defaults().get(name, objects.MISSING)
+        if name not in _SAY_NOTHING_OF_ROWS and not (type(value) is type(default) and value == default):
+            settings[f"the argument {name}"] = _described(value) if name == "features" else value
     if type(function) is functools.partial and _is_stocks(function.func, "get_indices_from_mask_function"):
         # Its last argument is the input's indices.
         function, settings["the arguments of filter"] = function.args[0], function.args[1:-1]
@@ -50,6 +52,18 @@ def subject(arguments: Mapping[str, Any]) -> proof.Subject:
         settings["the arguments of cast"], function = (function.args, function.keywords), None
     keywords, rows_from = arguments.get("fn_kwargs") or {}, _FORMATS.get(dataset._format_type, ())
     return proof.Subject(function, keywords, settings, rows_from, has_workers(arguments))
+
+
+@functools.lru_cache(maxsize=1)
+def _defaults() -> dict[str, object]:
+    """Of `map`. To pass one is the same as to leave it out."""
+    parameters = inspect.signature(sys.modules[ARROW].Dataset.map).parameters
+    return {name: each.default for name, each in parameters.items()}
+
+
+def _described(features: object) -> str:
+    """The text of a feature leaves its `id` out."""
+    return ascii((features, getattr(getattr(features, "arrow_schema", None), "metadata", None)))
 
 
 def _is_stocks(function: object, name: str) -> bool:
@@ -68,7 +82,9 @@ def has_workers(arguments: Mapping[str, Any]) -> bool:
 def obstacle(arguments: Mapping[str, Any], called: proof.Subject) -> str | None:
     """What, beside the function, makes the rows of a `map` depend on more than its key."""
     dataset: Dataset = arguments["self"]
-    if called.function is None and dataset._format_type != "custom":
+    if type(dataset) is not sys.modules[ARROW].Dataset:
+        return f"the input is a {type(dataset).__name__}, whose own methods may decide its rows"
+    if called.function is None and dataset._format_type in (None, "arrow"):  # No row is decoded.
         return None
     if dataset._format_type not in _FORMATS:
         return f"the format {dataset._format_type} is not on the list of what is pure"
@@ -95,8 +111,15 @@ def _leaves(feature: object) -> Iterator[str]:
 def of_input(arguments: Mapping[str, Any], folder: str) -> Parts:
     """Raises `Unproven`. `folder` is that of the cache files."""
     dataset: Dataset = arguments["self"]
-    rows = [tables.digest(each) for each in (dataset.data, dataset._indices) if each is not None]
-    form = (dataset.features, dataset._format_type, dataset._format_columns, dataset._output_all_columns)
+    rows = [
+        tables.digest(each, len(dataset)) for each in (dataset.data, dataset._indices) if each is not None
+    ]
+    form = (
+        _described(dataset.features),
+        dataset._format_type,
+        dataset._format_columns,
+        dataset._output_all_columns,
+    )
     releases = [listed.version(name) for name in ("datasets", "pyarrow", "numpy", "pandas")]
     parts = {
         "the input dataset": f"{rows} {form!r}",
