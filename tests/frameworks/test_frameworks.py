@@ -69,7 +69,9 @@ def test_the_preparation_is_as_on_stock(jobs, name):
     shutil.rmtree(cache)
     assert run(HFPATCH_JOURNAL=str(jobs.folder / "journal")) == stock
     events = [json.loads(line) for path in jobs.folder.glob("journal/*.jsonl") for line in path.open()]
-    reasons = {event["site"]["function"]: event["not_shared"] for event in events if event.get("outcome") == "miss"}
+    reasons = {
+        event["site"]["function"]: event["not_shared"] for event in events if event.get("outcome") == "miss"
+    }
     print(*reasons.items(), sep="\n")
     proven = sum(reason is None for reason in reasons.values())
     assert f"| {NAMES[name]} | {proven} of {len(reasons)} |" in (ROOT / "docs/patches/objects.md").read_text()

@@ -157,6 +157,8 @@ IMPURE = {
     "class A:\n    def __init__(self): self.x = os.getpid()\nA().x": "getpid",
     "class A:\n    x = property(lambda self: os.getpid())\nHELD = A()\nHELD.x": "getpid",
     "class A:\n    def __getattr__(self, name): return os.getpid()\nHELD = A()\nHELD.x": "getpid",
+    "class A:\n    now = staticmethod(lambda: time.time())\n    def f(self): return __class__.now()\nwork = A().f": "time.time",
+    "class A:\n    def __post_init__(self): self.t = time.time()\nHELD = A()\ncopy.copy(HELD).__post_init__()": "__post_init__",
     "def work(row):\n    class A: pass": "defines a class",
     "def work(row):\n    import not_loaded_yet": "imports not_loaded_yet",
     "def work(row):\n    try:\n        return 1 / row\n    except Exception:\n        return time.time()": "time",
@@ -196,6 +198,12 @@ READ = [
     "A = []\nB = A if VALUE == 1 else []\nA is B",
     "F = [math.floor, math.ceil][VALUE - 1]\nF(row)",
     "X = [1, 1.0][VALUE - 1]\nX",
+    "M = [{}] * 2 if VALUE == 1 else [{}, {}]\ncopy.deepcopy(M)",
+    "M = dict.fromkeys('ab', []) if VALUE == 1 else {'a': [], 'b': []}\ncopy.deepcopy(M)",
+    "class A:\n    cut = VALUE\n    f = staticmethod(lambda row: __class__.cut)\nwork = A.f",
+    "class E(str, enum.Enum):\n    A = 'a'\n    if VALUE == 1: __str__ = str.__str__\nstr(E.A)",
+    "class E(enum.Enum):\n    A = 1\n    text = getattr(enum, 'property', property)(lambda self: VALUE)\nE(row).text",
+    "class Box(typing.Generic[typing.AnyStr]):\n    def __init__(self): self.n = VALUE\nB = Box[str]\nB().n",
     "Q = collections.deque([], VALUE)\nQ.maxlen",
 ]
 # Each holds VALUE where the function cannot see it.
@@ -282,6 +290,11 @@ def test_a_member_that_the_job_has_replaced_is_not_taken_for_the_listed_one(modu
     monkeypatch.setattr("json.dumps", work_of(module, "time.time()", "patches"))
     module("", "newly_loaded")
     assert "time.time" in prove(function).problem
+
+
+def test_a_replaced_method_of_the_json_encoder_is_noticed(module, monkeypatch):
+    monkeypatch.setattr("json.JSONEncoder.default", lambda self, value: str(value))
+    assert "JSONEncoder" in prove(work_of(module, "json.dumps(row)")).problem
 
 
 def test_an_object_with_its_own_pickling_is_proven_only_without_workers(module):

@@ -1,5 +1,6 @@
 """The listed members and objects of numpy, Arrow and the tokenizers, and what lies beside them."""
 
+import functools
 import sys
 
 import pytest
@@ -35,6 +36,7 @@ def test_this_is_proven(module, source):
         ("G = np.random.default_rng(0)\nG.random()", "G"),
         ("np.load(row)", ""),
         ("np.loadtxt(row)", ""),
+        ("np.array('now', dtype='datetime64[s]')", "clock"),
         ("np.empty(3)", "numpy.empty"),
         ("np.array(row).tofile('out')", "ndarray.tofile"),
         ("np.array(row).ctypes", "ndarray.ctypes"),
@@ -148,6 +150,11 @@ class TestTokenizers:
             ("def work(row): T.padding_side = 'left'", "changes"),
             ("T.chat_template = '{{ strftime_now(\"%d\") }}'\nT.apply_chat_template(row)", "strftime_now"),
             ("T.apply_chat_template(row, chat_template='{{ [1, 2] | random }}')", "random"),
+            ("T.apply_chat_template(row, chat_template='{{ [\"{}\", 2]|random }}')", "random"),
+            (
+                "class E:\n    def move(self, n: int): pass\nenv = E()\nT.apply_chat_template(row, tools=[env.move])",
+                "tool",
+            ),
             ("def tool(a: int): pass\nT.apply_chat_template(row, tools=[tool])", "tool"),
             ("T.__class__ = type('Own', (type(T),), {})\nT(row)", ""),
             ("T._tokenizer = types.SimpleNamespace()\nT(row)", "holds a"),
@@ -158,9 +165,10 @@ class TestTokenizers:
     def test_this_is_not_proven(self, module, source, named):
         assert named in prove(work_of(module, TOKENIZER + source)).problem
 
-    def test_a_replaced_method_of_its_class_is_noticed(self, module, monkeypatch):
+    @pytest.mark.parametrize("method", [lambda *_: None, functools.partialmethod(print)])
+    def test_a_replaced_method_of_its_class_is_noticed(self, module, monkeypatch, method):
         function = work_of(module, TOKENIZER + "T(row)")
-        monkeypatch.setattr(type(function.__globals__["T"]), "_pad", lambda *_: None)
+        monkeypatch.setattr(type(function.__globals__["T"]), "_pad", method)
         assert "_pad replaced" in prove(function).problem
 
     @needs("torch")

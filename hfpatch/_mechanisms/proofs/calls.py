@@ -13,6 +13,7 @@ from hfpatch._mechanisms.proofs.objects import MISSING
 from hfpatch._mechanisms.proofs.reach import (
     ADDRESSED,
     CLASS,
+    CONSTRUCTION,
     GLOBALS,
     NEW_SET,
     UNKNOWN,
@@ -94,6 +95,10 @@ class Calls:
             elif (found := self.reach.attribute(ref, name)) is not None:
                 results += self.call(caller, (found,), Arguments()) if found.is_getter else [found]
             else:
+                if name in CONSTRUCTION and not where.endswith(
+                    CONSTRUCTION
+                ):  # They are read for new objects.
+                    self.evidence.refuse(f"{where} calls {name} of an object that exists already")
                 if type(ref.value) is not str:
                     self.evidence.attributes.setdefault(name, where)
                 self.reach.escape([] if ref is CLASS else [ref])

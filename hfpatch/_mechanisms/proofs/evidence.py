@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # Words that change what a listed member does, wherever a string in the code or in its data has them.
-_WORDS = re.compile(rb"_tensors|enable_sampling|in_order|tools|strftime_now")
-_DRAW_IN_TEMPLATE = re.compile(rb"\{[{%][^}]{0,1000}\b(random|lipsum)\b")
+_WORDS = re.compile(rb"_tensors|datetime64|enable_sampling|in_order|tools")
+_TEMPLATE_WORDS = re.compile(rb"lipsum|random|strftime_now")  # They count only beside a template's braces.
 
 
 class Unproven(Exception):
@@ -49,7 +49,10 @@ class Evidence:
         self.parts.setdefault(part, hashlib.sha256()).update(digest)
 
     def note_words(self, data: bytes) -> None:
-        self.words.update(word.decode() for word in _WORDS.findall(data) + _DRAW_IN_TEMPLATE.findall(data))
+        found = _WORDS.findall(data) + (
+            _TEMPLATE_WORDS.findall(data) if b"{{" in data or b"{%" in data else []
+        )
+        self.words.update(word.decode() for word in found)
 
     def spend(self, part: str, microseconds: float) -> None:
         self.budget -= microseconds

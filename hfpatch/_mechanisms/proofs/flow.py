@@ -145,8 +145,9 @@ class _Frame:
             return self._stack.append(self._body.variables.get(variable, ()))
         function = self._body.function
         value = objects.contents(function.__closure__[function.__code__.co_freevars.index(name)])
-        # Python gives a method that uses `super` its class in this way.
-        ref = UNKNOWN if name == "__class__" else self._reach.read(function, ("cell", name), value, name)
+        # From Python 3.12, `super()` is given its class in this way. That class escapes with `self`.
+        is_for_super = name == "__class__" and self._steps[self._index - 1] == ("load_global", "super")
+        ref = UNKNOWN if is_for_super else self._reach.read(function, ("cell", name), value, name)
         self._stack.append((ref,))
 
     def store(self, name: str) -> None:

@@ -180,6 +180,12 @@ def _text(value: object) -> Sequence[object]:
     return (repr(value),)
 
 
+def _annotation(value: object) -> Sequence[object]:
+    """`Box[str]` can be called, as `Box` can."""
+    origin = getattr(value, "__origin__", None)
+    return repr(value), origin if isinstance(origin, type) and not member(origin) else None
+
+
 def _array(value: Any) -> Sequence[object]:
     """A subclass has more state, such as a mask. Memory that is not an array's own may be a file's."""
     owner, array = value, sys.modules["numpy"].ndarray
@@ -193,7 +199,7 @@ def _array(value: Any) -> Sequence[object]:
 # By package and class: the function that gives the values that stand for an object.
 READERS: dict[str, Callable[[Any], Sequence[object]]] = {
     **dict.fromkeys(["datetime.date", "datetime.timedelta", "datetime.timezone", "numpy.dtype"], _text),
-    **dict.fromkeys(["typing._Final", "typing.Union", "types.GenericAlias", "types.UnionType"], _text),
+    **dict.fromkeys(["typing._Final", "typing.Union", "types.GenericAlias", "types.UnionType"], _annotation),
     **dict.fromkeys(["builtins.mappingproxy", "operator.itemgetter"], gc.get_referents),
     **dict.fromkeys(["collections._tuplegetter", "_collections._tuplegetter"], lambda it: it.__reduce__()[1]),
     **dict.fromkeys(["logging.Logger", "logging.LoggerAdapter"], lambda logger: ()),

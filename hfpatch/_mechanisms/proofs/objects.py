@@ -19,6 +19,15 @@ ATOMS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes, ty
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 MISSING = object()
 
+# Python's notes on a class, which running code does not use.
+BOOKKEEPING = frozenset(
+    """__abstractmethods__ __annotate__ __annotate_func__ __annotations__ __annotations_cache__
+    __classdictcell__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__ __firstlineno__
+    __init_subclass__ __module__ __orig_bases__ __parameters__ __replace__ __slotnames__
+    __static_attributes__ __weakref__ _abc_impl _generate_next_value_ _member_type_ _new_member_
+    _value_repr_""".split()
+)
+
 _PLAIN, _PLAIN_DEPTH = ATOMS | frozenset(map(id, (dict, list, tuple))), 12
 _PLAIN_SIZE = 2**20  # members and characters, each counted as often as it is held
 
@@ -78,10 +87,13 @@ def inherited(kind: type, name: str) -> object:
     return next((held[name] for held in map(class_attributes, lineage(kind)) if name in held), MISSING)
 
 
-def is_plain(members: Sequence[object], spend: Callable[[float], None] | None = None) -> bool:
+def is_plain(
+    members: Sequence[object], spend: Callable[[float], None] | None = None, mutable: list[int] | None = None
+) -> bool:
     """Whether these are atoms, or lists, tuples and dicts of such. Native code looks at each level.
 
     With `spend`, each level is paid for before it is listed, and members that hold very much are not plain.
+    The id of each list and dict is added to `mutable`.
     """
     size = 0
     for _ in range(_PLAIN_DEPTH):
@@ -94,6 +106,10 @@ def is_plain(members: Sequence[object], spend: Callable[[float], None] | None = 
                 return False
         if kinds <= ATOMS:
             return True
+        if mutable is not None and spend is not None:
+            found = [id(each) for each in members if type(each) is list or type(each) is dict]
+            spend(len(found) * 0.5)
+            mutable += found
         members = gc.get_referents(*members)
     return False
 

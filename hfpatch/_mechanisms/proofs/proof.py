@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import decimal
+import itertools
+import json
 import locale
 import os
 import platform
@@ -26,6 +28,7 @@ NO_VARIABLES = (
     "the version of ",
     "the listed ",
     "the settings of ",
+    "the identity of ",
 )  # how the names of the other parts start
 
 _NEWEST_PYTHON = (3, 14)
@@ -123,6 +126,13 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
             evidence.refuse("it reads what has been logged")
     if "pyarrow" in packages:
         packages.add("numpy")
+    if "datetime64" in words and "numpy" in packages:
+        evidence.refuse('numpy reads the clock for the datetime64 "now"')
+    methods = (value for value in vars(json.JSONEncoder).values() if callable(value))
+    if "json" in packages and any(
+        getattr(each, "__globals__", None) is not vars(json.encoder) for each in methods
+    ):
+        evidence.refuse("a method of json.JSONEncoder has been replaced")
 
 
 def _check_attributes(evidence: Evidence, reach: Reach) -> None:
@@ -166,6 +176,8 @@ def _process_settings(evidence: Evidence) -> list[object]:
     found += map(locale.setlocale, (locale.LC_TIME, locale.LC_NUMERIC))
     if (numpy := sys.modules.get("numpy")) and "numpy" in evidence.packages:
         found += [numpy.get_printoptions(), numpy.geterr()]
+    if "json" in evidence.packages:
+        found.append(vars(vars(json)["_default_encoder"]))
     if "regex" in evidence.packages:
         found.append(int(sys.modules["regex"].DEFAULT_VERSION))
     if "numpy" in evidence.packages or "warnings" in evidence.packages:
@@ -178,6 +190,10 @@ def _write_surroundings(evidence: Evidence, reach: Reach) -> None:
     for package in sorted(evidence.packages.intersection([*_LIBRARIES, "jinja2", "xxhash"])):
         evidence.write(f"the version of {package}", package, listed.version(package))
     evidence.write("the settings of the process", repr(_process_settings(evidence)))
+    # A copy keeps which lists are one and the same, and the function may change its copy.
+    places = dict(zip(reach.mutable, itertools.count()))
+    if len(places) < len(reach.mutable):
+        evidence.write("the identity of lists", [places[each] for each in reach.mutable])
     # The order of a set that has escaped is in the key. That of a set which is made from it follows the seed.
     can_grow = "union" in evidence.words or any(name in evidence.attributes for name in _GROW_SETS)
     if any(

@@ -6,6 +6,7 @@ import abc
 import collections
 import enum
 import functools
+import gc
 import hashlib
 import itertools
 import operator
@@ -46,16 +47,8 @@ VIEW = Ref(MISSING, "the keys of a dict")  # An operator makes a set of them.
 
 GLOBALS = ("its globals",)  # the label under which a function holds them
 
-# Python's notes on a class, which running code does not use.
-_BOOKKEEPING = frozenset(
-    """__abstractmethods__ __annotate__ __annotate_func__ __annotations__ __annotations_cache__
-    __classdictcell__ __dataclass_fields__ __dataclass_params__ __dict__ __doc__ __firstlineno__
-    __init_subclass__ __module__ __orig_bases__ __parameters__ __replace__ __slotnames__
-    __static_attributes__ __weakref__ _abc_impl _generate_next_value_ _member_type_ _new_member_
-    _value_repr_""".split()
-)
 _CODE = (ModuleType, FunctionType, type)
-_CONSTRUCTION = ("__init__", "__post_init__")
+CONSTRUCTION = ("__init__", "__post_init__")
 _PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 _METACLASSES = frozenset(map(id, (type, abc.ABCMeta, enum.EnumMeta)))
 _NATIVE_METHODS = frozenset(
@@ -73,6 +66,7 @@ class Reach:
         """`is_copied` says that the function runs in workers, which get a pickle of it."""
         self.evidence, self._is_copied = evidence, is_copied
         self.escaping: collections.deque[Ref] = collections.deque()
+        self.mutable: list[int] = []  # the id of each list and dict, as often as it was met
         self.escaped_sets: list[Any] = []
         self.escaped_attributes: set[str] = set()
         self.escaped_functions: list[str] = []  # other than methods
@@ -80,6 +74,7 @@ class Reach:
         self._reads: dict[object, Ref] = {}
         self._done: set[tuple[str, int]] = set()
         self._layouts: dict[int, objects.Layout] = {}
+        self._methods: set[int] = set()  # the ids of those that have escaped with their class
         self._numbers = itertools.count()
 
     def string(self, value: str) -> Ref:
@@ -103,6 +98,7 @@ class Reach:
         identity = (id(value.__func__), id(value.__self__)) if kind is MethodType else id(value)
         if identity not in self._refs:
             self._refs[identity] = Ref(value, name, next(self._numbers))
+            self.mutable += [id(value)] if is_one_of(kind, list, dict) else []
         if member := listed.member(value):
             self.evidence.packages.add(member.module.partition(".")[0])
         self.evidence.spend(name, _OBJECT_COST)
@@ -318,7 +314,7 @@ class Reach:
         elif kind is FunctionType:
             self.evidence.write(ref.name, value.__name__)
             self._escape_parts(ref, [each for each in vars(value).items() if not each[0].startswith("__")])
-            if "." not in value.__qualname__.rpartition("<locals>.")[2]:
+            if id(value) not in self._methods:
                 self.escaped_functions.append(ref.name)
         elif issubclass(kind, type):
             self._read_class(ref, value, is_called=True)
@@ -392,7 +388,7 @@ class Reach:
         self.evidence.write(ref.name, len(members))
         for start in range(0, len(members), _CHUNK):
             chunk = members[start : start + _CHUNK]
-            if objects.is_plain(chunk, functools.partial(self.evidence.spend, ref.name)):
+            if objects.is_plain(chunk, functools.partial(self.evidence.spend, ref.name), self.mutable):
                 self.evidence.write(ref.name, chunk)
             else:
                 self._escape_parts(ref, enumerate(chunk, start))
@@ -417,11 +413,14 @@ class Reach:
                 return self._unlisted(ref)
             parts = []
             for name, value in namespace.items():
-                if name in _BOOKKEEPING or (name in _CONSTRUCTION and not is_called) or _is_from_list(value):
+                if name in objects.BOOKKEEPING or (name in CONSTRUCTION and not is_called):
                     continue
                 # A dataclass's `__repr__` is wrapped in a guard against recursion, which uses addresses.
                 is_guard = name == "__repr__" and _home(value) in ("dataclasses", "reprlib")
-                parts.append((name, vars(value).get("__wrapped__", value) if is_guard else value))
+                parts.append((name, vars(value).get("__wrapped__", value) if is_guard else _named(value)))
+                self._methods.update(
+                    map(id, (parts[-1][1], *(gc.get_referents(value) if _holds_method(value) else ())))
+                )
             self.escaped_attributes.update(namespace)
             self._escape_parts(owner, parts)
 
@@ -430,13 +429,19 @@ def _home(value: Any) -> object:
     return value.__globals__.get("__name__") if type(value) is FunctionType else None
 
 
-def _is_from_list(value: object) -> bool:
-    """Whether it is a slot of a class, or something that `enum` has put there."""
-    if type(value) is types.MemberDescriptorType or id(type(value)) in _NATIVE_METHODS - {
-        id(type(str.lower))
-    }:
-        return True
-    return _home(value) == "enum" or objects.class_name(type(value)) == ("enum", "property")
+def _holds_method(value: object) -> bool:
+    return is_one_of(type(value), staticmethod, classmethod, property)
+
+
+def _named(value: Any) -> object:
+    """A name for a slot of a class, and for what `enum` has put there. Anything else stands for itself."""
+    if type(value) is types.MemberDescriptorType or _home(value) == "enum":
+        return value.__qualname__
+    if type(value) is types.WrapperDescriptorType and listed.member(value.__objclass__):
+        return value.__qualname__
+    if objects.class_name(type(value)) == ("enum", "property"):
+        return value.fget  # That of a member is None.
+    return value
 
 
 def is_set(ref: Ref) -> bool:

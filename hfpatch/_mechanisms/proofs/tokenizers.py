@@ -41,13 +41,7 @@ _LEFT_OUT = {
     "tiktoken.Encoding": ("_core_bpe", "special_tokens_set"),
 }
 _PACKAGES = ("transformers", "tokenizers", "sentencepiece", "tiktoken")
-_DECORATORS = (
-    "abc",
-    "contextlib",
-    "functools",
-    "hfpatch",
-    "huggingface_hub",
-)  # of the methods of transformers
+_AUTHORS = (*_PACKAGES, "contextlib", "hfpatch", "huggingface_hub")  # of their methods, with the decorators
 _SETTINGS = re.compile(r'"truncation":.*?,"added_tokens":')  # near the start of a backend's JSON
 
 
@@ -138,14 +132,24 @@ def _classes(kind: type) -> list[object]:
     found: list[object] = []
     for base in objects.lineage(kind)[:-1]:
         for name, value in objects.class_attributes(base).items():
-            value = value.fget if type(value) is property else value
-            if type(value) is FunctionType:
-                if str(value.__globals__.get("__name__")).partition(".")[0] not in (*_PACKAGES, *_DECORATORS):
-                    raise Unproven(f"has had its method {name} replaced")
-                found.append((name, _code(value.__code__)))
-            elif not name.startswith("_") and objects.is_plain([value]):
-                found.append((name, value))
+            if name not in objects.BOOKKEEPING:
+                found.append((name, _member(name, value)))
     return found
+
+
+def _member(name: str, value: Any) -> object:
+    """Whatever is not known to be the library's own is refused."""
+    if objects.is_one_of(type(value), staticmethod, classmethod, property):
+        value = value.fget if type(value) is property else value.__func__
+    if type(value) is functools._lru_cache_wrapper:
+        value = value.__wrapped__
+    if type(value) is FunctionType and str(value.__globals__.get("__name__")).partition(".")[0] in _AUTHORS:
+        return _code(value.__code__)
+    if issubclass(type(value), type) and objects.package(value) in _PACKAGES:
+        return objects.class_name(value)
+    if not objects.is_plain([value]):
+        raise Unproven(f"has had its method {name} replaced")
+    return value
 
 
 @functools.lru_cache(maxsize=2048)
