@@ -29,29 +29,32 @@ SOURCES = {
     "the pid": lambda: os.getpid(),
 }
 
-# Each is the end of a script that runs twice on one cache, with other hash seeds and another RUN.
+# Each is the end of a script that runs twice on one cache, with another RUN. Its hash seeds are
+# random, as in most jobs, and each set is so large that two runs all but never hold it in one order.
 RERUNS = {
     "a set and a file": """
-numpy.save(path := f"{folder}/n.npy", RUN)
-read = lambda row: {"y": 0 if row["x"] in {"a", "b", "c", "d", "e", "f"} else int(numpy.load(path))}
+open(path := f"{folder}/n.txt", "w").write(str(RUN))
+number = lambda: int(numpy.fromregex(path, "([0-9]+)", [("n", int)])["n"][0])
+read = lambda row: {"y": 0 if row["x"] in {MANY} else number()}
 print(data.map(read)["y"][0])
 """,
     "a set and a vocabulary": """
+STOP = frozenset("abcdefghijklmnop")
 class Encoder:
     def __init__(self):
-        self.vocab, self.stop = {}, frozenset("abcdefgh")
+        self.vocab = {}
     def __call__(self, row):
         vocab = self.vocab
-        return {"y": row["x"] in self.stop or vocab.setdefault(row["x"], len(vocab)) > 0}
+        return {"y": row["x"] in STOP or vocab.setdefault(row["x"], len(vocab)) > 0}
 data.map(encoder := Encoder())
 print(len(encoder.vocab))
 """,
     "a set and an edited helper": """
 from edited import value
-print(data.map(lambda row: {"y": 0 if row["x"] in {"a", "b", "c", "d", "e", "f"} else value()})["y"][0])
+print(data.map(lambda row: {"y": 0 if row["x"] in {MANY} else value()})["y"][0])
 """,
     "the order of a set": """
-LABELS = frozenset("stuvwxyz")
+LABELS = frozenset("klmnopqrstuvwxyz")
 print([list(LABELS)[n] for n in data.map(lambda row: {"y": list(LABELS).index(row["x"])})["y"]])
 """,
     "a tokenizer and an edited helper": """
@@ -67,7 +70,7 @@ print(len(data.map(encode)[0]["input_ids"]))
 }
 _START = """
 import datasets, numpy, os, sys
-folder, RUN = sys.argv[1], int(os.environ["PYTHONHASHSEED"])
+folder, RUN = sys.argv[1], int(sys.argv[2])
 if RUN == 1:
     datasets.Dataset.from_dict({"x": list("xyz")}).save_to_disk(f"{folder}/rows")
 data = datasets.load_from_disk(f"{folder}/rows")
@@ -93,12 +96,12 @@ def rows_of_ranks(source):
         probe.wait_until(lambda: len(list(shared.glob("row-*"))) >= rank, 1)
 
     probe.ACTIONS["in turn"], read = in_turn, SOURCES[source]
-    before = tempfile.tempdir
+    before, outside = tempfile.tempdir, probe.OUTSIDE  # Stock would hash all of the module.
     os.environ["HOME"] = tempfile.tempdir = str(node)
     os.chdir(node)
     try:
         mapped = datasets.load_from_disk(str(shared / "rows")).map(
-            lambda row: probe.OUTSIDE.info(["in turn"]) or {"y": str(read())}
+            lambda row: outside.info(["in turn"]) or {"y": str(read())}
         )
     finally:
         os.chdir(home)
@@ -113,9 +116,11 @@ def rerun(name):
     if os.environ["RANK"] != "0":
         return None
     folder, printed = _place("rerun"), []
-    (folder / "job.py").write_text("import hfpatch" * ("hfpatch" in sys.modules) + _START + RERUNS[name])
+    script = _START + RERUNS[name].replace("MANY", ", ".join(map(repr, "abcdefghijklmnop")))
+    (folder / "job.py").write_text("import hfpatch" * ("hfpatch" in sys.modules) + script)
+    environment = {**os.environ, "PYTHONHASHSEED": "random"}
     for run in "12":
         (folder / "edited.py").write_text(f"def value(): return {run}")
-        command = [sys.executable, "-B", folder / "job.py", folder]
-        printed.append(subprocess.check_output(command, env={**os.environ, "PYTHONHASHSEED": run}, text=True))
+        command = [sys.executable, "-B", folder / "job.py", folder, run]
+        printed.append(subprocess.check_output(command, env=environment, text=True))
     return printed

@@ -48,7 +48,14 @@ def test_the_steps_by_chance_find_the_wrong_rows_of_0_3_0_and_none_today(monkeyp
         f"chance.rerun({name!r})" for name in chance.RERUNS if release("transformers") or "token" not in name
     ]
     lines = (f"probe.step({number}, lambda _: {step}, None, None)" for number, step in enumerate(steps))
-    text = "\n".join(["import datasets", "from differential import chance, probe", *lines])
+    text = "\n".join(
+        [
+            "import numpy, random",
+            "from differential import chance, probe",
+            "random.seed(0), numpy.random.seed(0)",
+            *lines,
+        ]
+    )
     monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 2, calls=tuple(steps)))
 
     def faulted(**options):

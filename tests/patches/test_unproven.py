@@ -99,7 +99,7 @@ def two_runs(jobs, job, **options):
                 run=run,
                 stock=side == "stock",
                 folder=jobs.folder / side,
-                env={"PYTHONHASHSEED": str(run)},
+                env={"PYTHONHASHSEED": "random"},
                 **options,
             ).value
             for run in (1, 2)
