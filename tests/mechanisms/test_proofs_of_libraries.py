@@ -155,6 +155,11 @@ class TestTokenizers:
                 "class E:\n    def move(self, n: int): pass\nenv = E()\nT.apply_chat_template(row, tools=[env.move])",
                 "tool",
             ),
+            (
+                "class E:\n    def move(self, n: int): pass\n    def f(self): T.apply_chat_template([], tools=[self.move])\n"
+                "ALL = [E()]\n[each.f() for each in ALL]",
+                "tool",
+            ),
             ("def tool(a: int): pass\nT.apply_chat_template(row, tools=[tool])", "tool"),
             ("T.__class__ = type('Own', (type(T),), {})\nT(row)", ""),
             ("T._tokenizer = types.SimpleNamespace()\nT(row)", "holds a"),

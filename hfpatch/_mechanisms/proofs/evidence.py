@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # Words that change what a listed member does, wherever a string in the code or in its data has them.
-_WORDS = re.compile(rb"_tensors|datetime64|enable_sampling|in_order|tools")
+# The last is a field of `str.format` that takes a special attribute.
+_WORDS = re.compile(rb"_tensors|datetime64|enable_sampling|in_order|tools|\{[\w.\[\]]*\.__")
 _TEMPLATE_WORDS = re.compile(rb"lipsum|random|strftime_now")  # They count only beside a template's braces.
 
 

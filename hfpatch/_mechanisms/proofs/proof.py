@@ -115,6 +115,8 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
             evidence.refuse(f"a chat template uses {word}")
         for name in reach.escaped_functions if "tools" in words else ():
             evidence.refuse(f"a chat template may reflect on the tool {name}")
+    for field in sorted(word for word in words if word.startswith("{")):
+        evidence.refuse(f"a text has the field {field}…, which takes a special attribute")
     if "enable_sampling" in words and "sentencepiece" in packages:
         evidence.refuse("it may sample the pieces of a tokenizer")
     if "in_order" in words and "accelerate" in packages:

@@ -6,7 +6,6 @@ import abc
 import collections
 import enum
 import functools
-import gc
 import hashlib
 import itertools
 import operator
@@ -74,7 +73,6 @@ class Reach:
         self._reads: dict[object, Ref] = {}
         self._done: set[tuple[str, int]] = set()
         self._layouts: dict[int, objects.Layout] = {}
-        self._methods: set[int] = set()  # the ids of those that have escaped with their class
         self._numbers = itertools.count()
 
     def string(self, value: str) -> Ref:
@@ -262,7 +260,7 @@ class Reach:
                 self.test_members((ref,))
 
     def test_class(self, ref: Ref) -> None:
-        """Either argument of `isinstance`. Only the lineage counts."""
+        """Either argument of `isinstance`. Only the lineage counts, with its special methods."""
         if ref.number < 0 or ref.method:
             return
         is_class = issubclass(type(ref.value), type)
@@ -280,7 +278,7 @@ class Reach:
             return self.escape([ref])
         for number, base in enumerate(objects.lineage(kind)):
             if (id(ref.value), ("base", number)) not in self._reads:
-                self.evidence.write(ref.name, objects.class_name(base)[1])
+                self.evidence.write(ref.name, objects.class_name(base)[1], _protocols(base))
             self.read(ref.value, ("base", number), base, ref.name)
 
     # Escaping
@@ -314,8 +312,7 @@ class Reach:
         elif kind is FunctionType:
             self.evidence.write(ref.name, value.__name__)
             self._escape_parts(ref, [each for each in vars(value).items() if not each[0].startswith("__")])
-            if id(value) not in self._methods:
-                self.escaped_functions.append(ref.name)
+            self.escaped_functions.append(ref.name)
         elif issubclass(kind, type):
             self._read_class(ref, value, is_called=True)
         elif id(kind) in _NATIVE_METHODS or id(kind) in _BOUND_NATIVES:
@@ -418,19 +415,19 @@ class Reach:
                 # A dataclass's `__repr__` is wrapped in a guard against recursion, which uses addresses.
                 is_guard = name == "__repr__" and _home(value) in ("dataclasses", "reprlib")
                 parts.append((name, vars(value).get("__wrapped__", value) if is_guard else _named(value)))
-                self._methods.update(
-                    map(id, (parts[-1][1], *(gc.get_referents(value) if _holds_method(value) else ())))
-                )
             self.escaped_attributes.update(namespace)
             self._escape_parts(owner, parts)
 
 
+def _protocols(kind: type) -> list[tuple[str, bool]]:
+    """`Iterable` and its like go by which special methods a class has, or has set to None."""
+    members = {} if listed.member(kind) else objects.class_attributes(kind)
+    special = (name for name in members if name.startswith("__") and name not in objects.BOOKKEEPING)
+    return [(name, members[name] is None) for name in special]
+
+
 def _home(value: Any) -> object:
     return value.__globals__.get("__name__") if type(value) is FunctionType else None
-
-
-def _holds_method(value: object) -> bool:
-    return is_one_of(type(value), staticmethod, classmethod, property)
 
 
 def _named(value: Any) -> object:
