@@ -175,7 +175,7 @@ def heavy_last(bench):
 
 def small_calls(bench):
     """The CPU time of a cold call on 100 rows, over 600 calls"""
-    for call in ("map", "shuffle", "save_to_disk"):
+    for call in ("map", "unproven map", "shuffle", "save_to_disk"):
         result = bench.in_turns(job="small", rows=100, call=call)
         report(f"{call}, over stock's {result['stock'] * 1000:.1f} ms", result["cpu"], at_most=1.15)
         if bench.newest:

@@ -162,6 +162,7 @@ def small(data, folder, call):
         beside = os.path.dirname(data.cache_files[0]["filename"])
         return {
             "map": lambda n: data.map(lambda row, n: {"n": n}, fn_kwargs={"n": n}),
+            "unproven map": lambda n: data.map(lambda row, n: {"n": time.time() and n}, fn_kwargs={"n": n}),
             "shuffle": lambda n: data.shuffle(seed=n),
             "save_to_disk": lambda n: data.save_to_disk(f"{beside}/saved-{n}") or data,
         }[call]
