@@ -200,6 +200,9 @@ READ = [
     "A = []\nB = A if VALUE == 1 else []\nA is B",
     "F = [math.floor, math.ceil][VALUE - 1]\nF(row)",
     "X = [1, 1.0][VALUE - 1]\nX",
+    "class A:\n    cut = property(lambda self: [].cut)\n    def __getattr__(self, name): return VALUE\nHELD = A()\nHELD.cut",
+    "class A:\n    __slots__ = ['cut']\n    def __getattr__(self, name): return VALUE\nHELD = A()\nHELD.cut",
+    "class A: pass\nif VALUE == 1: collections.abc.MutableMapping.register(A)\nHELD = A()\nisinstance(HELD, collections.abc.Mapping)",
     "class A:\n    if VALUE == 1: __iter__ = list\nHELD = A()\nisinstance(HELD, collections.abc.Iterable)",
     "M = [{}] * 2 if VALUE == 1 else [{}, {}]\ncopy.deepcopy(M)",
     "M = dict.fromkeys('ab', []) if VALUE == 1 else {'a': [], 'b': []}\ncopy.deepcopy(M)",
@@ -298,6 +301,11 @@ def test_a_member_that_the_job_has_replaced_is_not_taken_for_the_listed_one(modu
 def test_a_replaced_method_of_the_json_encoder_is_noticed(module, monkeypatch):
     monkeypatch.setattr("json.JSONEncoder.default", lambda self, value: str(value))
     assert "JSONEncoder" in prove(work_of(module, "json.dumps(row)")).problem
+
+
+def test_a_class_that_was_put_into_a_module_of_json_is_noticed(module, monkeypatch):
+    monkeypatch.setattr("json.encoder.float", type("Rounded", (float,), {}), raising=False)
+    assert "json.encoder.float" in prove(work_of(module, "json.dumps(row)")).problem
 
 
 def test_an_object_with_its_own_pickling_is_proven_only_without_workers(module):

@@ -176,6 +176,11 @@ class TestTokenizers:
         monkeypatch.setattr(type(function.__globals__["T"]), "_pad", method)
         assert "_pad replaced" in prove(function).problem
 
+    def test_a_function_that_was_put_into_its_module_is_noticed(self, module, monkeypatch):
+        function = work_of(module, TOKENIZER + "T(row)")
+        monkeypatch.setattr("transformers.tokenization_utils_base.to_py_obj", lambda value: value)
+        assert "to_py_obj has been replaced" in prove(function).problem
+
     @needs("torch")
     def test_its_tensors_are_held_to_the_list(self, module):
         start = f"import torch\n{TOKENIZER}T(row, return_tensors='pt')['input_ids']"

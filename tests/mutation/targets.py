@@ -11,7 +11,17 @@ TESTS = {
     # Sharing
     **{
         f"_mechanisms/proofs/{name}.py": _PROOFS
-        for name in ("bytecode", "calls", "flow", "listed", "objects", "proof", "reach", "tokenizers")
+        for name in (
+            "bytecode",
+            "calls",
+            "flow",
+            "listed",
+            "objects",
+            "proof",
+            "reach",
+            "replaced",
+            "tokenizers",
+        )
     },
     "_mechanisms/leases/waiting_room.py": _ROOMS,
     "_patches/datasets/caches/sharing.py": [_DECISIONS + "test_each_turn_of_a_holder_and_a_waiter"],

@@ -31,6 +31,7 @@ class Evidence:
     names: set[str] = field(default_factory=set)  # of the globals and attributes in them
     words: set[str] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)  # of the listed members and objects that were reached
+    modules: set[str] = field(default_factory=set)  # whose Python code runs unread
     guarded: dict[type, str] = field(default_factory=dict)  # types, with their attributes that are listed
     attributes: dict[str, str] = field(default_factory=dict)  # taken of unknown values, with the function
     stored: dict[str, str] = field(default_factory=dict)  # attributes that are set on them, likewise

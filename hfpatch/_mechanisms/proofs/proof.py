@@ -16,7 +16,7 @@ from types import FunctionType
 from typing import Any, Iterable, Mapping
 
 from hfpatch._faults import raise_if_from_signal_handler, suppress
-from hfpatch._mechanisms.proofs import flow, listed, objects, tokenizers
+from hfpatch._mechanisms.proofs import flow, listed, objects, replaced, tokenizers
 from hfpatch._mechanisms.proofs.calls import Arguments, Calls
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 from hfpatch._mechanisms.proofs.reach import Reach
@@ -111,6 +111,7 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
     words, packages = evidence.words, evidence.packages
     if "apply_chat_template" in evidence.attributes:
         packages.add("jinja2")
+        evidence.modules.add("transformers.utils.chat_template_utils")
         for word in sorted(words & {"strftime_now", "random", "lipsum"}):
             evidence.refuse(f"a chat template uses {word}")
         for name in reach.escaped_functions if "tools" in words else ():
@@ -130,11 +131,10 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
         packages.add("numpy")
     if "datetime64" in words and "numpy" in packages:
         evidence.refuse('numpy reads the clock for the datetime64 "now"')
-    methods = (value for value in vars(json.JSONEncoder).values() if callable(value))
-    if "json" in packages and any(
-        getattr(each, "__globals__", None) is not vars(json.encoder) for each in methods
-    ):
-        evidence.refuse("a method of json.JSONEncoder has been replaced")
+    if "json" in packages:
+        evidence.modules.update(["json", "json.decoder", "json.encoder"])
+    if foreign := replaced.first_in(evidence.modules):
+        evidence.refuse(f"{foreign} has been replaced")
 
 
 def _check_attributes(evidence: Evidence, reach: Reach) -> None:
@@ -192,6 +192,8 @@ def _write_surroundings(evidence: Evidence, reach: Reach) -> None:
     for package in sorted(evidence.packages.intersection([*_LIBRARIES, "jinja2", "xxhash"])):
         evidence.write(f"the version of {package}", package, listed.version(package))
     evidence.write("the settings of the process", repr(_process_settings(evidence)))
+    if registered := reach.registrations():
+        evidence.write("the settings of abstract classes", registered)
     # A copy keeps which lists are one and the same, and the function may change its copy.
     places = dict(zip(reach.mutable, itertools.count()))
     if len(places) < len(reach.mutable):

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import abc
-import collections
+import collections.abc
 import enum
 import functools
 import hashlib
 import itertools
 import operator
-import os
 import sys
 import types
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, Iterable, Sequence, Tuple
 
-from hfpatch._mechanisms.proofs import listed, objects, tokenizers
+from hfpatch._mechanisms.proofs import listed, objects, replaced, tokenizers
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 from hfpatch._mechanisms.proofs.objects import MISSING, is_one_of
 
@@ -55,7 +54,6 @@ _NATIVE_METHODS = frozenset(
 )
 _BOUND_NATIVES = frozenset(map(id, (types.BuiltinFunctionType, types.MethodWrapperType)))
 _ONLY_CALLED = ("set", "frozenset", "getattr", "hasattr", "type", "hash")  # `flow.py` judges each call.
-_STANDARD = os.path.dirname(os.__file__) + os.sep
 _FEW_ITEMS, _CHUNK = 200, 1000
 _OBJECT_COST = 8
 
@@ -68,7 +66,7 @@ class Reach:
         self.mutable: list[int] = []  # the id of each list and dict, as often as it was met
         self.escaped_sets: list[Any] = []
         self.escaped_attributes: set[str] = set()
-        self.escaped_functions: list[str] = []  # other than methods
+        self.escaped_functions: list[str] = []
         self._refs: dict[object, Ref] = {}
         self._reads: dict[object, Ref] = {}
         self._done: set[tuple[str, int]] = set()
@@ -109,6 +107,17 @@ class Reach:
         met = (listed.member(ref.value) for ref in self._reads.values())
         return any(each is not None and each.name == member for each in met)
 
+    def registrations(self) -> list[tuple[str, int]]:
+        """Which of the classes that were met have been given to the `register` of which abstract class."""
+        met = [ref.value for ref in self._reads.values() if type(ref.value) is abc.ABCMeta]
+        standard = [each for each in vars(collections.abc).values() if type(each) is abc.ABCMeta and met]
+        return sorted(
+            (objects.class_name(abstract)[1], self._refs[id(kind())].number)
+            for abstract in {*met, *standard}
+            for kind in vars(abc)["_get_dump"](abstract)[0]
+            if id(kind()) in self._refs
+        )
+
     def _is_first(self, step: str, value: object) -> bool:
         is_first = (step, id(value)) not in self._done
         self._done.add((step, id(value)))
@@ -137,7 +146,7 @@ class Reach:
         file = objects.namespace(sys.modules[module]).get("__file__") if module in sys.modules else None
         if module in ("__main__", "collections") or type(file) is not str:
             return False
-        if not (self.evidence.goes_on if "-packages" in file else file.startswith(_STANDARD)):
+        if not (self.evidence.goes_on if "-packages" in file else file.startswith(replaced.STANDARD)):
             return False
         self.evidence.write(ref.name, module)
         self._unlisted(ref)
@@ -177,6 +186,9 @@ class Reach:
         found: Any = objects.inherited(owner, name)
         sort = type(found)
         own = {} if is_class else self._layout(kind).attributes(value)
+        may_raise = sort is property or (sort is types.MemberDescriptorType and name not in own)
+        if may_raise and objects.inherited(kind, "__getattr__") is not MISSING:
+            return None  # Python asks `__getattr__` if a descriptor raises an AttributeError.
         if sort is property and not is_class and type(found.fget) is FunctionType:
             getter = self.read(value, name, MethodType(found.fget, value), path)
             self.evidence.write(path, "a property") if self._is_first(path, value) else None

@@ -10,7 +10,7 @@ import re
 from types import CodeType, FunctionType
 from typing import Any
 
-from hfpatch._mechanisms.proofs import bytecode, listed, objects
+from hfpatch._mechanisms.proofs import bytecode, listed, objects, replaced
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 
 _WRAPPER = "transformers.PreTrainedTokenizerBase"
@@ -82,6 +82,10 @@ def _state(value: Any, evidence: Evidence) -> Any:
     if (name := family(kind)) is None and not (objects.package(kind) == "transformers" and layout.complete):
         raise Unproven(f"holds a {'.'.join(objects.class_name(kind))}, which is not on the list")
     evidence.packages.add(objects.package(kind))
+    homes = {
+        objects.class_name(base)[0] for base in objects.lineage(kind) if objects.package(base) in _PACKAGES
+    }
+    evidence.modules |= homes - {"transformers.utils.hub"}  # It only adds `push_to_hub`, which is not listed.
     if name is not None:
         evidence.guarded[kind] = _ATTRIBUTES[name]
     if name == "tokenizers.Tokenizer":
@@ -139,10 +143,7 @@ def _classes(kind: type) -> list[object]:
 
 def _member(name: str, value: Any) -> object:
     """Whatever is not known to be the library's own is refused."""
-    if objects.is_one_of(type(value), staticmethod, classmethod, property):
-        value = value.fget if type(value) is property else value.__func__
-    if type(value) is functools._lru_cache_wrapper:
-        value = value.__wrapped__
+    value = replaced.unwrapped(value)
     if type(value) is FunctionType and str(value.__globals__.get("__name__")).partition(".")[0] in _AUTHORS:
         return _code(value.__code__)
     if issubclass(type(value), type) and objects.package(value) in _PACKAGES:
