@@ -142,6 +142,19 @@ def test_no_wrong_row_no_hung_survivor_and_the_next_job_succeeds(jobs, small_dis
     assert seen.get("SIGKILL of a holder", 0) + seen.get("SIGSTOP of a holder", 0) >= rounds / 2
 
 
+@pytest.mark.parametrize("free_pages", [0, 1, 2, 3])
+def test_a_disk_with_no_room_for_all_our_own_files_is_left_as_it_was(jobs, small_disk, free_pages):
+    def job(folder, free_pages):
+        data, disk = harness.numbers(folder / "disk"), os.statvfs(folder / "disk")
+        (folder / "disk" / "filler").write_bytes(bytes((disk.f_bavail - free_pages) * disk.f_frsize))
+        try:
+            data.map(lambda row: {"y": "x" * 1000}, num_proc=2)
+        except OSError as error:
+            return error.errno, harness.litter(folder / "disk")
+
+    assert jobs.run(job, free_pages=free_pages).value == [28, []]
+
+
 def test_a_full_disk_is_named_and_damages_nothing(jobs, small_disk):
     def job(folder):
         data = harness.numbers(folder / "disk")

@@ -60,6 +60,7 @@ class WaitingRoom:
                 self._ticket = ticket
             except OSError as error:
                 tries += 1
+                files.remove(ticket)  # A full disk leaves it empty.
                 if error.errno not in files.MISSING or tries == _TRIES:
                     raise
                 mounts.refresh(self.folder)

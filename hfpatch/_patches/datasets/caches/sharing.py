@@ -225,10 +225,10 @@ class Sharing:
                 self._enter(path, self.room(path), self._meeting)
 
     def _enter(self, path: str, *rooms: WaitingRoom | None) -> None:
+        self._has_peers = True  # `end` is to leave the first room, even if the second cannot be entered.
         try:
             for room in filter(None, rooms):
                 room.enter(self.key)
-            self._has_peers = True
         except OSError as error:
             self.refuse(f"it cannot wait beside {path} ({error.strerror})")
 
