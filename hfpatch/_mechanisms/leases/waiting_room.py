@@ -22,7 +22,7 @@ from hfpatch._mechanisms.leases.holder import Timing
 
 _TRIES = 5  # to enter; the last process to leave takes the folder along, perhaps just then
 _LEAVING_PAUSE = 0.1  # seconds
-_WAKING_SECONDS = 1.0  # for a waiter to load the result once its pause is over
+_WAKING_SECONDS = 2.5  # for a waiter to load the result once its pause is over, also on a busy node
 
 
 class WaitingRoom:
