@@ -229,8 +229,10 @@ def online(data, folder):
 
 
 def straggler(data, folder):
+    slow_rows = len(data) // 4
+
     def work(batch, indices):
-        time.sleep(0.1 * (indices[0] < len(data) // 4))
+        time.sleep(0.1 * (indices[0] < slow_rows))
         return batch
 
     return timed(lambda: data.map(work, batched=True, batch_size=10, with_indices=True, num_proc=4))
