@@ -147,6 +147,7 @@ IMPURE = {
     "F = {'a': time.time}\nF[row]()": "F['a']",
     "def late(row, clock=time.time): return clock()\nlate(row)": "clock",
     "(time.time if row else len)()": "time.time",
+    "import codecs\ncodecs.register_error('own', lambda error: ('', error.end))\nrow.encode('ascii', 'own')": "handler",
     "C = itertools.count()\nnext(C)": "C, of the type itertools.count",
     "@functools.lru_cache()\ndef f(x): return x\nf(row)": "f, of the type",
     "logging.getLogger().isEnabledFor(10)": "isEnabledFor",
@@ -200,6 +201,10 @@ READ = [
     "A = []\nB = A if VALUE == 1 else []\nA is B",
     "F = [math.floor, math.ceil][VALUE - 1]\nF(row)",
     "X = [1, 1.0][VALUE - 1]\nX",
+    "class A:\n    def f(self): pass\n    f.cut = VALUE\nHELD = A()\nHELD.f.cut",
+    "class A:\n    def f(self): pass\n    def g(self): pass\nF = [A().f, A().g][VALUE - 1]\nF.__name__",
+    "class A:\n    def f(): pass\nclass B:\n    def f(): pass\nF = [A.f, B.f][VALUE - 1]\nF.__qualname__",
+    "log = logging.Logger('a')\nlog.run = VALUE\nlog.run",
     "class A:\n    cut = property(lambda self: [].cut)\n    def __getattr__(self, name): return VALUE\nHELD = A()\nHELD.cut",
     "class A:\n    __slots__ = ['cut']\n    def __getattr__(self, name): return VALUE\nHELD = A()\nHELD.cut",
     "class A: pass\nif VALUE == 1: collections.abc.MutableMapping.register(A)\nHELD = A()\nisinstance(HELD, collections.abc.Mapping)",
@@ -298,8 +303,11 @@ def test_a_member_that_the_job_has_replaced_is_not_taken_for_the_listed_one(modu
     assert "time.time" in prove(function).problem
 
 
-def test_a_replaced_method_of_the_json_encoder_is_noticed(module, monkeypatch):
-    monkeypatch.setattr("json.JSONEncoder.default", lambda self, value: str(value))
+@pytest.mark.parametrize(
+    "method", [lambda self, value: str(value), str, repr, "{}".format, staticmethod(sys.intern)]
+)
+def test_a_replaced_method_of_the_json_encoder_is_noticed(module, monkeypatch, method):
+    monkeypatch.setattr("json.JSONEncoder.default", method)
     assert "JSONEncoder" in prove(work_of(module, "json.dumps(row)")).problem
 
 

@@ -181,6 +181,16 @@ class TestTokenizers:
         monkeypatch.setattr("transformers.tokenization_utils_base.to_py_obj", lambda value: value)
         assert "to_py_obj has been replaced" in prove(function).problem
 
+    def test_a_constant_of_its_module_counts(self, module, monkeypatch):
+        before = prove(function := work_of(module, TOKENIZER + "T(row)"))
+        monkeypatch.setattr("transformers.tokenization_utils_base.LARGE_INTEGER", 5)
+        assert before.problem is None and prove(function).key != before.key
+
+    def test_an_attribute_that_was_added_to_a_bare_tokenizer_counts(self, module):
+        sources = (f"{TOKENIZER}B = T._tokenizer\nB.cut = {cut}\nB.cut" for cut in (1, 2))
+        first, second = (prove(work_of(module, source)) for source in sources)
+        assert first.problem is None and first.key != second.key
+
     @needs("torch")
     def test_its_tensors_are_held_to_the_list(self, module):
         start = f"import torch\n{TOKENIZER}T(row, return_tensors='pt')['input_ids']"

@@ -196,13 +196,19 @@ def _array(value: Any) -> Sequence[object]:
     return repr(value.dtype), value.shape, value.tolist() if value.dtype.hasobject else value
 
 
+def _added_to_logger(logger: object) -> Sequence[object]:
+    """Its own attributes only decide what is logged, and the code may not take them."""
+    own = (*INSTANCE_ATTRIBUTES["Logger"], "_cache", "manager", "merge_extra")
+    return [each for each in vars(logger).items() if each[0] not in own]
+
+
 # By package and class: the function that gives the values that stand for an object.
 READERS: dict[str, Callable[[Any], Sequence[object]]] = {
     **dict.fromkeys(["datetime.date", "datetime.timedelta", "datetime.timezone", "numpy.dtype"], _text),
     **dict.fromkeys(["typing._Final", "typing.Union", "types.GenericAlias", "types.UnionType"], _annotation),
     **dict.fromkeys(["builtins.mappingproxy", "operator.itemgetter"], gc.get_referents),
     **dict.fromkeys(["collections._tuplegetter", "_collections._tuplegetter"], lambda it: it.__reduce__()[1]),
-    **dict.fromkeys(["logging.Logger", "logging.LoggerAdapter"], lambda logger: ()),
+    **dict.fromkeys(["logging.Logger", "logging.LoggerAdapter"], _added_to_logger),
     **dict.fromkeys(["regex.Pattern", "_regex.Pattern"], lambda it: (it.pattern, it.flags, it.named_lists)),
     "re.Pattern": lambda pattern: (pattern.pattern, pattern.flags),
     "datetime.datetime": lambda moment: (moment.replace(tzinfo=None).isoformat(), moment.tzinfo),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import decimal
 import itertools
 import json
@@ -12,7 +13,7 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, Iterable, Mapping
 
 from hfpatch._faults import raise_if_from_signal_handler, suppress
@@ -133,8 +134,12 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
         evidence.refuse('numpy reads the clock for the datetime64 "now"')
     if "json" in packages:
         evidence.modules.update(["json", "json.decoder", "json.encoder"])
-    if foreign := replaced.first_in(evidence.modules):
-        evidence.refuse(f"{foreign} has been replaced")
+    for module in sorted(evidence.modules & sys.modules.keys()):
+        evidence.write_digest(f"the settings of {module}", replaced.digest(module, evidence))
+    for name in reach.strings():
+        with suppress(LookupError, ValueError):
+            if type(codecs.lookup_error(name[:100])) is not BuiltinFunctionType:
+                evidence.refuse(f"it may call the handler that is registered for the errors {name!r}")
 
 
 def _check_attributes(evidence: Evidence, reach: Reach) -> None:

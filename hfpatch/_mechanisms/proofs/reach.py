@@ -54,6 +54,7 @@ _NATIVE_METHODS = frozenset(
 )
 _BOUND_NATIVES = frozenset(map(id, (types.BuiltinFunctionType, types.MethodWrapperType)))
 _ONLY_CALLED = ("set", "frozenset", "getattr", "hasattr", "type", "hash")  # `flow.py` judges each call.
+_PLAIN_HOLDERS = (object, types.SimpleNamespace, *objects.CONTAINERS)
 _FEW_ITEMS, _CHUNK = 200, 1000
 _OBJECT_COST = 8
 
@@ -102,6 +103,9 @@ class Reach:
         part = f"the listed {name}" if member or kind is ModuleType else name
         self.evidence.write(part, ref.number, objects.class_name(kind)[1], member and member[:2])
         return ref
+
+    def strings(self) -> list[str]:
+        return [each for each in self._refs if type(each) is str]
 
     def has_met(self, member: str) -> bool:
         met = (listed.member(ref.value) for ref in self._reads.values())
@@ -177,11 +181,9 @@ class Reach:
             return UNKNOWN
         is_class = issubclass(kind, type)
         owner = value if is_class else kind
-        if (
-            kind is FunctionType
-            or (is_class and not is_one_of(kind, type, abc.ABCMeta))
-            or not self._is_open(ref)
-        ):
+        # Other native types, such as that of a bound method, may look an attribute up somewhere else.
+        base = kind if is_class else self._layout(kind).base
+        if not is_one_of(base, type, abc.ABCMeta, *_PLAIN_HOLDERS) or not self._is_open(ref):
             return None
         found: Any = objects.inherited(owner, name)
         sort = type(found)
@@ -322,7 +324,7 @@ class Reach:
             if member.module == "builtins" and member.name in _ONLY_CALLED:
                 self.evidence.refuse(f"it hands {member.name} on, so what that is used for cannot be seen")
         elif kind is FunctionType:
-            self.evidence.write(ref.name, value.__name__)
+            self.evidence.write(ref.name, value.__name__, value.__qualname__)
             self._escape_parts(ref, [each for each in vars(value).items() if not each[0].startswith("__")])
             self.escaped_functions.append(ref.name)
         elif issubclass(kind, type):

@@ -89,7 +89,8 @@ def _state(value: Any, evidence: Evidence) -> Any:
     if name is not None:
         evidence.guarded[kind] = _ATTRIBUTES[name]
     if name == "tokenizers.Tokenizer":
-        return _backend(value), getattr(value, "encode_special_tokens", None)
+        added = _state(layout.attributes(value), evidence)
+        return _backend(value), getattr(value, "encode_special_tokens", None), added
     state = layout.attributes(value)
     if state.get("_enable_sampling"):
         raise Unproven("samples its pieces")
