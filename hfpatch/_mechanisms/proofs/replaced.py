@@ -62,7 +62,7 @@ def _is_plain_class(value: Any) -> bool:
     return objects.is_one_of(type(value), type, abc.ABCMeta) and objects.is_written_in_python(value)
 
 
-def _is_own(member: object, module: str) -> bool:
+def _is_own(member: Any, module: str) -> bool:
     if not callable(member) and type(member) is not functools.partialmethod:
         return True
     if type(member) is BuiltinFunctionType and member.__name__ == "__new__":  # of a native class
