@@ -56,6 +56,8 @@ def test_cache_names_holders_and_clean_takes_only_what_the_dead_have_left(jobs):
     hosts = {"alive": None, "dead": None, "silent": "far\033[2J"}
     started = {name: jobs.start(hold, name=name, host=host, env=env) for name, host in hosts.items()}
     assert harness.wait_until(lambda: len(list(jobs.folder.glob("*-inside"))) == 3)
+    # Each leases its key at once, and its file's name a moment later.
+    assert harness.wait_until(lambda: len(list(jobs.folder.glob("cache/*/numbers/.*.hfpatch-lease"))) == 6)
     started["dead"].process.kill(), started["dead"].process.wait()
     os.kill(started["silent"].process.pid, signal.SIGSTOP)
     time.sleep(1.2)
@@ -66,7 +68,7 @@ def test_cache_names_holders_and_clean_takes_only_what_the_dead_have_left(jobs):
         assert re.fullmatch(rf"{name}/numbers/cache-\w+\.arrow", lease["file"]) and lease["age_seconds"] < 60
         wanted = [getpass.getuser(), started[name].process.pid, "3", "812", name]
         assert [lease[key] for key in ("user", "pid", "rank", "job", "state")] == wanted
-    assert len(report["leases"]) == 3 and report["litter"]["files"] == 2
+    assert len(report["leases"]) == 3 and report["litter"]["files"] == 3
     assert sorted(row["name"] for row in report["datasets"]) == list(hosts)
     assert "far\\x1b[2J" in command(jobs, "cache", cache)
 
