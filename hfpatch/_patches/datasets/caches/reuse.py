@@ -106,6 +106,12 @@ class Reuse:
             mapped_files.originals[tuple(version)] = tuple(entry.version)
         return version is not None
 
+    def note_copy(self, target: str, path: str) -> None:
+        """A worker has put the result of the key at `path`."""
+        entry, version = entries.read(target), files.version(path)
+        if entry is not None and version is not None and version != entry.version:
+            mapped_files.originals[tuple(version)] = tuple(entry.version)
+
     def file(self, target: str, path: str, version: list[int]) -> None:
         """Raises OSError if the entry cannot be written."""
         notes = []

@@ -68,7 +68,7 @@ class Sharing:
         self._proof: proof.Proof | None = None
         self._others: work.Parts = {}  # the parts of the key that are not the function's
         self._input_versions: dict[str, tuple[int, ...]] = {}  # of the files that workers open
-        self._targets: list[str] = []  # of the shards that workers are to file
+        self._targets: dict[int, str] = {}  # by number, of the shards that workers are to file
         self._runs_here = False  # The function runs in this very process.
         self._is_spoiled = False  # It has changed something, so no other process would get these rows.
         self._state: dict[str, object] | None = None  # of this process, before a trusted function ran
@@ -82,7 +82,7 @@ class Sharing:
             "_prove": None,
             "_proof": None,
             "_others": {},
-            "_targets": [],
+            "_targets": {},
             "missed": [],
         }
         return {**vars(self), **of_rank, "hashes": StockHashes()}
@@ -218,7 +218,7 @@ class Sharing:
 
     def enter_room_for_workers(self, path: str, shard: Shard) -> None:
         """With workers, a rank is there from the start, so that all its shards get a receipt."""
-        self._targets.append(self.target(path, shard))
+        self._targets[shard.get("rank") or 0] = self.target(path, shard)
         if not self._has_workers and _refusal_to_write(self._arguments) is None:
             self._has_workers = True
             if self.takes_leases:
@@ -378,11 +378,19 @@ class Sharing:
 
     # Afterwards
 
+    def note_copies(self, paths: list[str]) -> None:
+        """Before 2.10 the workers fetch their shards. A copy is to count as its original in later keys."""
+        if self.reuse is None or self._room is None or len(paths) != self._arguments.get("num_proc"):
+            return
+        for number, target in self._targets.items():
+            if self._room.receipt(paths[number]) == self.key:
+                self.reuse.note_copy(target, paths[number])
+
     def end(self, succeeded: bool) -> None:
         # Another thread may have changed what the function reads, before a worker was given it.
         if self._has_workers and self.reuse is not None and (changed := self._changes()):
             self.refuse(f"{changed} has changed during the call")
-            for target in self._targets:
+            for target in self._targets.values():
                 entries.remove(target)
         room, meeting = self._room, self._meeting or self._room
         if room is None or meeting is None or not (self._has_peers or self._held_up):

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import IO, Any, Iterable, Iterator
 
 from hfpatch import _decisions, _filenames
-from hfpatch._engine import settings
+from hfpatch._engine import gates, settings
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
 from hfpatch._faults import or_stock
@@ -80,6 +80,9 @@ def end(call: TransformCall, result: Any) -> None:
                 for file in result.cache_files
                 if file not in call.arguments["self"].cache_files
             ]
+        if result is not None and gates.loaded("datasets") < (2, 10):
+            with sharing.or_stock("note what the workers have copied"):
+                sharing.note_copies([file["filename"] for file in result.cache_files])
         with sharing.or_stock("leave the other processes"):
             sharing.end(succeeded=result is not None)
         if (
@@ -229,11 +232,8 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
     if call.method not in _REORDERINGS and call.shard is None:  # From 2.10, `shards.py` deals with a miss.
         return sharing.is_cached(path)
     call.target, shard = path, call.shard or {}
-    if shard.get("cache_only"):
-        if sharing.is_cached(path):
-            return True
-        sharing.decide(path)
-        return sharing.reason is None and sharing.is_filed(path, shard)
+    if shard.get("cache_only"):  # Only the worker looks under the key, since it gives the shard its name.
+        return sharing.is_cached(path)
     # On stock a worker looks at once. Ours may start after a process with other work has published there.
     in_worker = shard.get("rank") is not None
     # It can hash the unpickled function to another name than its rank did, so it takes what was there before.
