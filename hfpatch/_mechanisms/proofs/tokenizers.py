@@ -89,9 +89,7 @@ def _state(value: Any, evidence: Evidence) -> Any:
     if name is not None:
         evidence.guarded[kind] = _ATTRIBUTES[name]
     if name == "tokenizers.Tokenizer":
-        added = _state(
-            vars(value), evidence
-        )  # Old releases hide it from the collector, and so from `layout`.
+        added = _state(vars(value), evidence)  # In old releases, `layout` cannot see this dict.
         return _backend(value), getattr(value, "encode_special_tokens", None), added
     state = layout.attributes(value)
     if state.get("_enable_sampling"):
