@@ -98,7 +98,7 @@ class Sharing:
     @property
     def reads_cache(self) -> bool:
         reuse = self._arguments.get("load_from_cache_file")
-        return bool(sys.modules[ARROW].is_caching_enabled() if reuse is None else reuse)
+        return _is_caching() if reuse is None else bool(reuse)
 
     def or_stock(self, step: str, *passes: type[Exception]) -> ContextManager[None]:
         return _faults.or_stock(step, self._fail, passes)
