@@ -69,6 +69,7 @@ def text(code: CodeType) -> bytes:
     return ascii(_without_places(code)).encode()
 
 
+@functools.lru_cache(maxsize=2048)
 def digest(code: CodeType) -> str:
     return hashlib.sha256(text(code)).hexdigest()[:16]
 

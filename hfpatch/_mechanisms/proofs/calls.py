@@ -108,8 +108,7 @@ class Calls:
         return union(results)
 
     def _class_of(self, slot: Slot) -> Slot:
-        for ref in slot:  # Its class attributes may be read next.
-            self.reach.test_members((ref,))
+        self.reach.test_members(slot)  # Its class attributes may be read next.
         return (CLASS,)
 
     def format(self, refs: Iterable[Ref]) -> Slot:

@@ -11,6 +11,7 @@ import functools
 import gc
 import operator
 import struct
+import sys
 import types
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
@@ -125,6 +126,11 @@ def namespace(module: types.ModuleType) -> dict[str, object]:
     """`vars` would load a lazy module."""
     found: dict[str, object] = vars(types.ModuleType)["__dict__"].__get__(module)
     return found
+
+
+def of_module(module: str, name: str) -> object:
+    """None if the module is not loaded, or has no such name."""
+    return namespace(sys.modules[module]).get(name) if module in sys.modules else None
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def _check_attributes(evidence: Evidence, reach: Reach) -> None:
     """No attribute that is taken of an unknown value may be unlisted in any type that it can have."""
     for package in sorted(evidence.packages & listed.GUARDED.keys()):
         for module, name, allowed in listed.GUARDED[package]:
-            kind = objects.namespace(sys.modules[module]).get(name) if module in sys.modules else None
+            kind = objects.of_module(module, name)
             if isinstance(kind, type):
                 evidence.guarded[kind] = allowed
     for name, where in evidence.attributes.items():

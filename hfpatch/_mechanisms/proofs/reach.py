@@ -147,7 +147,7 @@ class Reach:
 
         A proof that goes on reads no installed library either, since their state differs between ranks.
         """
-        file = objects.namespace(sys.modules[module]).get("__file__") if module in sys.modules else None
+        file = objects.of_module(module, "__file__")
         if module in ("__main__", "collections") or type(file) is not str:
             return False
         if not (self.evidence.goes_on if "-packages" in file else file.startswith(replaced.STANDARD)):

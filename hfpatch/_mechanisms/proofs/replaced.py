@@ -75,5 +75,5 @@ def _is_own(member: Any, module: str) -> bool:
 def _is_known(module: str) -> bool:
     if module.partition(".")[0] in _LIBRARIES or module in sys.builtin_module_names:
         return True
-    file = objects.namespace(sys.modules[module]).get("__file__") if module in sys.modules else None
+    file = objects.of_module(module, "__file__")
     return type(file) is str and file.startswith(STANDARD) and "-packages" not in file

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import collections
-import functools
 import hashlib
 import marshal
 import re
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from hfpatch._mechanisms.proofs import bytecode, listed, objects, replaced
@@ -62,9 +61,9 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
 
 
 def _state(value: Any, evidence: Evidence) -> Any:
-    kind, layout = type(value), objects.layout(type(value))
     if objects.is_plain([value]):
         return value
+    kind, layout = type(value), objects.layout(type(value))
     if objects.is_one_of(kind, set, frozenset) and objects.is_plain(list(value)):
         return sorted(map(repr, value))
     if objects.is_one_of(kind, list, tuple, dict, collections.OrderedDict):
@@ -146,17 +145,12 @@ def _member(name: str, value: Any) -> object:
     """Whatever is not known to be the library's own is refused."""
     value = replaced.unwrapped(value)
     if type(value) is FunctionType and str(value.__globals__.get("__name__")).partition(".")[0] in _AUTHORS:
-        return _code(value.__code__)
+        return bytecode.digest(value.__code__)
     if issubclass(type(value), type) and objects.package(value) in _PACKAGES:
         return objects.class_name(value)
     if not objects.is_plain([value]):
         raise Unproven(f"has had its method {name} replaced")
     return value
-
-
-@functools.lru_cache(maxsize=2048)
-def _code(code: CodeType) -> str:
-    return bytecode.digest(code)
 
 
 def leftovers(tokenizer: Any) -> dict[str, Any]:
