@@ -1,6 +1,9 @@
 """What is proven pure, what is not, and what the key follows. The same cases run on each Python."""
 
+import copyreg
 import decimal
+import json
+import re
 import sys
 import tracemalloc
 import warnings
@@ -304,16 +307,66 @@ def test_a_member_that_the_job_has_replaced_is_not_taken_for_the_listed_one(modu
 
 
 @pytest.mark.parametrize(
-    "method", [lambda self, value: str(value), str, repr, "{}".format, staticmethod(sys.intern)]
+    ("source", "name", "value"),
+    [
+        *(
+            ("json.dumps(row)", "json.JSONEncoder.default", method)
+            for method in (lambda self, value: str(value), str, repr, "{}".format, staticmethod(sys.intern))
+        ),
+        ("json.dumps(row)", "json.encoder.float", type("Rounded", (float,), {})),
+        ("json.dumps(row)", "json._default_encoder.ensure_ascii", False),
+        ("json.dumps(row)", "json.JSONEncoder.item_separator", ","),
+        ("json.loads(row)", "json._default_decoder", json.JSONDecoder(strict=False)),
+        ("re.escape(row)", "re._special_chars_map", {}),
+        ("import textwrap\ntextwrap.wrap(row)", "textwrap.TextWrapper.wordsep_re", re.compile("(,)")),
+        ("import textwrap\ntextwrap.wrap(row)", "textwrap.TextWrapper._split", lambda self, text: [text]),
+        ("import html\nhtml.unescape(row)", "html._html5", {"amp;": "and"}),
+    ],
 )
-def test_a_replaced_method_of_the_json_encoder_is_noticed(module, monkeypatch, method):
-    monkeypatch.setattr("json.JSONEncoder.default", method)
-    assert "JSONEncoder" in prove(work_of(module, "json.dumps(row)")).problem
+def test_a_change_inside_a_listed_library_is_refused_or_gives_another_key(
+    module, monkeypatch, source, name, value
+):
+    before = prove(function := work_of(module, source))
+    assert before.problem is None and prove(function).key == before.key
+    monkeypatch.setattr(name, value, raising=False)
+    after = prove(function)
+    assert after.problem is not None or after.key != before.key
 
 
-def test_a_class_that_was_put_into_a_module_of_json_is_noticed(module, monkeypatch):
-    monkeypatch.setattr("json.encoder.float", type("Rounded", (float,), {}), raising=False)
-    assert "json.encoder.float" in prove(work_of(module, "json.dumps(row)")).problem
+def test_the_jobs_code_inside_a_library_is_named(module, monkeypatch):
+    monkeypatch.setattr("json.JSONEncoder.default", work_of(module, "time.time()", "patches"))
+    problem = prove(work_of(module, "json.dumps(row)")).problem
+    assert problem == "json.encoder.JSONEncoder.default has been replaced by code of patches"
+
+
+def test_what_a_librarys_calls_have_cached_leaves_the_key_as_it_was(module):
+    source = """
+        import html, textwrap, urllib.parse as urls
+        re.sub(row, "", row, flags=re.I | re.X), urls.unquote(urls.quote(row)), urls.urlparse(row), textwrap.fill(row)
+    """
+    before = prove(function := work_of(module, source))
+    function("a new pättern")
+    assert before.problem is None and prove(function).key == before.key
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ("row.encode('utf-8').decode('latin-1'), str(row, encoding='ascii')", None),
+        ("row.encode('of-the-job')", "it may use the codec 'of-the-job', which is not one of Python's"),
+        ("bytes(row, 'of-the-job')", "it may use the codec 'of-the-job', which is not one of Python's"),
+        ("row['text'].decode(row['codec'])", "it computes the name of a codec"),
+    ],
+)
+def test_only_pythons_own_codecs_are_listed(module, source, problem):
+    assert prove(work_of(module, source)).problem == problem
+
+
+def test_an_object_that_copyreg_copies_is_not_proven(module, monkeypatch):
+    function = work_of(module, "class A: n = 1\nHELD = A()\ncopy.copy(HELD).n")
+    assert prove(function).problem is None
+    monkeypatch.setitem(copyreg.dispatch_table, function.__globals__["A"], lambda it: (type(it), ()))
+    assert "copyreg" in prove(function).problem
 
 
 def test_an_object_with_its_own_pickling_is_proven_only_without_workers(module):

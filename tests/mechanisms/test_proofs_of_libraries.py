@@ -119,7 +119,7 @@ class TestTokenizers:
             import tokenizers, transformers
             trained = tokenizers.ByteLevelBPETokenizer()
             trained.train_from_iterator(["hello world"] * 9, vocab_size=VALUE, show_progress=False)
-            T = transformers.PreTrainedTokenizerFast(tokenizer_object=trained)
+            T = transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer)
             T(row)
         """
         small, large = (prove(work_of(module, source, VALUE=size)) for size in (5, 300))
@@ -162,7 +162,11 @@ class TestTokenizers:
             ),
             ("def tool(a: int): pass\nT.apply_chat_template(row, tools=[tool])", "tool"),
             ("T.__class__ = type('Own', (type(T),), {})\nT(row)", ""),
-            ("T._tokenizer = types.SimpleNamespace()\nT(row)", "holds a"),
+            ("T._tokenizer = types.SimpleNamespace()\nT(row)", "is not built on"),
+            (
+                "import tokenizers\nT._tokenizer = tokenizers.ByteLevelBPETokenizer()\nT(row)",
+                "is not built on",
+            ),
             ("T._pad = time.time\nT(row)", "holds a"),
             ("import tokenizers\nT._tokenizer.model = tokenizers.models.BPE(dropout=0.5)\nT(row)", "samples"),
         ],
@@ -172,9 +176,10 @@ class TestTokenizers:
 
     @pytest.mark.parametrize("method", [lambda *_: None, functools.partialmethod(print)])
     def test_a_replaced_method_of_its_class_is_noticed(self, module, monkeypatch, method):
-        function = work_of(module, TOKENIZER + "T(row)")
+        before = prove(function := work_of(module, TOKENIZER + "T(row)"))
         monkeypatch.setattr(type(function.__globals__["T"]), "_pad", method)
-        assert "_pad replaced" in prove(function).problem
+        after = prove(function)
+        assert before.problem is None and (after.problem is not None or after.key != before.key)
 
     def test_a_function_that_was_put_into_its_module_is_noticed(self, module, monkeypatch):
         function = work_of(module, TOKENIZER + "T(row)")

@@ -15,11 +15,11 @@ TESTS = {
             "bytecode",
             "calls",
             "flow",
+            "libraries",
             "listed",
             "objects",
             "proof",
             "reach",
-            "replaced",
             "tokenizers",
         )
     },

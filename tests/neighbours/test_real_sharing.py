@@ -38,7 +38,7 @@ def make_inputs(folder):
 
 
 @needs("sentencepiece")
-def test_four_ranks_tokenize_once_with_a_slow_and_a_fast_tokenizer_and_get_stocks_rows(jobs):
+def test_four_ranks_tokenize_once_with_a_fast_or_a_trusted_slow_tokenizer_and_get_stocks_rows(jobs):
     def job(folder):
         import datasets
         import like_run_clm
@@ -56,6 +56,7 @@ def test_four_ranks_tokenize_once_with_a_slow_and_a_fast_tokenizer_and_get_stock
         data, seen = datasets.load_from_disk("texts"), {}
         for name, tokenizer in {"slow": slow, "fast": fast}.items():
             like_run_clm.TOKENIZER = tokenizer
+            os.environ["HFPATCH_SHARE"] = "on" if tokenizer.is_fast else "trust"
 
             def held(batch, tokenizer=tokenizer):
                 return tokenizer(batch["text"], truncation=True, max_length=6)

@@ -2,6 +2,7 @@
 
     proof ---> flow: follows values through each function's code ---> bytecode
                  '---> reach: reads what the function holds --------> listed, tokenizers, objects
+      '---> libraries: digests the code and the settings that listed members reach
     All of them write what they have read, and the first thing that is not on the list, into `evidence`.
 
 A value is *followed* while the code only takes its attributes, calls it or hands it to a Python function.

@@ -69,7 +69,7 @@ def text(code: CodeType) -> bytes:
     return ascii(_without_places(code)).encode()
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=8192)
 def digest(code: CodeType) -> str:
     return hashlib.sha256(text(code)).hexdigest()[:16]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import encodings
 import functools
 import inspect
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType
 from typing import Any, Iterable, Sequence
 
-from hfpatch._mechanisms.proofs import bytecode, listed, objects
+from hfpatch._mechanisms.proofs import bytecode, listed, objects, tokenizers
 from hfpatch._mechanisms.proofs.objects import MISSING
 from hfpatch._mechanisms.proofs.reach import (
     ADDRESSED,
@@ -35,7 +36,8 @@ _GIVE_TEXT = ("str", "repr", "ascii", "format")
 _OF_NEW_SET = {
     name: Ref(MISSING, name, method=name) for name in (*_SET_TESTS, *_SET_MAKERS, *_CHANGES[:5], "update")
 }
-_VIEWING, _FORMATTING = Ref(MISSING, "keys"), Ref(MISSING, "format")
+_VIEWING, _FORMATTING, _CODING = Ref(MISSING, "keys"), Ref(MISSING, "format"), Ref(MISSING, "encode")
+_MARKS = {"keys": _VIEWING, "items": _VIEWING, "format": _FORMATTING, "encode": _CODING, "decode": _CODING}
 SET_COMPREHENSION = Ref(MISSING, "a set comprehension")  # Before Python 3.12 it is a function.
 _NEVER_RETURNS_AT_ONCE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -102,9 +104,7 @@ class Calls:
                 if type(ref.value) is not str:
                     self.evidence.attributes.setdefault(name, where)
                 self.reach.escape([] if ref is CLASS else [ref])
-                results.append(
-                    {"keys": _VIEWING, "items": _VIEWING, "format": _FORMATTING}.get(name, UNKNOWN)
-                )
+                results.append(UNKNOWN if tokenizers.family(type(ref.value)) else _MARKS.get(name, UNKNOWN))
         return union(results)
 
     def _class_of(self, slot: Slot) -> Slot:
@@ -129,7 +129,11 @@ class Calls:
             result = self._call_method(ref, given)
         elif ref is _FORMATTING:
             result = self.format(given.refs())
+        elif ref is _CODING:
+            self._check_codec(given.positional[:1], given)
         elif member := listed.member(value):
+            if objects.is_one_of(value, str, bytes, bytearray):
+                self._check_codec(given.positional[1:2], given)
             if member.module == "builtins" and not given.has_more:
                 result = self._call_builtin(caller, member.name, given)
         elif kind is MethodType:
@@ -151,6 +155,14 @@ class Calls:
         if issubclass(kind, type) and objects.inherited(value, "__repr__") is object.__repr__:
             return (ADDRESSED if objects.inherited(value, "__str__") is object.__str__ else UNKNOWN,)
         return (NEW_SET if ref is SET_COMPREHENSION else VIEW if ref is _VIEWING else UNKNOWN,)
+
+    def _check_codec(self, slots: Sequence[Slot], given: Arguments) -> None:
+        """A name that Python's own search does not find leads to code that was given to `codecs.register`."""
+        for ref in union(*slots, given.named.get("encoding", ())):
+            if type(ref.value) is not str:
+                self.evidence.words.add("a computed codec")
+            elif encodings.search_function(ref.value.lower()) is None:
+                self.evidence.refuse(f"it may use the codec {ref.value[:40]!r}, which is not one of Python's")
 
     def _own_call(self, ref: Ref) -> Ref | None:
         """The `__call__` of an object whose class has one in Python."""

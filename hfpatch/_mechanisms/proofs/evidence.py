@@ -10,7 +10,7 @@ from typing import Any
 
 # Words that change what a listed member does, wherever a string in the code or in its data has them.
 # The last is a field of `str.format` that takes a special attribute.
-_WORDS = re.compile(rb"_tensors|datetime64|enable_sampling|in_order|tools|\{[\w.\[\]]*\.__")
+_WORDS = re.compile(rb"_tensors|datetime64|in_order|tools|\{[\w.\[\]]*\.__")
 _TEMPLATE_WORDS = re.compile(rb"lipsum|random|strftime_now")  # They count only beside a template's braces.
 
 
@@ -31,7 +31,7 @@ class Evidence:
     names: set[str] = field(default_factory=set)  # of the globals and attributes in them
     words: set[str] = field(default_factory=set)
     packages: set[str] = field(default_factory=set)  # of the listed members and objects that were reached
-    modules: set[str] = field(default_factory=set)  # whose Python code runs unread
+    members: dict[str, object] = field(default_factory=dict)  # listed, with Python code that is not judged
     guarded: dict[type, str] = field(default_factory=dict)  # types, with their attributes that are listed
     attributes: dict[str, str] = field(default_factory=dict)  # taken of unknown values, with the function
     stored: dict[str, str] = field(default_factory=dict)  # attributes that are set on them, likewise

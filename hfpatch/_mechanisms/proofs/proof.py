@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import codecs
 import decimal
+import importlib
 import itertools
-import json
 import locale
 import os
 import platform
@@ -17,7 +17,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, Iterable, Mapping
 
 from hfpatch._faults import raise_if_from_signal_handler, suppress
-from hfpatch._mechanisms.proofs import flow, listed, objects, replaced, tokenizers
+from hfpatch._mechanisms.proofs import flow, libraries, listed, objects, tokenizers
 from hfpatch._mechanisms.proofs.calls import Arguments, Calls
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 from hfpatch._mechanisms.proofs.reach import Reach
@@ -33,7 +33,7 @@ NO_VARIABLES = (
 )  # how the names of the other parts start
 
 _NEWEST_PYTHON = (3, 14)
-_LIBRARIES = ("numpy", "pyarrow", "regex", "sentencepiece", "tiktoken", "tokenizers", "torch", "transformers")
+_LIBRARIES = ("numpy", "pyarrow", "regex", "tokenizers", "torch", "transformers")
 _GROW_SETS = ("add", "union", "symmetric_difference")
 
 
@@ -112,15 +112,13 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
     words, packages = evidence.words, evidence.packages
     if "apply_chat_template" in evidence.attributes:
         packages.add("jinja2")
-        evidence.modules.add("transformers.utils.chat_template_utils")
+        evidence.members["jinja2"] = importlib.import_module("jinja2.sandbox").ImmutableSandboxedEnvironment
         for word in sorted(words & {"strftime_now", "random", "lipsum"}):
             evidence.refuse(f"a chat template uses {word}")
         for name in reach.escaped_functions if "tools" in words else ():
             evidence.refuse(f"a chat template may reflect on the tool {name}")
     for field in sorted(word for word in words if word.startswith("{")):
         evidence.refuse(f"a text has the field {field}…, which takes a special attribute")
-    if "enable_sampling" in words and "sentencepiece" in packages:
-        evidence.refuse("it may sample the pieces of a tokenizer")
     if "in_order" in words and "accelerate" in packages:
         evidence.refuse("it may log in the order of the ranks, which waits for them")
     if "transformers" in packages:
@@ -132,10 +130,8 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
         packages.add("numpy")
     if "datetime64" in words and "numpy" in packages:
         evidence.refuse('numpy reads the clock for the datetime64 "now"')
-    if "json" in packages:
-        evidence.modules.update(["json", "json.decoder", "json.encoder"])
-    for module in sorted(evidence.modules & sys.modules.keys()):
-        evidence.write_digest(f"the settings of {module}", replaced.digest(module, evidence))
+    if "a computed codec" in words and "tokenizers" not in packages:  # Their methods have the same names.
+        evidence.refuse("it computes the name of a codec")
     for name in reach.strings():
         with suppress(LookupError, ValueError):
             if type(codecs.lookup_error(name[:100])) is not BuiltinFunctionType:
@@ -183,8 +179,6 @@ def _process_settings(evidence: Evidence) -> list[object]:
     found += map(locale.setlocale, (locale.LC_TIME, locale.LC_NUMERIC))
     if (numpy := sys.modules.get("numpy")) and "numpy" in evidence.packages:
         found += [numpy.get_printoptions(), numpy.geterr()]
-    if "json" in evidence.packages:
-        found.append(vars(vars(json)["_default_encoder"]))
     if "regex" in evidence.packages:
         found.append(int(sys.modules["regex"].DEFAULT_VERSION))
     if "numpy" in evidence.packages or "warnings" in evidence.packages:
@@ -196,6 +190,8 @@ def _write_surroundings(evidence: Evidence, reach: Reach) -> None:
     evidence.write("the version of Python", sys.version_info[:3], platform.machine())
     for package in sorted(evidence.packages.intersection([*_LIBRARIES, "jinja2", "xxhash"])):
         evidence.write(f"the version of {package}", package, listed.version(package))
+    for name, digest in libraries.digests(evidence):
+        evidence.write_digest(f"the settings of {name}", digest)
     evidence.write("the settings of the process", repr(_process_settings(evidence)))
     if registered := reach.registrations():
         evidence.write("the settings of abstract classes", registered)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import collections.abc
+import copyreg
 import enum
 import functools
 import hashlib
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, Iterable, Sequence, Tuple
 
-from hfpatch._mechanisms.proofs import listed, objects, replaced, tokenizers
+from hfpatch._mechanisms.proofs import libraries, listed, objects, tokenizers
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 from hfpatch._mechanisms.proofs.objects import MISSING, is_one_of
 
@@ -98,6 +99,7 @@ class Reach:
             self.mutable += [id(value)] if is_one_of(kind, list, dict) else []
         if member := listed.member(value):
             self.evidence.packages.add(member.module.partition(".")[0])
+            self.evidence.members[f"{member.module}.{member.name}"] = value
         self.evidence.spend(name, _OBJECT_COST)
         ref = self._refs[identity]
         part = f"the listed {name}" if member or kind is ModuleType else name
@@ -150,7 +152,7 @@ class Reach:
         file = objects.of_module(module, "__file__")
         if module in ("__main__", "collections") or type(file) is not str:
             return False
-        if not (self.evidence.goes_on if "-packages" in file else file.startswith(replaced.STANDARD)):
+        if not (self.evidence.goes_on if "-packages" in file else file.startswith(libraries.STANDARD)):
             return False
         self.evidence.write(ref.name, module)
         self._unlisted(ref)
@@ -171,6 +173,7 @@ class Reach:
             path = f"{namespace.get('__name__')}.{name}"
             is_lazy = type(objects.inherited(kind, "__getattribute__")) is FunctionType
             if is_lazy or name not in namespace:
+                self.evidence.refuse(f"{path} is not on the list of what is pure", ref.name)
                 return None
             return self.read(namespace, name, namespace[name], path)
         if tokenizers.family(kind):
@@ -223,6 +226,8 @@ class Reach:
         is_own = kind is not self._layout(kind).base and not issubclass(kind, enum.Enum)
         if self._is_copied and has_pickling and is_own and self._layout(kind).complete:
             self.evidence.refuse(f"workers get {ref.name} through its own pickling")
+        if is_own and id(kind) in map(id, copyreg.dispatch_table) and self._layout(kind).complete:
+            self.evidence.refuse(f"{ref.name} is copied by a function that was given to copyreg")
         is_usual = type(objects.inherited(kind, "__getattribute__")) is types.WrapperDescriptorType
         is_carrier = id(kind) == id(self._layout(kind).base) or not bases
         return (
@@ -333,11 +338,12 @@ class Reach:
             self._read_native_method(ref)
         elif tokenizers.family(kind):
             self._read_tokenizer(ref)
-            self.evidence.tokenizers += [value] if tokenizers.is_wrapper(kind) else []
+            self.evidence.tokenizers += [value] if tokenizers.is_fast(value) else []
         elif value is sys.stdout or value is sys.stderr:
             self.evidence.guarded[kind] = "flush write"
         elif known := listed.reader(kind):
             self.evidence.packages.update((known[0].lstrip("_"), objects.package(kind).lstrip("_")))
+            self.evidence.members[".".join(objects.class_name(kind))] = kind
             try:
                 parts = known[1](value)
             except Unproven as reason:
