@@ -76,6 +76,14 @@ def test_the_version_of_what_is_called_is_in_the_key(module, monkeypatch):
     assert [prove(function).key == key for function, key in zip(functions, before)] == [False, True]
 
 
+def test_a_list_of_a_library_that_holds_itself_is_read_once(module, monkeypatch):
+    before = prove(function := work_of(module, "import json\njson.dumps(row)"))
+    circle = []
+    circle += [circle] * 4
+    monkeypatch.setattr("json.encoder.INFINITY", circle)
+    assert before.problem is None and prove(function).key != before.key
+
+
 def test_each_listed_member_that_a_library_has_is_recognized():
     for name, members in listed.MEMBERS.items():
         held = vars(sys.modules[name]) if name in sys.modules else {}

@@ -53,9 +53,11 @@ def _digest(name: str, member: object, seen: dict[int, tuple[int, object]], evid
     pending: list[_Named] = [(name, member)]
     while pending:
         name, value = pending.pop()
+        spend = functools.partial(evidence.spend, name)
+        spend(1)
         if id(value) in seen:
             written: Any = seen[id(value)][0]
-        elif id(type(value)) in objects.ATOMS or (_is_container(value) and objects.is_plain([value])):
+        elif id(type(value)) in objects.ATOMS or (_is_container(value) and objects.is_plain([value], spend)):
             written = [value]
         elif not _is_known(home := _home(value)):
             evidence.refuse(f"{name} has been replaced by code of {home}")
