@@ -185,7 +185,6 @@ def test_a_rank_that_has_waited_does_not_find_its_peers_next_map_cached(jobs, nu
     assert patched == stock and stock[0] == stock[1] and len(stock[0]) == 24
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_any_variable_and_any_imported_global_that_differs_gives_each_its_own_rows(jobs, helpers, num_proc):
     def job(folder, num_proc):
@@ -288,7 +287,6 @@ def test_rows_that_differ_under_one_fingerprint_are_not_shared_further(jobs, hel
     assert jobs.both(job, source=source, env=helpers) == [[[0, 0], [1, 1]]] * 2
 
 
-@pytest.mark.brief
 def test_every_rank_has_the_state_that_an_imported_function_leaves(jobs, helpers):
     def job(folder):
         def rank(_):
@@ -319,7 +317,6 @@ def test_every_rank_has_the_state_that_an_imported_function_leaves(jobs, helpers
     }
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_a_lora_rank_is_shared_and_so_is_the_next_map_unless_sharing_is_off(jobs, helpers, num_proc):
     def job(folder, num_proc):

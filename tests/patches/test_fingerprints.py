@@ -131,7 +131,6 @@ def test_a_graph_of_sets_can_still_be_hashed(jobs):
 
 
 @needs("transformers")
-@pytest.mark.brief
 def test_stored_truncation_counts_wherever_the_function_can_reach_the_backend(jobs):
     for name in ("helpers.py", "late_helpers.py"):
         (jobs.folder / name).write_text(
@@ -215,7 +214,6 @@ def test_stocks_cache_for_a_used_tokenizer_stays_warm(jobs):
 
 @needs("transformers")
 @pytest.mark.skipif(release() >= (4, 7), reason="stock gives the first length's rows each time")
-@pytest.mark.brief
 def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
     (jobs.folder / "config.py").write_text("class Config:\n    length = 0")
 
@@ -254,7 +252,6 @@ def test_a_sweep_over_an_imported_length_gets_each_lengths_rows(jobs):
 
 @needs("transformers")
 @pytest.mark.skipif(release() >= (4, 7), reason="stock repeats the first step's rows")
-@pytest.mark.brief
 def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_stock(jobs):
     def job(folder):
         import datasets
@@ -281,7 +278,6 @@ def test_a_repeated_step_that_draws_or_reads_a_file_is_computed_as_often_as_on_s
     assert jobs.both(job) == [[[1, 2, 3], [2, 2]]] * 2
 
 
-@pytest.mark.brief
 def test_the_steps_around_a_filter_with_a_set_see_new_rows_in_a_rerun(jobs):
     def job(folder, number):
         import datasets

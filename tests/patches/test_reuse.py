@@ -154,7 +154,6 @@ def test_a_reused_map_leaves_its_tokenizer_as_a_computed_one_would(jobs):
 
 
 @needs("transformers")
-@pytest.mark.brief
 @pytest.mark.parametrize("encodes", [False, True])
 def test_a_reused_map_sets_its_tokenizer_only_if_the_computed_one_did(jobs, encodes):
     def job(folder, encodes):
@@ -175,7 +174,6 @@ def test_a_reused_map_sets_its_tokenizer_only_if_the_computed_one_did(jobs, enco
     assert patched == [stock[0], 1] and (stock[0][1] is None) == encodes
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("is_large", [False, True])
 def test_any_change_to_the_work_or_its_input_computes_it_again(jobs, is_large):
     body = """
@@ -210,7 +208,6 @@ def test_any_change_to_the_work_or_its_input_computes_it_again(jobs, is_large):
     script(jobs, body.replace("IS_LARGE", str(is_large)))
 
 
-@pytest.mark.brief
 def test_a_stale_torn_or_foreign_entry_is_passed_over(jobs):
     body = """
         def spoil(edit):
@@ -287,7 +284,6 @@ def test_prune_takes_all_names_of_a_result_and_clean_takes_only_stale_entries(jo
     ]
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_without_hard_links_a_result_is_copied_with_stocks_bytes(jobs, num_proc):
     body = f"""
@@ -399,7 +395,6 @@ def test_off_means_off(jobs, variables):
     )
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_reuse_needs_no_other_patch(jobs, num_proc):
     from hfpatch._patches.catalog import CATALOG

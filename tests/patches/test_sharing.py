@@ -157,7 +157,6 @@ def test_what_is_made_from_each_ranks_own_rows_stays_its_own(jobs):
     assert jobs.both(job) == [[[0, 0], [1, 1]]] * 2
 
 
-@pytest.mark.brief
 @pytest.mark.parametrize("columns", [None, ["x"]])
 @ALSO_TRUSTED
 def test_what_is_made_from_a_filter_that_draws_stays_each_ranks_own(jobs, columns, env):

@@ -109,7 +109,6 @@ def two_runs(jobs, job, **options):
 
 
 @needs("transformers")
-@pytest.mark.brief
 def test_a_tokenizer_that_was_tried_once_follows_an_edited_helper(jobs):
     def job(folder, run):
         import datasets
@@ -133,7 +132,6 @@ def test_a_tokenizer_that_was_tried_once_follows_an_edited_helper(jobs):
     assert patched == stock and (stock == [4, 8] or release() >= (4, 7))
 
 
-@pytest.mark.brief
 def test_a_rerun_with_a_set_sees_a_new_file_and_fills_its_vocabulary(jobs):
     def job(folder, run):
         import datasets
@@ -167,7 +165,6 @@ def test_a_rerun_with_a_set_sees_a_new_file_and_fills_its_vocabulary(jobs):
 
 
 @needs("pillow")
-@pytest.mark.brief
 def test_steps_after_a_filter_with_a_set_see_replaced_images_and_an_edited_helper(jobs):
     def job(folder, run):
         import datasets
