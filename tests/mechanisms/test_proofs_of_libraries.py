@@ -1,7 +1,10 @@
 """The listed members and objects of numpy, Arrow and the tokenizers, and what lies beside them."""
 
+import datetime
 import functools
+import os
 import sys
+from unittest import mock
 
 import pytest
 from jobs import needs
@@ -193,6 +196,34 @@ class TestTokenizers:
         function = work_of(module, TOKENIZER + "T(row)")
         monkeypatch.setattr("transformers.tokenization_utils_base.to_py_obj", lambda value: value)
         assert "to_py_obj has been replaced" in prove(function).problem
+
+    @pytest.mark.parametrize("call", ["T(row)", "B = T._tokenizer\nB.encode(row).ids"])
+    @pytest.mark.parametrize("name", ["Tokenizer.encode", "Tokenizer.encode_batch", "Encoding.ids"])
+    def test_a_replaced_method_of_its_backend_is_noticed(self, module, monkeypatch, call, name):
+        function = work_of(module, TOKENIZER + call)
+        monkeypatch.setattr(f"tokenizers.{name}", lambda *_: None)
+        assert "has been replaced" in prove(function).problem
+
+    def test_a_mock_in_its_class_is_noticed(self, module):
+        function = work_of(module, TOKENIZER + "T(row)")
+        with mock.patch.object(type(function.__globals__["T"]), "_pad", return_value=1):
+            assert "unittest.mock" in prove(function).problem
+
+    @pytest.mark.parametrize("added", [datetime.datetime.now, datetime.datetime, os.environ, os, os.getpid])
+    def test_what_was_added_to_jinja_is_noticed(self, module, monkeypatch, added):
+        function = work_of(module, TOKENIZER + "T.apply_chat_template(row)")
+        assert prove(function).problem is None
+        monkeypatch.setitem(sys.modules["jinja2.defaults"].DEFAULT_NAMESPACE, "now", added)
+        assert "now has been added" in prove(function).problem
+
+    def test_a_token_that_was_added_under_another_normalizer_does_not_share_a_key(self, module):
+        steps = ["T.add_tokens(['NEW'])", "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()"]
+        sources = (
+            "\n".join([f"import tokenizers\n{TOKENIZER}", *order, "T(row)"]) for order in (steps, steps[::-1])
+        )
+        late, early = (work_of(module, source, name) for source, name in zip(sources, "ab"))
+        assert prove(early).problem is None
+        assert (prove(late).problem is None) == (late("NEW") == early("NEW"))
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

@@ -12,7 +12,15 @@ import hashlib
 import marshal
 import os
 import sys
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any, Callable, Iterable, Iterator, Tuple
 
 from hfpatch._mechanisms.proofs import bytecode, listed, objects
@@ -23,7 +31,7 @@ STANDARD = os.path.dirname(os.__file__) + os.sep
 # The modules whose names are followed start with one of these. Of any other, only a function's code counts.
 _FOLLOWED = (
     *(f"{name}." for name in listed.MEMBERS if name not in ("builtins", "logging", "typing", "warnings")),
-    *("jinja2.", "markupsafe.", "sre_", "transformers.models.", "transformers.tokenization_"),
+    *("jinja2.", "markupsafe.", "sre_", "tokenizers.", "transformers.models.", "transformers.tokenization_"),
     *("transformers.utils.chat_", "transformers.utils.generic."),
 )
 # Beside the standard library, the packages whose code the followed modules hold as they are installed.
@@ -31,12 +39,26 @@ _AUTHORS = frozenset(
     """PIL hfpatch huggingface_hub jinja2 markupsafe numpy packaging pyarrow regex tokenizers torch
     transformers typing_extensions xxhash""".split()
 )
+# The objects that the followed modules hold, and that are not looked into, have classes of these modules.
+_OPAQUE = (
+    "_collections",
+    "_contextvars",
+    "_json",
+    "_thread",
+    "genericpath",
+    "inspect",
+    "logging",
+    "random",
+    "typing",
+)
 # Calls fill these with what they would otherwise compute again. `reach.py` looks into `dispatch_table`.
 _CACHES = frozenset(
     """_byte_quoter_factory _cache _cache2 _hextobyte _inverted_ _lexer_cache _locale_sensitive _named_args
     _parse_cache _replacement_cache _safe_quoters _value2member_map_ dispatch_table""".split()
 )
 _BUILTINS = frozenset(listed.MEMBERS["builtins"].split()) - {"print"}
+
+_NATIVE = (GetSetDescriptorType, MethodDescriptorType, WrapperDescriptorType)
 
 _Named = Tuple[str, Any]
 
@@ -59,7 +81,7 @@ def _digest(name: str, member: object, seen: dict[int, tuple[int, object]], evid
             written: Any = seen[id(value)][0]
         elif id(type(value)) in objects.ATOMS or (_is_container(value) and objects.is_plain([value], spend)):
             written = [value]
-        elif not _is_known(home := _home(value)):
+        elif not _is_known(home := _home(value)) or not _is_readable(type(value), home):
             evidence.refuse(f"{name} has been replaced by code of {home}")
             continue
         else:
@@ -71,8 +93,30 @@ def _digest(name: str, member: object, seen: dict[int, tuple[int, object]], evid
     return found.digest()
 
 
+def added_to_templates() -> Iterator[str]:
+    """The names under which every template can reach something that is not Jinja's own or a plain builtin."""
+    defaults: Any = objects.namespace(sys.modules["jinja2.defaults"])
+    for table in ("DEFAULT_FILTERS", "DEFAULT_NAMESPACE", "DEFAULT_TESTS"):
+        for name, value in defaults[table].items():
+            is_builtin = (member := listed.member(value)) and member.module in ("builtins", "operator")
+            if not (is_builtin or _home(value).startswith(("jinja2.", "markupsafe"))):
+                yield name
+
+
 def _is_container(value: object) -> bool:
     return objects.is_one_of(type(value), dict, list, tuple)
+
+
+def _is_readable(kind: type, home: str) -> bool:
+    """A mock, for one, has a class of the standard library, and all that it does is in the instance."""
+    if (
+        kind is FunctionType
+        or issubclass(kind, (type, ModuleType))
+        or home == "builtins"
+        or _is_followed(home)
+    ):
+        return True
+    return home in ("", *_OPAQUE) or home.startswith("_cython_") or listed.reader(kind) is not None
 
 
 def _home(value: Any) -> str:
@@ -107,6 +151,11 @@ def _parts(name: str, value: Any, home: str) -> Iterator[_Named]:
             name = ".".join(objects.class_name(value))
             yield name, objects.lineage(value)[1:]
             yield from _labelled(name, objects.class_attributes(value).items())
+        elif home == "tokenizers":  # Its native classes let a job set attributes.
+            attributes = objects.class_attributes(value).items()
+            yield from _labelled(
+                name, ((label, each) for label, each in attributes if type(each) not in _NATIVE)
+            )
     elif (known := listed.reader(kind)) and known[0] in ("re", "regex", "_regex", "builtins", "operator"):
         yield name, tuple(known[1](value))
     elif not issubclass(kind, ModuleType) and (home == "builtins" or _is_followed(home)):

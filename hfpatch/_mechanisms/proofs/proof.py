@@ -113,6 +113,8 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
     if "apply_chat_template" in evidence.attributes:
         packages.add("jinja2")
         evidence.members["jinja2"] = importlib.import_module("jinja2.sandbox").ImmutableSandboxedEnvironment
+        for name in libraries.added_to_templates():
+            evidence.refuse(f"{name} has been added to Jinja")
         for word in sorted(words & {"strftime_now", "random", "lipsum"}):
             evidence.refuse(f"a chat template uses {word}")
         for name in reach.escaped_functions if "tools" in words else ():

@@ -6,9 +6,11 @@ Only those are listed whose work is done by the `tokenizers` library, which can 
 from __future__ import annotations
 
 import hashlib
+import json
 import marshal
 import re
-from types import FunctionType
+import sys
+from types import FunctionType, MethodDescriptorType
 from typing import Any
 
 from hfpatch._mechanisms.proofs import objects
@@ -32,7 +34,9 @@ _ATTRIBUTES = {
     _BACKEND: "decode decode_batch encode encode_batch get_vocab_size id_to_token token_to_id",
 }
 LEFT_BY_CALLS = ("_tokenizer", "deprecation_warnings")  # attributes that the code may not take
-_SETTINGS = re.compile(r'"truncation":.*?,"added_tokens":')  # near the start of a backend's JSON
+_FLAG = "encode_special_tokens"
+_ADDED = '"added_tokens":'
+_SETTINGS = re.compile(f'"truncation":.*?,{_ADDED}')  # near the start of a backend's JSON
 
 
 def family(kind: type) -> str | None:
@@ -65,12 +69,26 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
         backend = attributes.pop("_tokenizer")
         attributes.pop("deprecation_warnings", None)
         # Each call sets the truncation and padding anew, and in later releases the flag too.
-        text, is_flag_reset = _SETTINGS.sub("", _text(backend), 1), _sets(kind, "encode_special_tokens")
+        text, is_flag_reset = _SETTINGS.sub(_ADDED, _text(backend), 1), _sets(kind, _FLAG)
     else:
         backend, text, is_flag_reset = tokenizer, _text(tokenizer), False
-    flag = is_flag_reset or getattr(backend, "encode_special_tokens", None)
+    for name in ("Encoding", "Tokenizer"):
+        evidence.members[f"tokenizers.{name}"] = objects.namespace(sys.modules["tokenizers"])[name]
+    _check_added_tokens(backend, text, evidence)
+    flag = is_flag_reset or getattr(backend, _FLAG, None)
     state: Any = text, flag, _data(sorted(attributes.items())), _data(vars(backend))
     return hashlib.sha256(marshal.dumps(state, 2)).digest()
+
+
+def _check_added_tokens(backend: Any, text: str, evidence: Evidence) -> None:
+    """Old releases go on matching a token as the normalizer of its day had it, and do not write that out."""
+    added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
+    encode: Any = objects.inherited(type(backend), "encode")
+    for token in added if type(encode) is MethodDescriptorType else ():  # A replaced one is refused later.
+        if token["normalized"] and not token["special"]:
+            evidence.spend("the added tokens", 20)
+            if token["id"] not in encode(backend, token["content"], add_special_tokens=False).ids:
+                raise Unproven("was given another normalizer after a token was added")
 
 
 def _data(value: Any) -> object:
@@ -104,12 +122,17 @@ def _text(backend: Any) -> str:
 def leftovers(tokenizer: Any) -> dict[str, Any]:
     """What calls have left in a tokenizer of transformers. Stock hashes it into the next fingerprint."""
     backend, warned = vars(tokenizer)["_tokenizer"], vars(tokenizer).get("deprecation_warnings", {})
-    return {"warnings": dict(warned), "truncation": backend.truncation, "padding": backend.padding}
+    settings = {name: getattr(backend, name, None) for name in ("truncation", "padding", _FLAG)}
+    return {"warnings": dict(warned), **settings}
 
 
 def restore(tokenizer: Any, left: dict[str, Any]) -> None:
     """Leave in the tokenizer what another process's calls have left in its equal."""
     backend = vars(tokenizer)["_tokenizer"]
     vars(tokenizer).get("deprecation_warnings", {}).update(left["warnings"])
+    if "truncation" not in left:  # No call has set anything.
+        return
+    if left.get(_FLAG) is not None and _sets(type(tokenizer), _FLAG):
+        setattr(backend, _FLAG, left[_FLAG])
     backend.enable_truncation(**left["truncation"]) if left["truncation"] else backend.no_truncation()
     backend.enable_padding(**left["padding"]) if left["padding"] else backend.no_padding()
