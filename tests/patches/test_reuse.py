@@ -174,6 +174,29 @@ def test_a_reused_map_sets_its_tokenizer_only_if_the_computed_one_did(jobs, enco
     assert patched == [stock[0], 1] and (stock[0][1] is None) == encodes
 
 
+@needs("transformers", 4, 42)
+@pytest.mark.parametrize("has_warned", [False, True])
+def test_a_reused_map_leaves_the_warnings_and_the_flag_that_a_computed_one_would(jobs, has_warned):
+    def job(folder, has_warned):
+        def rank(number):
+            args, tokenizer = argparse.Namespace(cut=3, rank=number), fingerprints.tokenizer()
+            if has_warned and not number:
+                tokenizer("a b a b a b a b")
+
+            def work(_):
+                tokenizer("a b a b a b a b"), tokenizer("a", max_length=args.cut)
+                return tokenizer.pad(tokenizer(["a"], split_special_tokens=True))
+
+            data.map(work)
+            return list(tokenizer.deprecation_warnings), tokenizer.backend_tokenizer.encode_special_tokens
+
+        data = harness.numbers(folder, 1)
+        return [rank(0), rank(1)]
+
+    stock, patched = jobs.both(job, has_warned=has_warned)
+    assert patched == stock and stock[1][0]
+
+
 @pytest.mark.parametrize("is_large", [False, True])
 def test_any_change_to_the_work_or_its_input_computes_it_again(jobs, is_large):
     body = """

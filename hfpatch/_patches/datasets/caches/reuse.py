@@ -64,7 +64,11 @@ class Reuse:
         for folder in () if path in self.fetched else self._folders:
             mounts.look_up_again(_filenames.entry(beside := os.path.join(folder, os.path.basename(target))))
             with suppress(OSError):  # The file has just gone, or stock could not write here either.
-                if (entry := entries.read(beside)) is not None and self._place(entry, path):
+                if (
+                    (entry := entries.read(beside)) is not None
+                    and self._fits(entry)
+                    and self._place(entry, path)
+                ):
                     self.fetched.add(path)
                     files.note_use(entry.path)  # for `hfpatch prune`
                     with or_stock("leave in a tokenizer what its calls would have"):
@@ -72,6 +76,15 @@ class Reuse:
                             tokenizers.restore(tokenizer, left)
                     break
         return path in self.fetched
+
+    def _fits(self, entry: entries.Entry) -> bool:
+        """A tokenizer warns once. A run that began with a warning cannot tell whether it causes one."""
+        notes = entry.notes if isinstance(entry.notes, list) else []
+        return all(
+            set(left.get("had", ())) <= before["warnings"].keys()
+            for (_, before, _), left in zip(self._held, notes)
+            if isinstance(left, dict)
+        )
 
     def _place(self, entry: entries.Entry, path: str) -> bool:
         if files.version(path) == entry.version:
@@ -117,6 +130,7 @@ class Reuse:
         notes = []
         for tokenizer, before, settings_made in self._held:
             after = tokenizers.leftovers(tokenizer)
-            warnings = {"warnings": dict(after["warnings"].items() - before["warnings"].items())}
+            added = {name: on for name, on in after["warnings"].items() if name not in before["warnings"]}
+            warnings = {"warnings": added, "had": list(before["warnings"])}
             notes.append({**after, **warnings} if _settings_made[id(tokenizer)] > settings_made else warnings)
         entries.write(target, entries.Entry(path, version, notes))
