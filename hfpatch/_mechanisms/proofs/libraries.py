@@ -169,7 +169,9 @@ def _parts(name: str, value: Any, home: str) -> Iterator[_Named]:
 
 
 def _labelled(name: str, attributes: Iterable[tuple[str, object]]) -> Iterator[_Named]:
-    return ((f"{name}.{label}", each) for label, each in attributes if label not in objects.BOOKKEEPING)
+    """Sorted, since some native classes get their attributes in another order in each process."""
+    labelled = ((f"{name}.{label}", each) for label, each in attributes if label not in objects.BOOKKEEPING)
+    return iter(sorted(labelled, key=lambda pair: pair[0]))
 
 
 def _of_function(function: Any, home: str) -> Iterator[_Named]:
