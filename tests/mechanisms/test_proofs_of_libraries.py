@@ -232,14 +232,18 @@ class TestTokenizers:
         monkeypatch.setitem(sys.modules["jinja2.defaults"].DEFAULT_NAMESPACE, "now", added)
         assert "now has been added" in prove(function).problem
 
-    def test_a_token_that_was_added_under_another_normalizer_does_not_share_a_key(self, module):
-        steps = ["T.add_tokens(['NEW'])", "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()"]
-        sources = (
-            "\n".join([f"import tokenizers\n{TOKENIZER}", *order, "T(row)"]) for order in (steps, steps[::-1])
+    @pytest.mark.parametrize("is_special", [False, True])
+    def test_a_token_that_may_be_matched_in_a_hidden_form_is_not_proven(self, module, is_special):
+        token = f"tokenizers.AddedToken('NEW', normalized=True, special={is_special})"
+        steps = [f"T.add_tokens([{token}])", "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()"]
+        start = f"import tokenizers\n{TOKENIZER}"
+        late, early = (
+            work_of(module, "\n".join([start, *order, "T(row)"]), name)
+            for order, name in zip((steps, steps[::-1]), "ab")
         )
-        late, early = (work_of(module, source, name) for source, name in zip(sources, "ab"))
-        assert prove(early).problem is None
-        assert (prove(late).problem is None) == (late("NEW") == early("NEW"))
+        assert (
+            (prove(late).problem is None) == (prove(early).problem is None) == (late("NEW") == early("NEW"))
+        )
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

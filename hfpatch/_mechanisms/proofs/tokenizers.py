@@ -10,9 +10,10 @@ import json
 import marshal
 import re
 import sys
-from types import FunctionType, MethodDescriptorType
+from types import FunctionType
 from typing import Any
 
+from hfpatch._engine import gates
 from hfpatch._mechanisms.proofs import objects
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 
@@ -74,21 +75,24 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
         backend, text, is_flag_reset = tokenizer, _text(tokenizer), False
     for name in ("Encoding", "Tokenizer"):
         evidence.members[f"tokenizers.{name}"] = objects.namespace(sys.modules["tokenizers"])[name]
-    _check_added_tokens(backend, text, evidence)
+    _check_added_tokens(backend, text)
     flag = is_flag_reset or getattr(backend, _FLAG, None)
     state: Any = text, flag, _data(sorted(attributes.items())), _data(vars(backend))
     return hashlib.sha256(marshal.dumps(state, 2)).digest()
 
 
-def _check_added_tokens(backend: Any, text: str, evidence: Evidence) -> None:
-    """Old releases go on matching a token as the normalizer of its day had it, and do not write that out."""
+def _check_added_tokens(backend: Any, text: str) -> None:
+    """Before 0.23.1 a token is matched as the normalizer of its day had it, which is not written out.
+
+    So a token that is normalized at all must be in lower case, and one that today's normalizer leaves alone.
+    """
+    if gates.release(sys.modules["tokenizers"].__version__) >= (0, 23, 1):
+        return
     added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
-    encode: Any = objects.inherited(type(backend), "encode")
-    for token in added if type(encode) is MethodDescriptorType else ():  # A replaced one is refused later.
-        if token["normalized"] and not token["special"]:
-            evidence.spend("the added tokens", 20)
-            if token["id"] not in encode(backend, token["content"], add_special_tokens=False).ids:
-                raise Unproven("was given another normalizer after a token was added")
+    normalize = str if backend.normalizer is None else backend.normalizer.normalize_str
+    for content in (token["content"] for token in added if token["normalized"]):
+        if not content == content.lower() == normalize(content):
+            raise Unproven(f"has the added token {content!r}, which this release may match in a hidden form")
 
 
 def _data(value: Any) -> object:
