@@ -205,20 +205,18 @@ class TestTokenizers:
         assert "has been replaced" in prove(function).problem
 
     def test_its_key_is_the_same_in_a_new_process(self, jobs):
-        def job():
-            import tokenizers
-            import transformers
-
+        job = """
+            import tokenizers, transformers
             from hfpatch._mechanisms.proofs import proof
 
             backend = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "<|endoftext|>": 1}, []))
             backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
             tokenizer = transformers.GPT2TokenizerFast(tokenizer_object=backend)
             found = proof.prove(proof.Subject(lambda row: tokenizer(row), {}, {}))
-            return found.problem, found.key
-
-        first, second = (started.wait().value for started in [jobs.start(job), jobs.start(job)])
-        assert first == second and first[0] is None
+            print(found.problem, found.key)
+        """
+        first, second = (each.wait().output.split()[-2:] for each in [jobs.start(job), jobs.start(job)])
+        assert first == second and first[0] == "None"
 
     def test_a_mock_in_its_class_is_noticed(self, module):
         function = work_of(module, TOKENIZER + "T(row)")

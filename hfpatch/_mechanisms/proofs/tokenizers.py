@@ -13,7 +13,8 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from hfpatch._engine import gates
+from packaging.version import Version
+
 from hfpatch._mechanisms.proofs import objects
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 
@@ -86,7 +87,7 @@ def _check_added_tokens(backend: Any, text: str) -> None:
 
     So a token that is normalized at all must be in lower case, and one that today's normalizer leaves alone.
     """
-    if gates.release(sys.modules["tokenizers"].__version__) >= (0, 23, 1):
+    if Version(sys.modules["tokenizers"].__version__).release >= (0, 23, 1):
         return
     added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
     normalize = str if backend.normalizer is None else backend.normalizer.normalize_str
