@@ -110,7 +110,7 @@ class TestTokenizers:
     @pytest.mark.parametrize(
         "edit",
         [
-            "T.add_tokens(['c'])",
+            "T.add_tokens(['c'], special_tokens=True)",
             "T.padding_side = 'left'",
             "T.model_max_length = 5",
             "T.eos_token = 'a'",
@@ -232,16 +232,17 @@ class TestTokenizers:
 
     @pytest.mark.parametrize("is_special", [False, True])
     def test_a_token_that_may_be_matched_in_a_hidden_form_is_not_proven(self, module, is_special):
-        token = f"tokenizers.AddedToken('NEW', normalized=True, special={is_special})"
-        steps = [f"T.add_tokens([{token}])", "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()"]
-        start = f"import tokenizers\n{TOKENIZER}"
+        steps = [
+            "T._tokenizer.normalizer = tokenizers.normalizers.BertNormalizer()",
+            f"T.add_tokens([tokenizers.AddedToken('NEW', normalized=True, special={is_special})])",
+            "T._tokenizer.normalizer.lowercase = False",
+        ]
         late, early = (
-            work_of(module, "\n".join([start, *order, "T(row)"]), name)
-            for order, name in zip((steps, steps[::-1]), "ab")
+            work_of(module, "\n".join([f"import tokenizers\n{TOKENIZER}", *order, "T(row)"]), name)
+            for order, name in ((steps, "a"), ([steps[0], steps[2], steps[1]], "b"))
         )
-        assert (
-            (prove(late).problem is None) == (prove(early).problem is None) == (late("NEW") == early("NEW"))
-        )
+        assert "hidden form" in prove(late).problem and "hidden form" in prove(early).problem
+        assert late("NEW") != early("NEW") or is_special
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

@@ -13,8 +13,6 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from packaging.version import Version
-
 from hfpatch._mechanisms.proofs import objects
 from hfpatch._mechanisms.proofs.evidence import Evidence, Unproven
 
@@ -37,6 +35,7 @@ _ATTRIBUTES = {
 }
 LEFT_BY_CALLS = ("_tokenizer", "deprecation_warnings")  # attributes that the code may not take
 _FLAG = "encode_special_tokens"
+_MARK = re.compile(r"<[a-z_/|]+>")
 _ADDED = '"added_tokens":'
 _SETTINGS = re.compile(f'"truncation":.*?,{_ADDED}')  # near the start of a backend's JSON
 
@@ -83,17 +82,15 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
 
 
 def _check_added_tokens(backend: Any, text: str) -> None:
-    """Before 0.23.1 a token is matched as the normalizer of its day had it, which is not written out.
+    """A token that is normalized is matched as the normalizer of its day had it, which is not written out.
 
-    So a token that is normalized at all must be in lower case, and one that today's normalizer leaves alone.
+    The exception is for the marks that GPT-2 and its kin come with, as those have no normalizer.
     """
-    if Version(sys.modules["tokenizers"].__version__).release >= (0, 23, 1):
-        return
     added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
-    normalize = str if backend.normalizer is None else backend.normalizer.normalize_str
+    is_like_gpt2 = backend.normalizer is None and type(backend.pre_tokenizer).__name__ == "ByteLevel"
     for content in (token["content"] for token in added if token["normalized"]):
-        if not content == content.lower() == normalize(content):
-            raise Unproven(f"has the added token {content!r}, which this release may match in a hidden form")
+        if not (is_like_gpt2 and _MARK.fullmatch(content)):
+            raise Unproven(f"has the added token {content!r}, which it may match in a hidden form")
 
 
 def _data(value: Any) -> object:
