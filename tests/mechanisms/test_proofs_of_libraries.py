@@ -244,6 +244,23 @@ class TestTokenizers:
         assert "hidden form" in prove(late).problem and "hidden form" in prove(early).problem
         assert late("NEW") != early("NEW") or is_special
 
+    def test_a_token_that_was_once_normalized_is_not_proven(self, module):
+        steps = ["T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()", "T.add_tokens(['NEW'])"]
+        steps.append("T.add_tokens([tokenizers.AddedToken('NEW', normalized=False)])")
+        source = "\n".join([f"import tokenizers\n{TOKENIZER}", *steps, "T(row)"])
+        assert "hidden form" in prove(work_of(module, source)).problem
+
+    def test_a_token_that_was_once_special_counts_as_it_is_decoded(self, module):
+        start = f"import tokenizers\n{TOKENIZER}B = T._tokenizer\n"
+        end = "B.add_tokens([tokenizers.AddedToken('x', normalized=False)])\nB.decode([B.token_to_id(row)])"
+        once, never = (
+            work_of(module, start + step + end, name)
+            for step, name in (("B.add_special_tokens(['x'])\n", "a"), ("", "b"))
+        )
+        assert prove(never).problem is None and (prove(once).key == prove(never).key) == (
+            once("x") == never("x")
+        )
+
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))
         monkeypatch.setattr("transformers.tokenization_utils_base.LARGE_INTEGER", 5)

@@ -10,7 +10,7 @@ import json
 import marshal
 import re
 import sys
-from types import FunctionType
+from types import FunctionType, MethodDescriptorType
 from typing import Any
 
 from hfpatch._mechanisms.proofs import objects
@@ -75,22 +75,39 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
         backend, text, is_flag_reset = tokenizer, _text(tokenizer), False
     for name in ("Encoding", "Tokenizer"):
         evidence.members[f"tokenizers.{name}"] = objects.namespace(sys.modules["tokenizers"])[name]
-    _check_added_tokens(backend, text)
     flag = is_flag_reset or getattr(backend, _FLAG, None)
-    state: Any = text, flag, _data(sorted(attributes.items())), _data(vars(backend))
+    state: Any = (
+        text,
+        _of_added_tokens(backend, text),
+        flag,
+        _data(sorted(attributes.items())),
+        _data(vars(backend)),
+    )
     return hashlib.sha256(marshal.dumps(state, 2)).digest()
 
 
-def _check_added_tokens(backend: Any, text: str) -> None:
-    """A token that is normalized is matched as the normalizer of its day had it, which is not written out.
+def _of_added_tokens(backend: Any, text: str) -> object:
+    """The library keeps each form in which a token has ever been added, and writes out only the last.
 
-    The exception is for the marks that GPT-2 and its kin come with, as those have no normalizer.
+    So a token passes only where a normalizer, past or present, has no part in matching it. The marks that
+    GPT-2 and its kin come with are normalized in name only. Decoding shows which tokens count as special.
     """
     added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
-    is_like_gpt2 = backend.normalizer is None and type(backend.pre_tokenizer).__name__ == "ByteLevel"
-    for content in (token["content"] for token in added if token["normalized"]):
-        if not (is_like_gpt2 and _MARK.fullmatch(content)):
+    normalizer, model = backend.normalizer, backend.model
+    is_like_gpt2 = normalizer is None and type(backend.pre_tokenizer).__name__ == "ByteLevel"
+    for token in added:
+        content = token["content"]
+        if token["normalized"]:
+            passes = is_like_gpt2 and bool(_MARK.fullmatch(content))
+        else:
+            is_own = normalizer is None or model.token_to_id(content) is not None
+            passes = is_own or normalizer.normalize_str(content) == content
+        if not passes:
             raise Unproven(f"has the added token {content!r}, which it may match in a hidden form")
+    decode: Any = objects.inherited(type(backend), "decode")
+    is_native = type(decode) is MethodDescriptorType  # One that has been replaced is refused later.
+    ids = [token["id"] for token in added if not token["special"]]
+    return is_native and ids and decode(backend, ids, skip_special_tokens=True)
 
 
 def _data(value: Any) -> object:
