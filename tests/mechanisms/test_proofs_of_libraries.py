@@ -115,7 +115,7 @@ class TestTokenizers:
             "T.model_max_length = 5",
             "T.eos_token = 'a'",
             "T.chat_template = '{{ messages }}'",
-            "T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()",
+            "T._tokenizer.normalizer = tokenizers.normalizers.NFC()",
             "T._tokenizer.model = tokenizers.models.WordLevel({'?': 0, 'a': 2, 'b': 1}, '?')",
         ],
     )
@@ -244,22 +244,20 @@ class TestTokenizers:
         assert "hidden form" in prove(late).problem and "hidden form" in prove(early).problem
         assert late("NEW") != early("NEW") or is_special
 
-    def test_a_token_that_was_once_normalized_is_not_proven(self, module):
-        steps = ["T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()", "T.add_tokens(['NEW'])"]
-        steps.append("T.add_tokens([tokenizers.AddedToken('NEW', normalized=False)])")
+    @pytest.mark.parametrize("token", ["NEW", "<ent>"])
+    def test_a_token_that_may_once_have_been_normalized_is_not_proven(self, module, token):
+        steps = ["T._tokenizer.normalizer = tokenizers.normalizers.Lowercase()", f"T.add_tokens([{token!r}])"]
+        steps.append(f"T.add_tokens([tokenizers.AddedToken({token!r}, normalized=False)])")
         source = "\n".join([f"import tokenizers\n{TOKENIZER}", *steps, "T(row)"])
         assert "hidden form" in prove(work_of(module, source)).problem
 
-    def test_a_token_that_was_once_special_counts_as_it_is_decoded(self, module):
-        start = f"import tokenizers\n{TOKENIZER}B = T._tokenizer\n"
-        end = "B.add_tokens([tokenizers.AddedToken('x', normalized=False)])\nB.decode([B.token_to_id(row)])"
-        once, never = (
-            work_of(module, start + step + end, name)
-            for step, name in (("B.add_special_tokens(['x'])\n", "a"), ("", "b"))
+    def test_a_token_that_may_once_have_been_special_is_proven_only_for_encoding(self, module):
+        start = (
+            f"import tokenizers\n{TOKENIZER}T.add_tokens([tokenizers.AddedToken('x', normalized=False)])\n"
         )
-        assert prove(never).problem is None and (prove(once).key == prove(never).key) == (
-            once("x") == never("x")
-        )
+        assert prove(work_of(module, start + "T(row)")).problem is None
+        for name in ("decode", "batch_decode"):
+            assert name in prove(work_of(module, f"{start}T.{name}(row)")).problem
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

@@ -10,7 +10,7 @@ import json
 import marshal
 import re
 import sys
-from types import FunctionType, MethodDescriptorType
+from types import FunctionType
 from typing import Any
 
 from hfpatch._mechanisms.proofs import objects
@@ -35,7 +35,7 @@ _ATTRIBUTES = {
 }
 LEFT_BY_CALLS = ("_tokenizer", "deprecation_warnings")  # attributes that the code may not take
 _FLAG = "encode_special_tokens"
-_MARK = re.compile(r"<[a-z_/|]+>")
+_USUAL_MARK = re.compile(r"\[(CLS|MASK|PAD|SEP|UNK)\]|<(/?s|mask|pad|unk|extra_id_\d+|\|endoftext\|)>")
 _ADDED = '"added_tokens":'
 _SETTINGS = re.compile(f'"truncation":.*?,{_ADDED}')  # near the start of a backend's JSON
 
@@ -60,7 +60,7 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
     """Raises `Unproven`, with words that follow the tokenizer's name."""
     kind = type(tokenizer)
     evidence.packages.update([objects.package(kind), "tokenizers"])
-    evidence.guarded[kind] = _ATTRIBUTES[family(kind) or ""]
+    evidence.guarded.setdefault(kind, _ATTRIBUTES[family(kind) or ""])
     attributes = dict(vars(tokenizer))
     if is_wrapper(kind):
         evidence.members[".".join(objects.class_name(kind))] = kind
@@ -75,39 +75,33 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
         backend, text, is_flag_reset = tokenizer, _text(tokenizer), False
     for name in ("Encoding", "Tokenizer"):
         evidence.members[f"tokenizers.{name}"] = objects.namespace(sys.modules["tokenizers"])[name]
+    added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
+    _check_added_tokens(backend, added)
+    if not all(
+        token["special"] for token in added
+    ):  # One that once was special is still skipped in decoding.
+        evidence.guarded[kind] = re.sub(r"\S*decode(_batch)?\b", "", evidence.guarded[kind])
     flag = is_flag_reset or getattr(backend, _FLAG, None)
-    state: Any = (
-        text,
-        _of_added_tokens(backend, text),
-        flag,
-        _data(sorted(attributes.items())),
-        _data(vars(backend)),
-    )
+    state: Any = (text, flag, _data(sorted(attributes.items())), _data(vars(backend)))
     return hashlib.sha256(marshal.dumps(state, 2)).digest()
 
 
-def _of_added_tokens(backend: Any, text: str) -> object:
+def _check_added_tokens(backend: Any, added: list[dict[str, Any]]) -> None:
     """The library keeps each form in which a token has ever been added, and writes out only the last.
 
-    So a token passes only where a normalizer, past or present, has no part in matching it. The marks that
-    GPT-2 and its kin come with are normalized in name only. Decoding shows which tokens count as special.
+    So a token passes only where no normalizer, past or present, can have a part in matching it. The marks
+    that GPT-2 and its kin come with are normalized in name only.
     """
-    added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
-    normalizer, model = backend.normalizer, backend.model
-    is_like_gpt2 = normalizer is None and type(backend.pre_tokenizer).__name__ == "ByteLevel"
+    normalizer = type(backend.normalizer).__name__
+    is_like_gpt2 = normalizer == "NoneType" and type(backend.pre_tokenizer).__name__ == "ByteLevel"
     for token in added:
-        content = token["content"]
-        if token["normalized"]:
-            passes = is_like_gpt2 and bool(_MARK.fullmatch(content))
-        else:
-            is_own = normalizer is None or model.token_to_id(content) is not None
-            passes = is_own or normalizer.normalize_str(content) == content
-        if not passes:
-            raise Unproven(f"has the added token {content!r}, which it may match in a hidden form")
-    decode: Any = objects.inherited(type(backend), "decode")
-    is_native = type(decode) is MethodDescriptorType  # One that has been replaced is refused later.
-    ids = [token["id"] for token in added if not token["special"]]
-    return is_native and ids and decode(backend, ids, skip_special_tokens=True)
+        is_usual = bool(_USUAL_MARK.fullmatch(token["content"]))
+        if not (
+            is_like_gpt2 and is_usual
+            if token["normalized"]
+            else is_usual or normalizer in ("NoneType", "NFC")
+        ):
+            raise Unproven(f"has the added token {token['content']!r}, which it may match in a hidden form")
 
 
 def _data(value: Any) -> object:
