@@ -258,6 +258,19 @@ class TestTokenizers:
         assert prove(work_of(module, start + "T(row)")).problem is None
         for name in ("decode", "batch_decode"):
             assert name in prove(work_of(module, f"{start}T.{name}(row)")).problem
+        for call in ("T(row, split_special_tokens=True)", "T.split_special_tokens = True\nT(row)"):
+            assert "splits special tokens" in prove(work_of(module, start + call)).problem
+
+    def test_a_usual_mark_under_a_normalizer_is_proven_only_for_encoding(self, module):
+        source = """
+            import tokenizers
+            B = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+            B.normalizer = tokenizers.normalizers.Lowercase()
+            B.add_special_tokens(["[PAD]"])
+            B.METHOD(row)
+        """
+        assert prove(work_of(module, source.replace("METHOD", "encode"))).problem is None
+        assert "decode" in prove(work_of(module, source.replace("METHOD", "decode"))).problem
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

@@ -10,7 +10,7 @@ from typing import Any
 
 # Words that change what a listed member does, wherever a string in the code or in its data has them.
 # The last is a field of `str.format` that takes a special attribute.
-_WORDS = re.compile(rb"_tensors|datetime64|in_order|tools|\{[\w.\[\]]*\.__")
+_WORDS = re.compile(rb"_tensors|datetime64|in_order|split_special|tools|\{[\w.\[\]]*\.__")
 _TEMPLATE_WORDS = re.compile(rb"lipsum|random|strftime_now")  # They count only beside a template's braces.
 
 

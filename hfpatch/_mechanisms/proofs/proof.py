@@ -121,6 +121,8 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
             evidence.refuse(f"a chat template may reflect on the tool {name}")
     for field in sorted(word for word in words if word.startswith("{")):
         evidence.refuse(f"a text has the field {field}…, which takes a special attribute")
+    if {"split_special", tokenizers.PLAIN_TOKEN} <= words:
+        evidence.refuse(f"it splits special tokens, and its tokenizer has {tokenizers.PLAIN_TOKEN}")
     if "in_order" in words and "accelerate" in packages:
         evidence.refuse("it may log in the order of the ranks, which waits for them")
     if "transformers" in packages:

@@ -36,6 +36,8 @@ _ATTRIBUTES = {
 LEFT_BY_CALLS = ("_tokenizer", "deprecation_warnings")  # attributes that the code may not take
 _FLAG = "encode_special_tokens"
 _USUAL_MARK = re.compile(r"\[(CLS|MASK|PAD|SEP|UNK)\]|<(/?s|mask|pad|unk|extra_id_\d+|\|endoftext\|)>")
+PLAIN_TOKEN = "an added token that is not special"
+_MILD = ("NoneType", "NFC")  # normalizers
 _ADDED = '"added_tokens":'
 _SETTINGS = re.compile(f'"truncation":.*?,{_ADDED}')  # near the start of a backend's JSON
 
@@ -77,13 +79,20 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
         evidence.members[f"tokenizers.{name}"] = objects.namespace(sys.modules["tokenizers"])[name]
     added, _ = json.JSONDecoder().raw_decode(text, text.index(_ADDED) + len(_ADDED))
     _check_added_tokens(backend, added)
-    if not all(
-        token["special"] for token in added
-    ):  # One that once was special is still skipped in decoding.
+    has_plain_token = not all(token["special"] for token in added)  # It may once have been special.
+    if has_plain_token or (added and _normalizer(backend) not in _MILD):  # Decoding shows the earlier forms.
         evidence.guarded[kind] = re.sub(r"\S*decode(_batch)?\b", "", evidence.guarded[kind])
+    if has_plain_token:
+        evidence.words.add(PLAIN_TOKEN)
+        if attributes.get("split_special_tokens") or (not is_flag_reset and getattr(backend, _FLAG, None)):
+            evidence.words.add("split_special")
     flag = is_flag_reset or getattr(backend, _FLAG, None)
     state: Any = (text, flag, _data(sorted(attributes.items())), _data(vars(backend)))
     return hashlib.sha256(marshal.dumps(state, 2)).digest()
+
+
+def _normalizer(backend: Any) -> str:
+    return type(backend.normalizer).__name__
 
 
 def _check_added_tokens(backend: Any, added: list[dict[str, Any]]) -> None:
@@ -92,15 +101,11 @@ def _check_added_tokens(backend: Any, added: list[dict[str, Any]]) -> None:
     So a token passes only where no normalizer, past or present, can have a part in matching it. The marks
     that GPT-2 and its kin come with are normalized in name only.
     """
-    normalizer = type(backend.normalizer).__name__
+    normalizer = _normalizer(backend)
     is_like_gpt2 = normalizer == "NoneType" and type(backend.pre_tokenizer).__name__ == "ByteLevel"
     for token in added:
         is_usual = bool(_USUAL_MARK.fullmatch(token["content"]))
-        if not (
-            is_like_gpt2 and is_usual
-            if token["normalized"]
-            else is_usual or normalizer in ("NoneType", "NFC")
-        ):
+        if not (is_like_gpt2 and is_usual if token["normalized"] else is_usual or normalizer in _MILD):
             raise Unproven(f"has the added token {token['content']!r}, which it may match in a hidden form")
 
 
