@@ -256,7 +256,7 @@ class TestTokenizers:
             f"import tokenizers\n{TOKENIZER}T.add_tokens([tokenizers.AddedToken('x', normalized=False)])\n"
         )
         assert prove(work_of(module, start + "T(row)")).problem is None
-        for name in ("decode", "batch_decode"):
+        for name in ("decode", "batch_decode", "convert_ids_to_tokens"):
             assert name in prove(work_of(module, f"{start}T.{name}(row)")).problem
         for call in ("T(row, split_special_tokens=True)", "T.split_special_tokens = True\nT(row)"):
             assert "splits special tokens" in prove(work_of(module, start + call)).problem
@@ -270,7 +270,8 @@ class TestTokenizers:
             B.METHOD(row)
         """
         assert prove(work_of(module, source.replace("METHOD", "encode"))).problem is None
-        assert "decode" in prove(work_of(module, source.replace("METHOD", "decode"))).problem
+        for name in ("decode", "id_to_token"):
+            assert name in prove(work_of(module, source.replace("METHOD", name))).problem
 
     def test_a_constant_of_its_module_counts(self, module, monkeypatch):
         before = prove(function := work_of(module, TOKENIZER + "T(row)"))

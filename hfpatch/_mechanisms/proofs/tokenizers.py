@@ -33,6 +33,7 @@ _ATTRIBUTES = {
     ),
     _BACKEND: "decode decode_batch encode encode_batch get_vocab_size id_to_token token_to_id",
 }
+_FROM_IDS = {"batch_decode", "convert_ids_to_tokens", "decode", "decode_batch", "id_to_token"}
 LEFT_BY_CALLS = ("_tokenizer", "deprecation_warnings")  # attributes that the code may not take
 _FLAG = "encode_special_tokens"
 _USUAL_MARK = re.compile(r"\[(CLS|MASK|PAD|SEP|UNK)\]|<(/?s|mask|pad|unk|extra_id_\d+|\|endoftext\|)>")
@@ -81,7 +82,7 @@ def digest(tokenizer: object, evidence: Evidence) -> bytes:
     _check_added_tokens(backend, added)
     has_plain_token = not all(token["special"] for token in added)  # It may once have been special.
     if has_plain_token or (added and _normalizer(backend) not in _MILD):  # Decoding shows the earlier forms.
-        evidence.guarded[kind] = re.sub(r"\S*decode(_batch)?\b", "", evidence.guarded[kind])
+        evidence.guarded[kind] = " ".join(sorted(set(evidence.guarded[kind].split()) - _FROM_IDS))
     if has_plain_token:
         evidence.words.add(PLAIN_TOKEN)
         if attributes.get("split_special_tokens") or (not is_flag_reset and getattr(backend, _FLAG, None)):
