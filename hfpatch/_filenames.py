@@ -109,9 +109,13 @@ def own_cache(cache: str, read_only: str) -> str:
     return os.path.join(cache, READ_ONLY_DATA, hashlib.sha256(os.fsencode(read_only)).hexdigest()[:16])
 
 
+def all_notes(cache: str) -> str:
+    return os.path.join(cache, ".hfpatch-notes")
+
+
 def notes(cache: str, dataset: str) -> str:
     """The folder of what the online calls for `dataset` resolved to."""
-    return os.path.join(cache, ".hfpatch-notes", hashlib.sha256(os.fsencode(dataset)).hexdigest()[:32])
+    return os.path.join(all_notes(cache), hashlib.sha256(os.fsencode(dataset)).hexdigest()[:32])
 
 
 def note(folder: str, key: str, kind: str) -> str:

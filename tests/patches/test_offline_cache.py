@@ -217,9 +217,9 @@ def test_notes_hold_no_secret_and_are_passed_over_if_torn_or_orphaned(site, jobs
         os.umask(mask)
     notes = list((jobs.folder / "cache" / NOTES).rglob("*.json"))
     assert len(notes) == 4 and not any("secret" in f"{note} {note.read_text()}" for note in notes)
-    assert {
-        path.stat().st_mode & 0o044 for note in notes for path in (note, note.parent, note.parent.parent)
-    } == {0o044}
+    assert not any(
+        path.stat().st_mode & 0o077 for note in notes for path in (note, note.parent, note.parent.parent)
+    )
     assert numbers(online) == [[0], [1]] and site.offline(*calls).value == online
 
     subprocess.run(["rm", "-r", os.path.dirname(online[0][3][0]["filename"])], check=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import glob
 import itertools
+import json
 import os
 import shutil
 import stat
@@ -20,6 +21,7 @@ from hfpatch._mechanisms.host import libc, mounts
 MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
 FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (*FULL, errno.EACCES, errno.EROFS)
+PRIVATE = "private"  # the key in a stamp
 _MANY_FILES = 100
 _SMALL_BYTES = 2**20
 _DAY = 86400
@@ -60,6 +62,17 @@ def read(path: str) -> bytes | None:
         raise
 
 
+def read_or_stamp(path: str) -> bytes | None:
+    """As `read`. For a file that its owner keeps private, a JSON object that changes when the file does."""
+    try:
+        return read(path)
+    except PermissionError:
+        mounts.revalidate(path)
+        with unless_gone():
+            return json.dumps({PRIVATE: os.stat(path).st_mtime_ns}).encode()
+    return None
+
+
 def make_folder(path: str) -> list[str]:
     """Return the folders above it that had to be made too, the innermost first."""
     try:
@@ -69,12 +82,6 @@ def make_folder(path: str) -> list[str]:
         missing = [str(folder) for folder in Path(path).parents if not folder.exists()]
         os.makedirs(path)
         return missing
-
-
-def open_to_neighbours(folder: str) -> None:
-    """Whoever may write beside this folder of ours must be able to delete what is in it."""
-    with suppress(OSError):
-        os.chmod(folder, 0o777 if os.stat(os.path.dirname(folder)).st_mode & 0o022 else 0o755)
 
 
 def remove(path: str) -> None:

@@ -63,7 +63,7 @@ class Holder:
         """Whether someone else holds the lease. With `again`, whether the holder last seen still does."""
         began = time.monotonic()
         entries = self._seen if again else self._entries()
-        raw = {entry: data for entry in entries if (data := files.read(entry)) is not None}
+        raw = {entry: data for entry in entries if (data := files.read_or_stamp(entry)) is not None}
         records = {entry: parse(data) for entry, data in raw.items()}
         self._seen, self.present = list(raw), False
         if records:
@@ -95,8 +95,11 @@ class Holder:
         return bool(is_here and processes.is_suspended(self.record["pid"]))
 
     def has_other_key(self, key: str | None) -> bool:
-        """A garbled record names no work, so it is waited out like a dead holder's."""
-        return "pid" in self.record and self.record.get("key") != key
+        """A garbled record names no work, so it is waited out like a dead holder's.
+
+        A holder whose record we may not read will write a result that we may not read either.
+        """
+        return files.PRIVATE in self.record or ("pid" in self.record and self.record.get("key") != key)
 
     def _entries(self) -> list[str]:
         if self.tokens or self.outdated:  # Or a client may go on listing a record that has gone.

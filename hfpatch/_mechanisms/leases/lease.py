@@ -24,7 +24,7 @@ from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.activity import Activity
 from hfpatch._mechanisms.host.backoff import Backoff
 from hfpatch._mechanisms.host.interruption import Interruption
-from hfpatch._mechanisms.leases import files, heartbeat, pulse
+from hfpatch._mechanisms.leases import files, heartbeat, pulse, rights
 from hfpatch._mechanisms.leases.holder import FORMAT, Holder, Timing
 
 _RECORD_BYTES = 1024  # Fixed, since a client may cache a file's size for longer than its content.
@@ -208,12 +208,10 @@ class Lease:
         try:
             with open(os.path.join(draft, self.token), "wb", buffering=0) as file:
                 file.write(self._encode())
-            with suppress(OSError):
-                os.chmod(file.name, 0o644)
-            files.open_to_neighbours(draft)
+            rights.admit_writers(draft, sticky=False)  # They must be able to delete a dead record.
             self._next_beat = time.monotonic() + self._interval
             heartbeat.held[self.token] = self
-            os.rename(draft, self.path)
+            self._put_in_place(draft)
         except BaseException as error:
             files.remove(draft)
             # NFS reports a failure when it repeats a rename whose first reply was lost.
@@ -227,6 +225,21 @@ class Lease:
         self._owner = os.getpid()
         heartbeat.start(self._interval)
         return True
+
+    def _put_in_place(self, draft: str) -> None:
+        try:
+            os.rename(draft, self.path)
+        except PermissionError as error:
+            if error.errno != errno.EPERM or os.listdir(self.path):
+                raise
+            # In a sticky folder, another user's lease cannot be replaced even when it is empty. So our record
+            # goes into it. Two who do that at once cannot both find themselves alone.
+            os.rename(os.path.join(draft, self.token), self.record)
+            mounts.revalidate(self.path)
+            if os.listdir(self.path) != [self.token]:
+                os.unlink(self.record)
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), self.path) from None
+            files.remove(draft)
 
     def _encode(self) -> bytes:
         state = {

@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+import stat
 from typing import IO, Tuple
 
 from hfpatch import _filenames
 from hfpatch._faults import suppress
 from hfpatch._mechanisms.host import mounts
-from hfpatch._mechanisms.leases import arrow_stream, files
+from hfpatch._mechanisms.leases import arrow_stream, files, rights
 from hfpatch._mechanisms.leases.cache_file import is_whole
 from hfpatch._mechanisms.leases.claim import Claim
 from hfpatch._mechanisms.leases.holder import Timing
@@ -54,7 +55,18 @@ class Pieces:
 
     def open(self) -> None:
         os.makedirs(self._folder, exist_ok=True)
-        files.open_to_neighbours(self._folder)
+        is_open_to_all = os.stat(self._folder).st_mode & stat.S_IWOTH
+        rights.admit_writers(self._folder)
+        if is_open_to_all:  # Earlier releases made it so in a folder that only a group may write to.
+            self._remove_those_of_strangers()
+
+    def _remove_those_of_strangers(self) -> None:
+        with files.unless_gone():
+            for name in os.listdir(self._folder):
+                with files.unless_gone():
+                    path = os.path.join(self._folder, name)
+                    if not rights.could_write_in(os.path.dirname(self.target), os.lstat(path)):
+                        files.remove(path)
 
     def is_open(self) -> bool:
         return os.path.isdir(self._folder)

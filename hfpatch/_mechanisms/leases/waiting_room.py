@@ -17,7 +17,7 @@ from hfpatch import _filenames
 from hfpatch._faults import suppress
 from hfpatch._mechanisms.host import mounts, processes
 from hfpatch._mechanisms.host.backoff import Backoff
-from hfpatch._mechanisms.leases import files, holder, lease
+from hfpatch._mechanisms.leases import files, holder, lease, rights
 from hfpatch._mechanisms.leases.holder import Timing
 
 _TRIES = 5  # to enter; the last process to leave takes the folder along, perhaps just then
@@ -43,7 +43,7 @@ class WaitingRoom:
         oldest = time.time() - self._timing.lease_seconds
         for ticket in self._tickets() if self.is_open() else ():
             with suppress(OSError):
-                alive = processes.is_alive(holder.parse(files.read(ticket)))
+                alive = processes.is_alive(holder.parse(files.read_or_stamp(ticket)))
                 if alive or (alive is None and os.stat(ticket).st_mtime > oldest):
                     return True
         return False
@@ -55,7 +55,7 @@ class WaitingRoom:
             try:
                 with suppress(FileExistsError):
                     self._made += files.make_folder(self.folder)
-                    files.open_to_neighbours(self.folder)
+                rights.admit_writers(self.folder)
                 _write(ticket, json.dumps({"version": holder.FORMAT, **processes.identity()}))
                 self._ticket = ticket
             except OSError as error:
@@ -86,7 +86,7 @@ class WaitingRoom:
         """The key of the work that the file at `path` holds, if its publisher has said."""
         receipt = _filenames.receipt(self.folder, path)
         mounts.refresh(receipt)
-        return (files.read(receipt) or b"").decode(errors="replace") or None
+        return (files.read_or_stamp(receipt) or b"").decode(errors="replace") or None
 
     def decline(self, key: str) -> None:
         """Tell all who wait for the work `key` to compute it, or each would wait for the next in turn."""
@@ -117,7 +117,7 @@ class WaitingRoom:
         tickets = list(self._tickets())
         unneeded = [key.encode() for key in keys if not any(ticket.endswith(key) for ticket in tickets)]
         for receipt in (path for path in list(self._entries()) if path.endswith(_filenames.RECEIPT)):
-            if not tickets or (unneeded and files.read(receipt) in unneeded):
+            if not tickets or (unneeded and files.read_or_stamp(receipt) in unneeded):
                 files.remove(receipt)
         for folder in (self.folder, *self._made):
             with suppress(OSError):
@@ -142,7 +142,7 @@ class WaitingRoom:
     def _is_dead(self, ticket: str) -> bool:
         """Both times are the file server's. The folder's is that of its latest arrival or departure."""
         try:
-            alive = processes.is_alive(holder.parse(files.read(ticket)))
+            alive = processes.is_alive(holder.parse(files.read_or_stamp(ticket)))
             if alive is not None:
                 return not alive
             mounts.revalidate(ticket)
@@ -154,5 +154,3 @@ class WaitingRoom:
 def _write(path: str, text: str) -> None:
     with open(path, "x", encoding="ascii") as file:
         file.write(text)
-    with suppress(OSError):
-        os.chmod(path, 0o644)  # Other users read it, whatever our umask.

@@ -284,7 +284,7 @@ class Sharing:
                 parts = {**(self._proof.parts if self._proof else {}), **self._others}
                 difference = work.difference(parts, self.work.outline, theirs)
                 self.refuse(f"{other} differs from this process in {difference}")
-            self.refuse(f"{other} runs an older hfpatch, which takes no key")
+            self.refuse(f"{other} runs an older hfpatch, which takes no key, or keeps its files private")
         elif outcome is Outcome.UNLEASED:
             self.refuse(claim.reason)
 

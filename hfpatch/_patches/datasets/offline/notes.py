@@ -9,6 +9,7 @@ import glob
 import hashlib
 import json
 import os
+import stat
 import sys
 from pathlib import Path, PurePath
 from typing import Any, Mapping
@@ -16,6 +17,7 @@ from typing import Any, Mapping
 from hfpatch import _filenames
 from hfpatch._faults import suppress
 from hfpatch._mechanisms.leases import files
+from hfpatch._patches.datasets.offline import note_rights
 
 FORMAT = 1
 BUILDER, DATA, CONFIGS, SPLITS = "builder", "data", "configs", "splits"  # the kinds
@@ -69,32 +71,26 @@ class Notes:
     """Of one call, on one cache."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        datasets = sys.modules["datasets"]
-        self.cache = os.path.expanduser(str(arguments.get("cache_dir") or datasets.config.HF_DATASETS_CACHE))
-        self._folder = _filenames.notes(self.cache, str(arguments["path"]))
+        self.cache, self._dataset = cache_of(arguments), str(arguments["path"])
+        self._folder = _filenames.notes(self.cache, self._dataset)
         call = {name: _plain(value) for name, value in significant(arguments).items()}
         self._key = hashlib.sha256(
-            json.dumps([datasets.__version__, call], sort_keys=True).encode()
+            json.dumps([sys.modules["datasets"].__version__, call], sort_keys=True).encode()
         ).hexdigest()[:32]
 
     def read(self, kind: str) -> dict[str, Any] | None:
-        return _read(_filenames.note(self._folder, self._key, kind))
+        return self._read(_filenames.note(self._folder, self._key, kind))
 
     def write(self, kind: str, content: Mapping[str, object]) -> None:
         """A cache that cannot be written to has no notes."""
         note, path = {"version": FORMAT, **content}, _filenames.note(self._folder, self._key, kind)
-        if note == _read(path):
+        if note == self._read(path):
             return
         draft = _filenames.scratch(path, os.urandom(8).hex())
         try:
             with suppress(OSError):
-                os.makedirs(self.cache, exist_ok=True)
-                for folder in (os.path.dirname(self._folder), self._folder):
-                    os.makedirs(folder, exist_ok=True)
-                    files.open_to_neighbours(folder)
+                note_rights.make_folder(self.cache, self._folder)
                 Path(draft).write_text(json.dumps(note), encoding="ascii")
-                with suppress(OSError):  # Some mounts have no modes.
-                    os.chmod(draft, 0o644)
                 os.replace(draft, path)
         finally:
             files.remove(draft)
@@ -102,13 +98,21 @@ class Notes:
     def folders_of_other_calls(self) -> set[object]:
         """The entries of this dataset that are known to be something else's."""
         paths = glob.glob(_filenames.note(glob.escape(self._folder), "*", DATA))
-        found = (_read(path) for path in paths if self._key not in path)
+        found = (self._read(path) for path in paths if self._key not in path)
         return {str(note.get("folder")) for note in found if note is not None}
 
+    def _read(self, path: str) -> dict[str, Any] | None:
+        with suppress(OSError, ValueError, RecursionError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) and note_rights.is_believed(self.cache, self._dataset, status):
+                with open(path, "rb") as file:
+                    note = json.load(file) if os.path.samestat(status, os.fstat(file.fileno())) else None
+                if isinstance(note, dict) and note.get("version") == FORMAT:
+                    return note
+        return None
 
-def _read(path: str) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError, RecursionError):
-        note = json.loads(Path(path).read_bytes())
-        if isinstance(note, dict) and note.get("version") == FORMAT:
-            return note
-    return None
+
+def cache_of(arguments: Mapping[str, Any]) -> str:
+    return os.path.expanduser(
+        str(arguments.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE)
+    )

@@ -24,7 +24,7 @@ from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import or_stock, raise_if_from_signal_handler
 from hfpatch._log import log, warn_once
 from hfpatch._patches.datasets import BUILDS
-from hfpatch._patches.datasets.offline import entries, notes, scripts, stand_ins, unnoted
+from hfpatch._patches.datasets.offline import entries, note_rights, notes, scripts, stand_ins, unnoted
 from hfpatch._patches.datasets.offline.entries import Entry
 from hfpatch._patches.datasets.offline.notes import Notes
 
@@ -164,6 +164,8 @@ def load(call: Call) -> object:
 
 def make_builder(call: Call) -> object:
     arguments = _given(call)
+    with or_stock("close the notes to other users"):
+        note_rights.close(notes.cache_of(arguments))
     if (own := _notes_of(arguments)) is None:
         return call()
     stock = _stocks_try(call, own)

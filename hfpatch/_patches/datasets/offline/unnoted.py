@@ -17,12 +17,17 @@ from hfpatch._patches.datasets.offline.entries import Entry
 _DIGEST = re.compile(r"-[0-9a-f]{16}$")
 
 
+def own_folder(dataset: str) -> str:
+    owner, _, name = dataset.rpartition("/")
+    return (
+        f"{owner}___{naming.camelcase_to_snakecase(name)}" if owner else naming.camelcase_to_snakecase(name)
+    )
+
+
 def cached(cache: str, dataset: str) -> list[Entry]:
     """From 2.14 a dataset has a folder of its own. Before, it is a config of its file type's loader."""
-    owner, _, name = dataset.rpartition("/")
-    own = f"{owner}___{naming.camelcase_to_snakecase(name)}" if owner else naming.camelcase_to_snakecase(name)
     config = glob.escape(dataset.replace("/", "--"))
-    patterns = [f"{glob.escape(own)}/*/*/*", f"*/{config}-{'[0-9a-f]' * 16}/*/*"]
+    patterns = [f"{glob.escape(own_folder(dataset))}/*/*/*", f"*/{config}-{'[0-9a-f]' * 16}/*/*"]
     paths = (
         path for pattern in patterns for path in sorted(glob.glob(os.path.join(glob.escape(cache), pattern)))
     )
