@@ -282,6 +282,10 @@ def _find_dataset(call: Call) -> object:
         from hfpatch._patches.datasets.backports import hub_retry
 
         call = call.through(hub_retry.look_up)
+    if is_applied("safe-files"):
+        from hfpatch._patches.datasets.security.safe_files import cards
+
+        call = call.through(cards.find_dataset)
     if is_applied("no-remote-code"):
         from hfpatch._patches.datasets.security import no_remote_code
 

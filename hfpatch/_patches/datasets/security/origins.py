@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import posixpath
 import re
 from typing import Any, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.registry import is_applied
 
-_SNAPSHOT = r".*/(?:datasets|models|spaces)--[^/]+/snapshots/[^/]+"  # in huggingface_hub's cache
+# In huggingface_hub's cache. The files of a snapshot are links to blobs, which old releases resolve.
+_SNAPSHOT = r".*/(?:datasets|models|spaces)--[^/]+/(?:snapshots/[^/]+|blobs)"
 _EXTRACTED = r".*/extracted/[0-9a-f]{64}"
-_URL = r"hf://datasets/[^@]+@[^/]+|(?!file://|local://)\w+://[^/]+"
+_URL = r"hf://datasets/[^@]+@[^/]+|hf://buckets/[^/]+/[^/]+|(?!file://|local://)\w+://[^/]+"
 
 
 def root(path: str) -> str | None:
@@ -50,13 +53,13 @@ def each_file(files: Iterable[Any], seen: list[str]) -> Iterator[object]:
 
 
 def stays_inside(path: str, depth: int) -> bool:
-    """Whether `path` stays under the folder that is `depth` levels above where it starts.
+    """Whether no step of `path` leaves the folder that is `depth` levels above its start, links aside."""
+    return not path.startswith("/") and all(step.split("/").count("..") <= depth for step in steps(path))
 
-    It may go up only before it goes down. Then no link that passes this test can lead it out either.
-    """
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    climbs = parts.count("..")
-    return not path.startswith("/") and climbs <= depth and ".." not in parts[climbs:]
+
+def steps(path: str) -> Iterator[str]:
+    """Each place that `path` passes through, with every ".." worked out that can be."""
+    return map(posixpath.normpath, itertools.accumulate(path.split("/"), posixpath.join))
 
 
 def is_under(path: str, folder: str) -> bool:

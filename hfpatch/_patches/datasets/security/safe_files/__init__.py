@@ -15,6 +15,7 @@ _CORRECTIONS = corrections.gathered(
         "pickled_types": ((2, 0), (2, 14, 7)),
         "pickled_frames": ((2, 0), (5, 2)),
         "arrow_batches": ((2, 13), (5, 0, 1)),
+        "cards": ((2, 14), None),
         "metadata": ((3, 4), None),
         "hdf5": ((4, 1), (5, 1)),
     },
@@ -22,8 +23,8 @@ _CORRECTIONS = corrections.gathered(
 
 
 def _changes(release: Release) -> list[Change]:
-    # The owner of `load_dataset_builder` calls `cards`.
-    return [*_CORRECTIONS(release), Shared("hfpatch._patches.datasets.owners", "builder_hooks")]
+    owners = (Shared("hfpatch._patches.datasets.owners", name) for name in ("loading_hooks", "builder_hooks"))
+    return [*_CORRECTIONS(release), *owners]  # The owners call `cards`.
 
 
 CHANGES = {"datasets": _changes}

@@ -1,4 +1,7 @@
-"""The rule for the members of an archive: none is written through a link, and every link stays inside."""
+"""The rule for the members of a guarded archive: none is written through a link, and every link stays inside.
+
+A local tar has the looser rule of the newest release: no member leads outside as it is extracted.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import functools
 import importlib
 import os
 from importlib.util import find_spec
-from pathlib import PurePosixPath
 from tarfile import TarInfo
 from typing import Iterable, Iterator
 
@@ -27,16 +29,16 @@ def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[Ta
         if not origins.stays_inside(member.name, 0):
             reason = "its name leads outside the folder"
         elif has_links and (
-            leads_through_link(os.path.dirname(name := os.path.normpath(member.name)))
-            or os.path.islink(os.path.join(folder, name))
+            leads_through_link(os.path.dirname(member.name.rstrip("/")))
+            or os.path.islink(os.path.join(folder, os.path.normpath(member.name)))
         ):
             reason = "it would be written through a link"
         elif member.isdev():
             reason = "it is a device or a pipe"
-        elif member.issym() and not _points_inside(member.name, member.linkname):
+        elif member.issym() and not _points_inside(folder, member.name, member.linkname):
             reason = f"it links to {member.linkname[:200]!r}, which may be outside the folder"
         elif member.islnk() and (
-            PurePosixPath(member.linkname) in refused or not _is_file_inside(folder, member.linkname)
+            os.path.normpath(member.linkname) in refused or not _is_file_inside(folder, member.linkname)
         ):
             reason = f"it links to {member.linkname[:200]!r}, which is no file of the archive"
         else:
@@ -45,8 +47,24 @@ def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[Ta
                 leads_through_link.cache_clear()
             yield member
             continue
-        refused.add(PurePosixPath(member.name))
+        refused.add(os.path.normpath(member.name))
         _say_left_out(member.name, archive, reason)
+
+
+def of_local_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
+    top, has_links = os.path.realpath(folder), False
+    for member in members:
+        has_links = has_links or member.issym()
+        names = [member.name]
+        if member.issym() or member.islnk():
+            names.append(
+                os.path.join(os.path.dirname(member.name) if member.issym() else "", member.linkname)
+            )
+        locate = os.path.realpath if has_links else os.path.normpath  # which reads no disk
+        if all(origins.is_under(locate(os.path.join(top, name)), top) for name in names):
+            yield member
+        else:
+            _say_left_out(member.name, archive, "it leads outside the folder")
 
 
 def extract_checked(call: Call, library: str) -> object:
@@ -55,13 +73,13 @@ def extract_checked(call: Call, library: str) -> object:
     if not origins.is_guarded(archive) or find_spec(library) is None:
         return call()
     listed = _listing(archive, library)
-    links = {PurePosixPath(name) for name, is_link in listed if is_link}
+    links = {os.path.normpath(name) for name, is_link in listed if is_link}
     seen = set()
     for name, _ in listed:
-        path = PurePosixPath(name)
+        *folders, path = origins.steps(name.rstrip("/"))
         if not origins.stays_inside(name, 0):
             raise origins.refusal(archive, f"its member {name!r} leads outside the folder")
-        if links.intersection(path.parents) or (path in links and path in seen):
+        if links.intersection(folders) or (path in links and path in seen):
             raise origins.refusal(archive, f"its member {name!r} would be written through a link")
         seen.add(path)
     try:
@@ -69,9 +87,9 @@ def extract_checked(call: Call, library: str) -> object:
     finally:
         for link in links:
             place = os.path.join(folder, link)
-            if os.path.islink(place) and not _points_inside(str(link), target := os.readlink(place)):
+            if os.path.islink(place) and not _points_inside(folder, link, target := os.readlink(place)):
                 os.unlink(place)
-                _say_left_out(str(link), archive, f"it links to {target!r}, which may be outside the folder")
+                _say_left_out(link, archive, f"it links to {target!r}, which may be outside the folder")
 
 
 def _listing(archive: str, library: str) -> list[tuple[str, bool]]:
@@ -85,13 +103,23 @@ def _listing(archive: str, library: str) -> list[tuple[str, bool]]:
 
 
 def _meets_link(folder: str, name: str) -> bool:
-    path = PurePosixPath(name)
-    return any(os.path.islink(os.path.join(folder, step)) for step in (path, *path.parents) if step.parts)
+    return any(os.path.islink(os.path.join(folder, step)) for step in origins.steps(name) if step != ".")
 
 
-def _points_inside(name: str, target: str) -> bool:
-    depth = len(PurePosixPath(name).parts) - 1
-    return 0 < len(os.fsencode(target)) <= _LONGEST_LINK and origins.stays_inside(target, depth)
+def _points_inside(folder: str, name: str, target: str) -> bool:
+    """The target may climb only out of real folders. Then no other link, also a later one, leads it out."""
+    above = os.path.dirname(os.path.normpath(name))
+    if not 0 < len(os.fsencode(target)) <= _LONGEST_LINK or not origins.stays_inside(
+        os.path.join(above, target), 0
+    ):
+        return False
+    way = list(origins.steps(os.path.join(above, target)))
+    left = (step for step, part in zip(way, os.path.join(above, target).split("/")[1:]) if part == "..")
+    own = set(origins.steps(above))  # They are made along with the link.
+    return all(
+        step in own or (os.path.isdir(os.path.join(folder, step)) and not _meets_link(folder, step))
+        for step in left
+    )
 
 
 def _is_file_inside(folder: str, name: str) -> bool:

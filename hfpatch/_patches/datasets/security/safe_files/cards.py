@@ -1,5 +1,7 @@
 """From 2.14 a dataset's card can name any file or URL as its data. 5.0.1 checks that only on the Hub.
 
+Stock opens a card's patterns while it looks the dataset up, also those of configs that the call does not ask
+for. So they are judged as the card is parsed, and stock never sees one that is not a path in the repository.
 The files that the call itself names in `data_files` are the job's own choice.
 See https://github.com/huggingface/datasets/pull/8356
 """
@@ -7,76 +9,131 @@ See https://github.com/huggingface/datasets/pull/8356
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 import sys
-from typing import Any, Callable
-from urllib.parse import unquote
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Iterator, Mapping
+from urllib.parse import unquote, urlparse
 
-from hfpatch._engine.patch import Call
+from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._engine.registry import is_applied
-from hfpatch._faults import or_stock
+from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._patches.datasets.security import origins
 
+_PLACES = ("data_dir", "data_files")  # the keys of a config that lead to files
 _UNPACKING = r"(?:(?:zip|tar|gzip|bz2|xz|lz4|zstd)://(?:(?!::).)*::)*"
 
 
+@dataclass(frozen=True)
+class _Repository:
+    own_address: str  # a regular expression for the ways to name its top folder
+    start: str  # the folder in it that the card's relative paths start from
+    patch: str  # that guards it
+
+    def holds(self, folder: str, name: object) -> bool:
+        """Whether `name`, from the `folder` of a config, is a path in this repository."""
+        if not isinstance(name, str):
+            return False
+        start = posixpath.join(self.start, folder)
+        if own := re.match(f"{_UNPACKING}(?:{self.own_address})/", name):
+            start, name = "", name[own.end() :]
+        is_relative = not (name.startswith("/") or "::" in name or "://" in name or urlparse(name).scheme)
+        return is_relative and origins.stays_inside(posixpath.join(start, unquote(name)), 0)
+
+    def outsider(self, config: Mapping[str, Any]) -> tuple[str, object] | None:
+        """The key and the first value of a `config` that is not a path in this repository."""
+        if (folder := config.get("data_dir") or "") and not self.holds("", folder):
+            return "data_dir", folder
+        patterns = _patterns(config.get("data_files") or [])
+        return next((("data_files", name) for name in patterns if not self.holds(folder, name)), None)
+
+
+_repository: ContextVar[_Repository | None] = ContextVar("repository", default=None)
+# By a config's name: the key and the value that lead outside, and the patch that refuses them.
+_refused: ContextVar[dict[str, tuple[str, object, str]] | None] = ContextVar("refused", default=None)
+
+
+def _patterns(data_files: object) -> Iterator[object]:
+    """A card has a pattern, a list of patterns, or a list of splits with either as their `path`."""
+    for each in data_files if isinstance(data_files, list) else [data_files]:
+        yield from _patterns(each.get("path")) if isinstance(each, dict) else [each]
+
+
+def find_dataset(call: Call) -> object:
+    return call.within(_repository, _guarded(os.fspath(call.get("path")), str(call.get("data_dir") or "")))
+
+
+def _guarded(path: str, data_dir: str) -> _Repository | None:
+    if not os.path.isdir(path):
+        name = re.escape(re.sub("^hf://(datasets/)?", "", path))
+        endpoint = re.escape(sys.modules["datasets"].config.HF_ENDPOINT)
+        kind = "" if name.startswith("buckets/") else "datasets/"
+        address = f"(?i:hf://{kind}{name}(?:@[^/:]+)?|{endpoint}/datasets/{name}/resolve/[^/:]+)"
+        return _Repository(address, data_dir, "safe-files")
+    folder = os.path.realpath(path)
+    if download := origins.root(folder):
+        start = posixpath.join(os.path.relpath(folder, download), data_dir)
+        return _Repository(re.escape(download), start, "safe-files")
+    if is_applied("strict-paths"):
+        return _Repository(
+            f"{re.escape(folder)}|{re.escape(os.path.abspath(path))}", data_dir, "strict-paths"
+        )
+    return None
+
+
+def _parse(call: Call) -> object:
+    """A refused config is given the files of a sound one, so that the other configs still load."""
+    configs, repository = call(), _repository.get()
+    if repository is None:
+        return configs
+    outsiders = {name: found for name, config in configs.items() if (found := repository.outsider(config))}
+    sound: Mapping[str, Any] = next((config for name, config in configs.items() if name not in outsiders), {})
+    for name, found in outsiders.items():
+        options = {key: value for key, value in configs[name].items() if key not in _PLACES}
+        configs[name] = {**options, **{key: sound[key] for key in _PLACES if key in sound}}
+        if (refused := _refused.get()) is not None:
+            refused[name] = (*found, repository.patch)
+    return configs
+
+
 def make_builder(call: Call) -> object:
-    builder = call()
-    is_script = not type(builder).__module__.startswith("datasets.")
-    if call.get("data_files") is None and not is_script:
-        with or_stock("check where a dataset's files are", passes=(ValueError,)):
-            path = os.fspath(call.get("path"))
-            if getattr(builder, "repo_id", None) is None:
-                _check_folder(builder, path, call.get("data_dir"))
-            elif builder.BUILDER_CONFIGS and builder.base_path:  # The Hub's own export has no base.
-                _check_repository(builder, path)
+    refused: dict[str, tuple[str, object, str]] = {}
+    try:
+        builder = call.within(_refused, refused)
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        _refuse(call, refused.get(call.get("name") or next(iter(refused), "")))
+        raise
+    if refused:
+        _refuse(call, refused.get(builder.config.name))
+    if is_applied("strict-paths") and call.get("data_files") is None:
+        _check_links(builder, os.fspath(call.get("path")), call.get("data_dir"))
     return builder
 
 
-def _check_repository(builder: Any, path: str) -> None:
-    hub = f"(?:hf://|{re.escape(sys.modules['datasets'].config.HF_ENDPOINT)}/)datasets/"
-    known = re.match(f"{hub}(.+?)(@|/resolve/)", str(builder.base_path))  # The Hub may have renamed it.
-    names = {path, builder.repo_id, *([known[1]] if known else [])}
-    inside = re.compile(f"{hub}(?:{'|'.join(map(re.escape, names))})[@/](.*)", re.IGNORECASE)
-    for file in origins.data_files(builder):
-        found = inside.fullmatch(_source(file))
-        if not found or "::" in found[1] or not origins.stays_inside(unquote(found[1]), 0):
-            raise origins.refusal(
-                file, f"the card of {path} names it, and it is outside that repository", "safe-files"
-            )
+def _refuse(call: Call, outsider: tuple[str, object, str] | None) -> None:
+    if outsider is not None and (outsider[0] == "data_dir" or call.get("data_files") is None):
+        reason = f"the card of {call.get('path')} names it, and it is outside that repository"
+        raise origins.refusal(str(outsider[1]), reason, outsider[2]) from None
 
 
-def _check_folder(builder: Any, path: str, data_dir: str | None) -> None:
+def _check_links(builder: Any, path: str, data_dir: str | None) -> None:
+    """Of a local folder. The links in a download are its cache's or its user's, or have been checked."""
     is_packaged = path in sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
-    if "://" in str(data_dir) or not (is_packaged or os.path.isdir(path)):
+    is_script = not type(builder).__module__.startswith("datasets.")
+    if is_script or "://" in str(data_dir) or not (is_packaged or os.path.isdir(path)):
         return
     base = "" if is_packaged else path
     folders = [os.path.realpath(os.path.expanduser(os.path.join(base, data_dir or "")))]
     if not is_packaged:
         folders.append(os.path.realpath(path))
-    resolve: Callable[[str], str]
-    if download := origins.root(folders[-1]):
-        # The files of a snapshot are links to the blobs beside it, and only a card can lead elsewhere.
-        if not builder.BUILDER_CONFIGS:
-            return
-        patch, resolve, folders = "safe-files", _in_real_folder, [*folders, download]
-    elif is_applied("strict-paths"):
-        patch, resolve = "strict-paths", os.path.realpath
-    else:
-        return
-    for file in origins.data_files(builder):
-        source = _source(file)
-        is_path = os.path.isabs(source) and "::" not in source
-        if not is_path or not any(origins.is_under(resolve(source), folder) for folder in folders):
-            raise origins.refusal(file, f"a card or a link in {folders[-1]} leads outside it", patch)
+    for file in origins.data_files(builder) if origins.root(folders[-1]) is None else ():
+        source = re.sub(f"^{_UNPACKING}", "", file)
+        if not any(origins.is_under(os.path.realpath(source), folder) for folder in folders):
+            raise origins.refusal(file, f"a link in {folders[-1]} leads outside it", "strict-paths")
 
 
-def _in_real_folder(file: str) -> str:
-    """The way to the cache may lead through links too."""
-    folder, name = os.path.split(file)
-    return os.path.join(os.path.realpath(folder), name)
-
-
-def _source(file: str) -> str:
-    """Without the steps that unpack it."""
-    return re.sub(f"^{_UNPACKING}", "", file)
+def changes(release: Release) -> list[Change]:
+    return [Hook("datasets.load", "MetadataConfigs.from_dataset_card_data", _parse)]

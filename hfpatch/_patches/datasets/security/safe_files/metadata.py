@@ -59,11 +59,17 @@ def _rule(file: str, builder: object) -> Callable[[str], bool]:
         name = path[len(start) : len(path) - len(end)]
         if path != start + name + end or ("::" in name and "://" in file):
             return False
-        if not origins.stays_inside(name, depth):
+        if not origins.stays_inside(name, depth) or ("://" not in file and _climbs_from_link(path)):
             return False
         return real_folder is None or origins.is_under(os.path.realpath(path), real_folder)
 
     return is_inside
+
+
+def _climbs_from_link(path: str) -> bool:
+    """A ".." after a link leads to another folder than the text says."""
+    folder = os.path.dirname(path)
+    return "/.." in folder and os.path.realpath(folder) != os.path.realpath(os.path.normpath(folder))
 
 
 def _names(value: Any, way: Sequence[object]) -> Iterator[str]:
