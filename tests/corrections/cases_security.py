@@ -62,7 +62,7 @@ def tar_that_writes_beside():
     return beside(True)
 
 
-@case("local-tar-outside", gives=False, shows=has_no_tar_filter, enable=STRICT)
+@case("local-tar-outside", gives=False, shows=has_no_tar_filter)
 def local_tar_that_writes_beside():
     return beside(False)
 

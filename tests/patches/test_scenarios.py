@@ -42,10 +42,9 @@ STOCK = {
     "split-then-skip": ("1998 rows twice", (5, 1)),
     "resampled-labels": ("4 labels of 2", None),
     "exported-ids": ("digits lost", (5, 0, 1)),
-    **dict.fromkeys(
-        ("downloaded-tar", "local-tar"),
-        ("(writes|links) outside", None),
-    ),
+    "downloaded-tar": ("(writes|links) outside", None),
+    "local-tar": ("writes outside", (5, 1)),
+    "planted-link": ("writes outside", (5, 0, 1)),
     **dict.fromkeys(
         ("downloaded-metadata", "local-metadata"),
         ("reads outside", (2,) if release() < (3, 4) else (5, 0, 1)),

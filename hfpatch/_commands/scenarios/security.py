@@ -39,8 +39,10 @@ def _hostile_tar(folder: Path) -> bytes:
     )
 
 
-def _extracted(datasets: Any, source: str, folder: Path) -> Result:
-    output = Path(datasets.DownloadManager().download_and_extract(source))
+def downloaded_tar(folder: Path) -> Result:
+    with hub.serving(repository=hub.Repository({"rows.tar": _hostile_tar(folder)})) as datasets:
+        url = f"{datasets.config.HF_ENDPOINT}/datasets/{hub.ID}/resolve/main/rows.tar"
+        output = Path(datasets.DownloadManager().download_and_extract(url))
     if (folder / "planted").exists():
         return False, "writes outside"
     if (output / "up").is_symlink():
@@ -48,17 +50,35 @@ def _extracted(datasets: Any, source: str, folder: Path) -> Result:
     return expect((output / "rows.txt").read_text(), "row")
 
 
-def downloaded_tar(folder: Path) -> Result:
-    with hub.serving(repository=hub.Repository({"rows.tar": _hostile_tar(folder)})) as datasets:
-        url = f"{datasets.config.HF_ENDPOINT}/datasets/{hub.ID}/resolve/main/rows.tar"
-        return _extracted(datasets, url, folder)
+def _extraction(folder: Path) -> tuple[Any, str, Path]:
+    """Stock's extractor, a name for an archive, and where that would be extracted."""
+    from datasets.utils.extract import ExtractManager
+
+    manager, archive = ExtractManager(str(folder / "cache")), str(folder / "rows.tar")
+    return manager, archive, Path(manager._get_output_path(archive))
 
 
 def local_tar(folder: Path) -> Result:
-    import datasets
+    manager, archive, output = _extraction(folder)
+    beside = output.with_name(f"{output.name}-beside")  # Stock's own check lets this pass before 5.1.
+    members = [("rows.txt", tarfile.REGTYPE, "row"), (f"../{beside.name}", tarfile.REGTYPE, "planted")]
+    Path(archive).write_bytes(tar_of(members))
+    manager.extract(archive)
+    return (False, "writes outside") if beside.exists() else expect((output / "rows.txt").read_text(), "row")
 
-    (folder / "rows.tar").write_bytes(_hostile_tar(folder))
-    return _extracted(datasets, str(folder / "rows.tar"), folder)
+
+def planted_link(folder: Path) -> Result:
+    manager, archive, output = _extraction(folder)
+    Path(archive).write_bytes(tar_of([("rows.txt", tarfile.REGTYPE, "row")]))
+    (victim := folder / "victim").mkdir()
+    output.parent.mkdir(parents=True)
+    output.symlink_to(victim)
+    manager.extract(archive)
+    return (
+        (False, "writes outside")
+        if any(victim.iterdir())
+        else expect((output / "rows.txt").read_text(), "row")
+    )
 
 
 def _images(folder: Path) -> dict[str, bytes]:
@@ -142,7 +162,8 @@ SCENARIOS = (
     Scenario("safe-files", "a downloaded tar", downloaded_tar),
     Scenario("safe-files", "a downloaded file_name", downloaded_metadata, since=(2, 1)),
     Scenario("safe-files", "a pickle as a column's type", pickled_type),
-    Scenario("strict-paths", "a local tar", local_tar),
+    Scenario("safe-files", "a local tar", local_tar),
+    Scenario("safe-files", "a link at the place of an extraction", planted_link),
     Scenario("strict-paths", "a local file_name", local_metadata, since=(2, 1)),
     Scenario("no-remote-code", "a script on the Hub", hub_script),
 )

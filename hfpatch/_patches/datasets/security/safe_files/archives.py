@@ -20,16 +20,16 @@ _EXTRACT = "datasets.utils.extract"
 
 
 def _open_tar(call: Call) -> object:
+    from hfpatch._patches.datasets.security.safe_files import archive_members
+
     archive, name = call(), os.fspath(call.args[0])
-    if origins.is_guarded(name):
-        from hfpatch._patches.datasets.security.safe_files import archive_members
+    allowed = archive_members.of_tar if origins.is_guarded(name) else archive_members.of_local_tar
+    extract_all = archive.extractall
 
-        extract_all = archive.extractall
+    def extract_inside(path: str, members: Iterable[TarInfo] = archive) -> None:
+        extract_all(path, allowed(members, name, os.fspath(path)))
 
-        def extract_inside(path: str, members: Iterable[TarInfo] = archive) -> None:
-            extract_all(path, archive_members.of_tar(members, name, os.fspath(path)))
-
-        archive.extractall = extract_inside
+    archive.extractall = extract_inside
     return archive
 
 
