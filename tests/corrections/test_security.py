@@ -16,7 +16,7 @@ from hfpatch._commands.scenarios import hub, security
 pytestmark = needs("datasets")
 
 
-def extract(folder, kind, members):
+def extract(folder, kind, members, source="url"):
     """Give what lies in the output folder, with the target of each link, and whether a file was planted."""
     members = [[part.replace("FOLDER", str(folder)) for part in member] for member in members]
     (folder / "private").write_text("private")
@@ -47,7 +47,10 @@ def extract(folder, kind, members):
             buffer.write(block(head + name.encode()) + data)
     with hub.serving(repository=hub.Repository({"rows": buffer.getvalue()})) as datasets:
         url = f"{datasets.config.HF_ENDPOINT}/datasets/{hub.ID}/resolve/main/rows"
-        output = datasets.DownloadManager().download_and_extract(url)
+        file = folder / ("datasets--someone--numbers/blobs/abc" if source == "blob" else "rows.tar")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(buffer.getvalue())
+        output = datasets.DownloadManager().download_and_extract(url if source == "url" else str(file))
     paths = [os.path.join(top, name) for top, folders, files in os.walk(output) for name in folders + files]
     found = {os.path.relpath(p, output): os.path.islink(p) and os.readlink(p) for p in paths}
     return found, (folder / "planted").exists() or (folder / "private").read_text() != "private"
@@ -64,9 +67,11 @@ def test_an_honest_tar_is_extracted_as_on_stock(jobs):
         ("./b/beside", LINK, "../a/rows.txt"),
         ("./hard", HARD, "./a/rows.txt"),
         ("./two..dots", FILE, "row"),
+        ("a/../g", FILE, "row"),
+        ("round", LINK, "a/../g"),
     ]
     stock, patched = jobs.both(extract, kind="tar", members=members)
-    assert stock == patched and patched[0]["a/same"] == "rows.txt" and "hard" in patched[0]
+    assert stock == patched and patched[0]["a/same"] == "rows.txt" and {"hard", "g"} <= set(patched[0])
 
 
 @pytest.mark.brief
@@ -80,6 +85,9 @@ def test_no_member_of_a_tar_reaches_outside(jobs):
         ("a/b/deep", LINK, "."),
         ("a/b/deep/", LINK, "x"),
         ("a/b/deep/through", LINK, "x"),
+        ("a/b/new/../deep/through", FILE, "x"),
+        ("climbs", LINK, "a/b/deep/../../.."),
+        ("early", LINK, "later/.."),
         ("copy", HARD, "a/b/deep"),
         ("long", LINK, "./" * 3000 + "hard"),
         ("pipe", PIPE, ""),
@@ -87,6 +95,26 @@ def test_no_member_of_a_tar_reaches_outside(jobs):
     ended = jobs.run(extract, kind="tar", members=members)
     assert ended.value == [{"rows.txt": False, "a": False, "a/b": False, "a/b/deep": "."}, False]
     assert "'pipe' in" in ended.output and "it is a device or a pipe" in ended.output
+
+
+@pytest.mark.brief
+def test_a_local_tar_loses_only_what_leads_outside(jobs):
+    members = [
+        ("a/rows.txt", FILE, "row"),
+        ("b", LINK, "a"),
+        ("b/through", FILE, "row"),
+        ("../" * 30 + "FOLDER/planted", FILE, "x"),
+        ("out", LINK, "FOLDER"),
+        ("hard", HARD, "FOLDER/private"),
+    ]
+    found = {"a": False, "a/rows.txt": False, "a/through": False, "b": "a"}
+    assert jobs.run(extract, kind="tar", members=members, source="local").value == [found, False]
+
+
+@pytest.mark.brief
+def test_a_blob_in_the_hubs_cache_is_a_download(jobs):
+    members = [("up", LINK, "here/.."), ("here", LINK, ".")]
+    assert jobs.run(extract, kind="tar", members=members, source="blob").value == [{"here": "."}, False]
 
 
 def test_a_zip_needs_no_cure(jobs):
@@ -139,6 +167,110 @@ def test_a_card_names_only_files_of_its_repository(jobs):
     assert "private.jsonl" in patched[2] and "outside that repository" in patched[2]
 
 
+def load_and_watch(folder, place, source):
+    """Give the answers for a sound config and for one with `place`, and whether another server was asked."""
+    asked, repository = [], hub.Repository()
+    with hub.listening(hub.Repository(), asked.append) as other, hub.serving(
+        repository=repository
+    ) as datasets:
+        place = json.loads(json.dumps(place).replace("OTHER", f"{other}/datasets/{hub.ID}/resolve/main"))
+        configs = [{"config_name": "bad", **place}, {"config_name": "sound", "data_files": "train.jsonl"}]
+        files = {
+            "README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n".encode(),
+            "train.jsonl": b'{"x": 7}\n',
+        }
+        repository.push(files)
+        (snapshot := folder / "datasets--someone--numbers" / "snapshots" / "abc").mkdir(parents=True)
+        for name, data in files.items():
+            (snapshot / name).write_bytes(data)
+        path, answers = hub.ID if source == "hub" else str(snapshot), []
+        for name in ("sound", "bad"):
+            try:
+                answers.append(list(datasets.load_dataset(path, name, split="train")))
+            except Exception as error:
+                answers.append(str(error))
+        return answers, bool(asked)
+
+
+@needs("datasets", 2, 14)
+@pytest.mark.parametrize(
+    ("place", "source"),
+    [
+        pytest.param({"data_files": "OTHER/train.jsonl"}, "hub", marks=pytest.mark.brief),
+        ({"data_files": [{"split": "train", "path": ["reference://a.jsonl::OTHER/train.jsonl"]}]}, "hub"),
+        ({"data_files": "zip://*.jsonl::OTHER/train.jsonl"}, "snapshot"),
+    ],
+)
+def test_nothing_fetches_a_cards_pattern_before_it_is_judged(jobs, place, source):
+    stock, ((sound, bad), was_asked) = jobs.both(load_and_watch, place=place, source=source)
+    assert sound == [{"x": 7}] and "hfpatch refuses" in bad and not was_asked
+    assert stock[1]
+
+
+def judge(places, path):
+    import datasets  # noqa: F401
+
+    from hfpatch._patches.datasets.security.safe_files import cards
+
+    return [cards._guarded(path, "").outsider(place) is None for place in places]
+
+
+@pytest.mark.parametrize(
+    "path", ["someone/numbers", "buckets/someone/numbers", "hf://buckets/someone/numbers"]
+)
+def test_a_cards_place_is_a_relative_path_in_its_repository(jobs, path):
+    own = f"hf://{'buckets' if 'buckets' in path else 'datasets'}/someone/numbers"
+    sound = ["a.jsonl", "data/**/*.jsonl", "a/../b", "./a b", f"{own}/a", f"zip://*.txt::{own}/a.zip"]
+    unsound = [
+        "/a",
+        "../a",
+        "a/../../b",
+        "%2e%2e/a",
+        "a::b",
+        "file:a",
+        "zip://a::b.zip",
+        f"{own}2/a",
+        f"{own}/../b/a",
+    ]
+    unsound += [f"reference://a::{own}/a", f"{own}/a::/b", [{"split": "train", "path": [[1]]}]]
+    places = [{"data_files": name} for name in sound] + [{"data_dir": "a", "data_files": "../b"}]
+    others = [{"data_files": name} for name in unsound] + [
+        {"data_dir": name} for name in ("..", "/a", "a::b")
+    ]
+    assert jobs.run(judge, places=places + others, path=path).value == [True] * len(places) + [False] * len(
+        others
+    )
+
+
+def load_bucket(folder):
+    """The bucket's two calls to the Hub are stood in for. Its card names a local file."""
+    import datasets
+    import huggingface_hub
+
+    (folder / "private.jsonl").write_text('{"x": 0}\n')
+    card = f"---\nconfigs: [{{config_name: default, data_files: {folder}/private.jsonl}}]\n---\n"
+
+    def read_text(self, path, **options):
+        if not path.endswith("README.md"):
+            raise FileNotFoundError(path)
+        return card
+
+    huggingface_hub.HfApi.list_bucket_tree = lambda *args, **options: iter([None])
+    huggingface_hub.HfFileSystem.read_text = read_text
+    huggingface_hub.HfFileSystem.exists = huggingface_hub.HfFileSystem.isfile = lambda *args: False
+    try:
+        return list(datasets.load_dataset("buckets/someone/numbers", split="train"))
+    except ValueError as error:
+        return str(error)
+
+
+@pytest.mark.brief
+@needs("datasets", 5)
+def test_the_card_of_a_bucket_is_judged_too(jobs):
+    stock, patched = jobs.both(load_bucket)
+    assert stock == [{"x": 0}] and "outside that repository" in patched
+
+
 def load_export(folder):
     """The Hub's Parquet export stands in for a script. It lists its files under the repository's new name."""
     import pandas
@@ -184,8 +316,12 @@ def load_snapshot(folder):
 
     snapshot = folder / "disk" / "datasets--someone--numbers" / "snapshots" / "abc"
     snapshot.mkdir(parents=True, exist_ok=True)
-    (snapshot / "README.md").write_text("---\nconfigs: [{config_name: default, data_files: a.jsonl}]\n---\n")
-    (snapshot / "a.jsonl").write_text('{"x": 1}\n')
+    (snapshot / "README.md").write_text(
+        "---\nconfigs: [{config_name: default, data_files: data/a.jsonl}]\n---\n"
+    )
+    (folder / "scratch").mkdir()
+    (snapshot / "data").symlink_to(folder / "scratch")
+    (snapshot / "data" / "a.jsonl").write_text('{"x": 1}\n')
     (folder / "link").symlink_to("disk")
     path = folder / "link" / snapshot.relative_to(folder / "disk")
     return list(datasets.load_dataset(str(path), split="train"))
@@ -193,7 +329,7 @@ def load_snapshot(folder):
 
 @pytest.mark.brief
 @needs("datasets", 2, 14)
-def test_a_snapshot_loads_from_a_cache_behind_a_link(jobs):
+def test_a_snapshot_loads_from_a_cache_behind_a_link_and_with_data_linked_to_scratch(jobs):
     assert jobs.run(load_snapshot).value == [{"x": 1}]
 
 
@@ -235,11 +371,13 @@ def load_images(folder, name, is_local=False, is_zipped=False):
     [
         {"name": "../images/c.png"},
         {"name": "../images/c.png", "is_zipped": True},
+        {"name": "..\\train\\..\\images\\c.png", "is_zipped": True},
         {"name": "FOLDER/data/images/c.png", "is_local": True},
     ],
 )
 def test_honest_file_names_load_as_on_stock(jobs, options):
-    assert jobs.both(load_images, **options) == [["c.png"] * 2] * 2
+    stock, patched = jobs.both(load_images, **options)
+    assert patched == stock and stock[0] == "c.png"
 
 
 @pytest.mark.brief
@@ -328,3 +466,23 @@ def load_scripts(folder):
 def test_a_hub_script_runs_only_for_a_call_that_trusts_it(jobs):
     ended = jobs.run(load_scripts, env={"HFPATCH_ENABLE": "no-remote-code"})
     assert ended.value == [[[True, False], [{"x": 1}], [True, True], [{"x": 1}]], ["default"]]
+
+
+def load_importer(folder):
+    import sys
+
+    (folder / "harmless.py").touch()
+    sys.path.append(str(folder))
+    with hub.serving(repository=hub.Repository({"numbers.py": b"import harmless\n"})) as datasets:
+        try:
+            datasets.load_dataset(hub.ID)
+        except Exception as error:
+            return "hfpatch refuses" in str(error), "harmless" in sys.modules
+
+
+@pytest.mark.skipif(release() >= (2, 20), reason="asks for trust first")
+def test_an_untrusted_script_has_none_of_its_modules_imported(jobs):
+    assert jobs.both(load_importer, env={"HFPATCH_ENABLE": "no-remote-code"}) == [
+        [False, True],
+        [True, False],
+    ]

@@ -12,12 +12,13 @@ from contextvars import ContextVar
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
-from hfpatch._engine.patch import Call, Change, Release, Shared
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 
 _ARGUMENT = "trust_remote_code"
 _VARIABLE = "HF_DATASETS_TRUST_REMOTE_CODE"
 
 _trust: ContextVar[bool | None] = ContextVar("trust", default=None)  # the argument, where stock has none
+_untrusted: ContextVar[str | None] = ContextVar("untrusted", default=None)  # the path that is being looked up
 
 
 def make_builder(call: Call) -> object:
@@ -36,18 +37,31 @@ def find_dataset(call: Call) -> object:
         return call()
     if has_argument:
         call.set(_ARGUMENT, False)
-    module = call()  # This may copy a script to the cache of modules, but does not run it.
+    module = call.within(_untrusted, path)
+    # A script that stock has found in the cache of modules, and has not run yet.
     if module.module_path.startswith(f"{sys.modules['datasets'].config.MODULE_NAME_FOR_DYNAMIC_MODULES}."):
-        _decisions.fired("no-remote-code", "it refused a script")
-        raise ValueError(
-            f"hfpatch refuses the script {path.rpartition('/')[2]}.py of {path}: it is code from the Hub, "
-            f"and no-remote-code is on. Read it, and then pass {_ARGUMENT}=True."
-        )
+        raise _refusal(path)
     return module
 
 
+def _fetch_imports(call: Call) -> object:
+    """Stock imports the libraries that a script names, and fetches its URLs, before it asks for trust."""
+    if (path := _untrusted.get()) is not None:
+        raise _refusal(path)
+    return call()
+
+
+def _refusal(path: str) -> ValueError:
+    _decisions.fired("no-remote-code", "it refused a script")
+    return ValueError(
+        f"hfpatch refuses the script {path.rpartition('/')[2]}.py of {path}: it is code from the Hub, "
+        f"and no-remote-code is on. Read it, and then pass {_ARGUMENT}=True."
+    )
+
+
 def _changes(release: Release) -> list[Change]:
-    return [Shared("hfpatch._patches.datasets.owners", name) for name in ("loading_hooks", "builder_hooks")]
+    owners = (Shared("hfpatch._patches.datasets.owners", name) for name in ("loading_hooks", "builder_hooks"))
+    return [*owners, Hook("datasets.load", "_download_additional_modules", _fetch_imports)]
 
 
 CHANGES = {"datasets": _changes}
