@@ -47,9 +47,8 @@ def _is_importable(name: str) -> bool:
 
 
 def _install(folder: Path) -> None:
-    sources = {
-        path.relative_to(_PACKAGE.parent): path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py"))
-    }
+    paths = sorted(path for path in _PACKAGE.rglob("*") if path.suffix in (".py", ".jsonl"))
+    sources = {path.relative_to(_PACKAGE.parent): path.read_bytes() for path in paths}
     digest = hashlib.sha256(repr(sources).encode()).hexdigest()[:8]
     copy = folder / f"{_filenames.SITE_COPY}-{hfpatch.__version__}-{digest}"
     # Each part appears whole, since other processes are starting meanwhile.

@@ -17,7 +17,9 @@ PYSEC, TAR = "PYSEC-2026-3716", "CVE-2007-4559"
 
 def check(folder, *words, **variables):
     line, environ = [sys.executable, "-m", "hfpatch", "check", *words], runner.environment(folder)
-    return subprocess.run(line, env={**environ, **variables}, capture_output=True, text=True, timeout=300)
+    return subprocess.run(
+        line, cwd=folder, env={**environ, **variables}, capture_output=True, text=True, timeout=300
+    )
 
 
 def test_each_entry_has_a_cure_or_a_reason():
@@ -64,7 +66,8 @@ def statements(folder, **variables):
             "status",
             *needed[each["status"]],
         }
-        assert each["products"][0]["@id"] == f"pkg:pypi/datasets@{gates.version('datasets')}"
+        library = "pyarrow" if each["vulnerability"]["name"] == "CVE-2023-47248" else "datasets"
+        assert each["products"] == [{"@id": f"pkg:pypi/{library}@{gates.version(library)}"}]
     return {
         each["vulnerability"]["name"]: each.get("justification", each["status"])
         for each in document["statements"]
@@ -86,9 +89,35 @@ def statements(folder, **variables):
 def test_a_mitigation_is_claimed_only_where_it_is_whole(tmp_path, variables):
     claim = "inline_mitigations_already_exist" if len(variables) == 1 else "affected"
     found = statements(tmp_path, **variables)
-    assert found[TAR] == (claim if release() < (5, 1) else "fixed")
+    by_default = "inline_mitigations_already_exist" if len(variables) < 2 else "affected"
+    assert found[TAR] == (by_default if release() < (5, 1) else "fixed")
+    assert found["CVE-2026-65010"] == (by_default if release() < (5, 0, 1) else "fixed")
     if release() < (3, 4):
         assert found[PYSEC] == "vulnerable_code_not_present"
     else:
         assert found[PYSEC] == (claim if release() < (5, 0, 1) else "fixed")
     assert ("CVE-2023-47248" in found) == (release() < (2, 14, 7) and release("pyarrow") < (14, 0, 1))
+
+
+@needs("datasets")
+def test_the_sites_folder_states_the_same_and_missing_data_is_an_error(tmp_path):
+    subprocess.run([sys.executable, "-m", "hfpatch", "enable", "--site", tmp_path / "site"], check=True)
+    copy = tmp_path / "site" / "hfpatch-copy"
+    from_site = {"PYTHONPATH": str(copy), "HFPATCH_DISABLE": "safe-files"}
+    assert statements(tmp_path, **from_site) == statements(tmp_path, HFPATCH_DISABLE="safe-files")
+    shown = [
+        json.loads(check(tmp_path, "--json", **each).stdout)["ledger"]
+        for each in (from_site, {"HFPATCH_DISABLE": "safe-files"})
+    ]
+    assert shown[0] == shown[1] != []
+
+    (file := copy / "hfpatch" / "_commands" / "ledger" / "security.jsonl").write_text("")
+    ended = [check(tmp_path, "--vex", **from_site)]
+    file.unlink()
+    ended += [check(tmp_path, word, **from_site) for word in ("--vex", "--json")]
+    for each in ended:
+        assert (
+            (each.returncode, each.stdout) == (1, "")
+            and "ledger" in each.stderr
+            and "Traceback" not in each.stderr
+        )

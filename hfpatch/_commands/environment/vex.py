@@ -11,7 +11,7 @@ import json
 import sys
 import uuid
 from contextlib import closing
-from typing import Iterator, Sequence
+from typing import Iterator, NamedTuple, Sequence
 from urllib.parse import quote
 
 import hfpatch
@@ -20,11 +20,20 @@ from hfpatch._commands.environment import check
 from hfpatch._commands.scenarios import SCENARIOS, harness
 from hfpatch._engine import gates
 
+
+class _Advisory(NamedTuple):
+    aliases: tuple[str, ...]  # Each scanner knows it by one of its names.
+    scenarios: tuple[str, ...]  # that test its mitigation
+
+
 _PYARROW = "CVE-2023-47248"
-_SCENARIOS = {
-    "PYSEC-2026-3716": ("downloaded-metadata", "local-metadata"),
-    "CVE-2007-4559": ("downloaded-tar", "local-tar"),
-    _PYARROW: ("pickled-type",),
+_ADVISORIES = {
+    "PYSEC-2026-3716": _Advisory(
+        ("GHSA-379c-qx7v-6h59", "CVE-2026-66007"), ("downloaded-metadata", "local-metadata")
+    ),
+    "CVE-2026-65010": _Advisory((), ("planted-link",)),
+    "CVE-2007-4559": _Advisory((), ("downloaded-tar", "local-tar")),
+    _PYARROW: _Advisory(("GHSA-5wvp-7f3h-6wmm",), ("pickled-type",)),
 }
 
 
@@ -59,15 +68,18 @@ def main() -> int:
 
 
 def _statements(version: str, applied: set[str]) -> Iterator[dict[str, object]]:
-    for advisory in _SCENARIOS:
+    for advisory, known in _ADVISORIES.items():
         entries = [entry for entry in ledger.entries() if advisory in entry.advisories]
+        if not entries:
+            raise OSError(f"The ledger has no entry for {advisory}. Install hfpatch again.")
         present = [entry for entry in entries if entry.affects(version)]
-        product: dict[str, object] = {"@id": _package("datasets")}
-        if advisory == _PYARROW:
-            if not present or gates.release(gates.version("pyarrow") or "0") >= (14, 0, 1):
-                continue  # It is pyarrow's advisory, and hfpatch has no part in what is then true of it.
-            product["subcomponents"] = [{"@id": _package("pyarrow")}]
-        about = {"vulnerability": {"name": advisory}, "products": [product]}
+        library = "pyarrow" if advisory == _PYARROW else "datasets"
+        if library == "pyarrow" and (
+            not present or gates.release(gates.version(library) or "0") >= (14, 0, 1)
+        ):
+            continue  # It is pyarrow's advisory, and hfpatch has no part in what is then true of it.
+        vulnerability = {"name": advisory, **({"aliases": known.aliases} if known.aliases else {})}
+        about = {"vulnerability": vulnerability, "products": [{"@id": _package(library)}]}
         if present:
             yield {**about, **_mitigation(advisory, sorted({str(entry.patch) for entry in present}), applied)}
         elif all(gates.release(version) < gates.release(entry.since) for entry in entries):
@@ -82,7 +94,8 @@ def _mitigation(advisory: str, patches: Sequence[str], applied: set[str]) -> dic
         if "strict-paths" in missing:
             action += " Local data is guarded only with HFPATCH_ENABLE=strict-paths."
         return {"status": "affected", "action_statement": action}
-    for name in _SCENARIOS[advisory]:
+    tests = _ADVISORIES[advisory].scenarios
+    for name in tests:
         if not (seen := _observe(name)).ok:
             action = f"Upgrade datasets. hfpatch did not pass its own test {name} here: {seen.seen}."
             return {"status": "affected", "action_statement": action}
@@ -91,7 +104,7 @@ def _mitigation(advisory: str, patches: Sequence[str], applied: set[str]) -> dic
         "justification": "inline_mitigations_already_exist",
         "impact_statement": (
             f"In a process that runs hfpatch {hfpatch.__version__} with {' and '.join(patches)}, datasets "
-            f"refuses such data. The tests {' and '.join(_SCENARIOS[advisory])} passed in this environment. "
+            f"refuses such data. The tests {' and '.join(tests)} passed in this environment. "
             "Other code in the process is not guarded."
         ),
     }

@@ -12,6 +12,7 @@ from pathlib import Path
 from hfpatch._engine.gates import release
 
 KINDS = ("wrong data", "lost data", "security", "crash", "hang")  # the worst first
+_PARTS = ("loaders", "security", "streams", "transforms", "values")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Entry:
 
 
 def entries() -> list[Entry]:
-    """All of them, the worst first."""
-    files = sorted(Path(__file__).parent.glob("*.jsonl"))
+    """All of them, the worst first. Raises OSError if a file is missing."""
+    files = [Path(__file__).with_name(f"{part}.jsonl") for part in _PARTS]
     rows = [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
     found = [Entry(**{**row, "advisories": tuple(row.get("advisories", ()))}) for row in rows]
     return sorted(found, key=lambda entry: KINDS.index(entry.kind))
