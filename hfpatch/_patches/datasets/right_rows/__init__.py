@@ -14,7 +14,6 @@ _FILES: dict[str, corrections.Releases] = {
     "axis_fingerprint": ((2, 0), (5, 2)),
     "cached_maps": ((2, 0), (5, 2)),
     "indices_buffer": ((2, 0), (5, 2)),
-    "unique_values": ((2, 0), None),
     "interleaves": ((2, 5), None),
     "large_rows": ((2, 8), (4, 5)),
     "empty_saves": ((4, 5), None),
