@@ -33,7 +33,6 @@ _FILES: dict[str, corrections.Releases] = {
     # Loaders
     "changed_card_files": ((2, 14), None),
     "csv_options": ((2, 0), (5, 0, 1)),
-    "download_modes": ((2, 0), (2, 12)),
     "hidden_files": ((2, 4), (2, 15)),
     "json_differing_keys": ((4, 7), (4, 8)),
     "json_first_row": ((2, 0), (2, 12)),
