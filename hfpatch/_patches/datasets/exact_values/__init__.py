@@ -27,7 +27,6 @@ _FILES: dict[str, corrections.Releases] = {
     "numpy_columns": ((2, 0), None),
     "labels": ((2, 3), (5, 2)),
     "deep_images": ((2, 0), (2, 9)),
-    "series_dates": ((2, 0), (2, 4)),
     "missing_dicts": ((2, 0), (2, 19)),
     "categories": ((2, 0), (2, 20)),
 }
