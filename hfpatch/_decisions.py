@@ -1,6 +1,6 @@
 """Tells the journal of each `map`, load and save: that it began, what was decided, and which cures acted.
 
-Nothing here raises, or does anything while no journal is kept.
+Nothing here raises. While no journal is kept, only `corrected` does anything.
 """
 
 from __future__ import annotations
@@ -16,9 +16,15 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator
 
 from hfpatch import _journal
+from hfpatch._log import has_said, warn_once
 
 HIT, SHARED, COMPUTED, ERROR = "hit", "shared", "computed", "error"
 
+# What is computed again after a correction
+NEW_NAME = "The result has another fingerprint than without hfpatch, so it and the later steps are computed once more."
+SAME_NAME = "The fingerprint is stock's, so nothing is computed again. Delete any cache made without hfpatch."
+STREAM = "Nothing is cached, but a position that was saved without hfpatch may now stand for other rows."
+OUTPUT = "Nothing is computed again. What was written without hfpatch has the fault."
 _NOT_THE_JOB = ("datasets", "hfpatch", "contextlib")
 _IMPORTED_BY = os.getpid()
 
@@ -79,6 +85,18 @@ def workers(asked: int, ran: int) -> None:
 def fired(patch: str, what: str) -> None:
     """`patch` has made this job go otherwise than stock would."""
     _say_once("fired", patch=patch, what=what)
+
+
+def corrected(patch: str, what: str, call: str, change: str, again: str, subject: str = "") -> None:
+    """As `fired`, for a `call` that succeeds on stock and now has another result. That gets one warning.
+
+    `subject` names the file or the column, `change` says how it differs, and `again` what is computed again.
+    """
+    fired(patch, what)
+    if not has_said(topic := f"{what} {subject}"):
+        site = _site("")
+        about = f"{call} of {subject}" if subject else call
+        warn_once(f"{patch} changes the {about} at {site['file']}:{site['line']}: {change}. {again}", topic)
 
 
 def declined(patch: str, why: str) -> None:

@@ -41,6 +41,10 @@ def _say_where(record: logging.LogRecord) -> bool:
     return True
 
 
+def has_said(topic: str) -> bool:
+    return topic in _said
+
+
 def warn_once(message: str, topic: str | None = None) -> None:
     """Of all the messages with one `topic`, only the first is logged."""
     if (topic or message) not in _said:

@@ -24,6 +24,12 @@ def _as_tiff(image: Any) -> bytes:
     return buffer.getvalue()
 
 
+def _say(change: str) -> None:
+    _decisions.corrected(
+        PATCH, "it kept the values of an image", "encoding", change, _decisions.SAME_NAME, "an image"
+    )
+
+
 def _encode(call: Call) -> object:
     value = call.get("value")
     if not isinstance(value, numpy.ndarray) or value.ndim != 2 or value.dtype.kind not in "iuf":
@@ -32,6 +38,7 @@ def _encode(call: Call) -> object:
         return call()
     import PIL.Image
 
+    _say(f"its values from {value.min()} to {value.max()} are kept, where stock casts them to bytes")
     pixels = value.astype("float32" if value.dtype.kind == "f" else "int32")
     return {"path": None, "bytes": _as_tiff(PIL.Image.fromarray(pixels))}
 
@@ -41,6 +48,8 @@ def _to_bytes(call: Call) -> object:
     if image.format is not None or image.mode not in ("F", "CMYK", "I"):
         return call()
     fits_png = image.mode == "I" and all(0 <= end < 2**16 for end in image.getextrema() or ())
+    if image.mode == "I" and not fits_png:  # Stock fails on the other modes.
+        _say(f"its values within {image.getextrema()} are kept, where stock clips them to 16 bits")
     return call() if fits_png else _as_tiff(image)
 
 

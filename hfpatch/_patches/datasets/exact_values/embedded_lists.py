@@ -73,7 +73,14 @@ def _embed_table(call: Call, is_save: bool = False) -> object:
             columns = [
                 _embed_column(rows[name], feature, is_save, **options) for name, feature in features.items()
             ]
-            _decisions.fired(PATCH, "it embedded the files and kept the nulls of a list")
+            _decisions.corrected(
+                PATCH,
+                "it embedded the files and kept the nulls of a list",
+                "save or upload",
+                "lists keep their nulls and files, where stock may lose them",
+                _decisions.OUTPUT,
+                f"the columns {embedded}",
+            )
             return pyarrow.Table.from_arrays(columns, schema=Features(features).arrow_schema)
     return call()
 

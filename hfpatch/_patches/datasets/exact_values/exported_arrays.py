@@ -21,7 +21,14 @@ def _query(call: Call) -> object:
     rows: Any = call()
     for index, field in enumerate(rows.schema):
         if isinstance(field.type, stock._ArrayXDExtensionType):
-            _decisions.fired(PATCH, "it exported an ArrayXD as lists")
+            _decisions.corrected(
+                PATCH,
+                "it exported an ArrayXD as lists",
+                "to_json",
+                "it writes each array, where stock writes one number",
+                _decisions.OUTPUT,
+                f"the column {field.name!r}",
+            )
             lists = [chunk.storage for chunk in rows.column(index).chunks]
             rows = rows.set_column(index, field.name, pyarrow.chunked_array(lists, field.type.storage_type))
     if gates.loaded("datasets") >= (5, 0, 1):

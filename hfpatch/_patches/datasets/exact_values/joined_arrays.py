@@ -55,7 +55,14 @@ def _join(call: Call) -> object:
     with suppress(*arrays.MISFITS):  # Rows that were in order come out right, and keep stock's bytes.
         if miscasts.is_sound(made := call(), joined):
             return made
-    _decisions.fired(PATCH, "it joined the rows of an ArrayXD by their own offsets")
+    _decisions.corrected(
+        PATCH,
+        "it joined the rows of an ArrayXD by their own offsets",
+        "map",
+        "each row keeps its own array, where stock gives it that of another row",
+        _decisions.SAME_NAME,
+        "an ArrayXD",
+    )
     return joined
 
 

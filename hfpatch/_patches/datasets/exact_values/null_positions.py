@@ -20,7 +20,14 @@ def _write(call: Call) -> object:
     is_missing = [row is None for row in rows]
     if sum(is_missing) < 2 or all(is_missing):
         return call()
-    _decisions.fired(PATCH, "it kept each None in its row")
+    _decisions.corrected(
+        PATCH,
+        "it kept each None in its row",
+        "rows",
+        "each None stays in its row, where stock moves all but the first",
+        _decisions.SAME_NAME,
+        "a column of arrays",
+    )
     ends = numpy.cumsum([0, *(0 if row is None else len(row) for row in rows)])
     offsets = pyarrow.array(ends, pyarrow.int32(), mask=numpy.array([*is_missing, False]))
     return pyarrow.ListArray.from_arrays(offsets, pyarrow.concat_arrays([r for r in rows if r is not None]))
@@ -31,7 +38,14 @@ def _read(call: Call) -> object:
     column = call.args[0]
     if column.null_count < 2 or column.type.shape[0] is None:
         return call()
-    _decisions.fired(PATCH, "it kept each None in its row")
+    _decisions.corrected(
+        PATCH,
+        "it kept each None in its row",
+        "rows",
+        "each None stays in its row, where stock moves all but the first",
+        _decisions.SAME_NAME,
+        "a column of arrays",
+    )
     is_there, rows = arrays.present(column.storage), numpy.full((len(column), *column.type.shape), numpy.nan)
     if is_there.any():
         kept = column.storage.filter(pyarrow.array(is_there))

@@ -22,8 +22,13 @@ def _plain_mask(function: Callable[..., Any], /, *args: object, **kwargs: object
     mask = function(*args, **kwargs)
     if not isinstance(mask, (*_COLUMNS, pyarrow.Scalar)):
         return mask
-    _decisions.fired("right-rows", "it applied a filter's Arrow mask")
-    return mask.as_py() if isinstance(mask, pyarrow.Scalar) else mask.to_pylist()
+    plain = mask.as_py() if isinstance(mask, pyarrow.Scalar) else mask.to_pylist()
+    if not (all(plain) if isinstance(plain, list) else plain):
+        change = "its function returns an Arrow mask, for which stock keeps every row"
+        _decisions.corrected(
+            "right-rows", "it applied a filter's Arrow mask", "filter", change, _decisions.SAME_NAME
+        )
+    return plain
 
 
 def _indices(call: Call) -> object:

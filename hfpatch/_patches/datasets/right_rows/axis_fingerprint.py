@@ -27,7 +27,13 @@ def _fit_side_by_side(parts: object) -> bool:
 def concatenate(call: Call) -> object:
     axis, joined = call.get("axis", 0), call()
     if _fit_side_by_side(call.get("dsets")) and _first_axes.setdefault(joined._fingerprint, axis) != axis:
-        _decisions.fired("right-rows", "it put the axis of a concatenation into its fingerprint")
+        _decisions.corrected(
+            "right-rows",
+            "it put the axis of a concatenation into its fingerprint",
+            "concatenate_datasets",
+            "stock gives both axes one fingerprint, and so each other's caches",
+            _decisions.NEW_NAME,
+        )
         joined._fingerprint = fingerprint.update_fingerprint(
             joined._fingerprint, "right-rows", {"axis": axis}
         )

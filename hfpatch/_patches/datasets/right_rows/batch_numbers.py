@@ -55,7 +55,13 @@ def _rename(call: Call, uses_numbers: bool) -> object:
         return call()
     if not (uses_numbers and len(dataset) > size * workers) and not _cuts_a_batch(dataset, size, workers):
         return call()
-    _decisions.fired("right-rows", "it gave each batch its own rows")
+    _decisions.corrected(
+        "right-rows",
+        "it gave each batch its own rows",
+        "batched map or filter",
+        "datasets 2.6.0 may give a batch the numbers of other rows, or leave it out",
+        _decisions.NEW_NAME,
+    )
     if call.get("cache_file_name") or (call.get("new_fingerprint") and dataset.cache_files):
         warn_once(
             "datasets 2.6.0 gets a batched map or filter wrong, and this one has a cache with a fixed name. "

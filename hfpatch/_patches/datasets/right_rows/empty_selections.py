@@ -21,13 +21,27 @@ def map_rows(call: Call) -> object:
     if len(dataset):
         return call()
     if len(dataset.data):
-        _decisions.fired("right-rows", "it dropped the rows under an empty selection")
+        _decisions.corrected(
+            "right-rows",
+            "it dropped the rows under an empty selection",
+            "map or save",
+            f"it has no rows, where stock would save all {len(dataset.data)} of the source",
+            _decisions.SAME_NAME,
+            "an empty selection",
+        )
         empty = copy.copy(dataset)
         empty._data, empty._indices = dataset.data.slice(0, 0), None
         call.set("self", empty)
     mapped, removed = call(), call.get("remove_columns")
     if removed and gates.loaded("datasets") < (2, 1):
-        _decisions.fired("right-rows", "it removed the columns of an empty dataset")
+        _decisions.corrected(
+            "right-rows",
+            "it removed the columns of an empty dataset",
+            "map",
+            f"it removes {removed!r}, which stock keeps",
+            _decisions.NEW_NAME,
+            "an empty dataset",
+        )
         names = [removed] if isinstance(removed, str) else removed
         return mapped.remove_columns([name for name in names if name in mapped.column_names])
     return mapped
@@ -37,7 +51,14 @@ def filter_rows(call: Call) -> object:
     dataset, kept = call.get("self"), call()
     if len(dataset) or not len(dataset.data):
         return kept
-    _decisions.fired("right-rows", "it kept an empty selection empty")
+    _decisions.corrected(
+        "right-rows",
+        "it kept an empty selection empty",
+        "filter",
+        "it has no rows, where stock's has some again",
+        _decisions.NEW_NAME,
+        "an empty selection",
+    )
     return dataset
 
 

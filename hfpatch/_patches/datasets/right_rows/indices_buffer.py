@@ -15,7 +15,13 @@ def from_buffer(call: Call) -> object:
     buffer = call.get("indices_buffer")
     if buffer is None:
         return call()
-    _decisions.fired("right-rows", "it read the row numbers from their own buffer")
+    _decisions.corrected(
+        "right-rows",
+        "it read the row numbers from their own buffer",
+        "from_buffer",
+        "its rows are those of indices_buffer, where stock reads their numbers from the data",
+        _decisions.NEW_NAME,
+    )
     call.set("indices_buffer", None)
     whole, indices = call(), InMemoryTable.from_buffer(buffer)
     return type(whole)(whole.data, info=whole.info, split=whole.split, indices_table=indices)

@@ -28,7 +28,13 @@ def _in_turns(call: Call, lengths: Sequence[int]) -> object:
         call.get("datasets"), info=call.get("info"), split=call.get("split")
     )
     turns = numpy.concatenate([numpy.arange(length) for length in lengths])
-    _decisions.fired("right-rows", "it interleaved the rest of the longer datasets")
+    _decisions.corrected(
+        "right-rows",
+        "it interleaved the rest of the longer datasets",
+        "interleave_datasets",
+        f"it has {sum(lengths)} rows, where stock stops with the shortest dataset",
+        _decisions.NEW_NAME,
+    )
     return joined.select(numpy.argsort(turns, kind="stable").tolist())
 
 

@@ -27,7 +27,14 @@ def _lacks_columns(table: Any) -> bool:
 
 def _with_empty_block(state: dict[str, Any], schema: Any) -> dict[str, Any]:
     """Stock gives the other blocks the columns of this one, so it can read such a state too."""
-    _decisions.fired("right-rows", "it kept the columns of a slice of a concatenation")
+    what = "it kept the columns of a slice of a concatenation"
+    if state["blocks"]:
+        change = f"it keeps all of the columns {schema.names}, where stock loses some or their types"
+        _decisions.corrected(
+            "right-rows", what, "pickle or worker's copy", change, _decisions.SAME_NAME, "a concatenation"
+        )
+    else:  # Stock cannot unpickle it.
+        _decisions.fired("right-rows", what)
     return {**state, "blocks": [[InMemoryTable(schema.empty_table())], *state["blocks"]]}
 
 

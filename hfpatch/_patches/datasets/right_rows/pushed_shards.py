@@ -15,7 +15,13 @@ from hfpatch._patches.datasets import ARROW
 def _push(call: Call) -> object:
     shards, workers = call.get("num_shards"), call.get("num_proc")
     if shards and workers and workers > shards:
-        _decisions.fired("right-rows", "it gave a push one worker for each shard")
+        _decisions.corrected(
+            "right-rows",
+            "it gave a push one worker for each shard",
+            "push_to_hub",
+            f"it uploads all rows, where stock drops those of {workers - shards} workers",
+            _decisions.OUTPUT,
+        )
         call.set("num_proc", shards)
     return call()
 

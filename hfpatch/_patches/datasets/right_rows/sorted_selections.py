@@ -15,7 +15,12 @@ from hfpatch._patches.datasets import SORTS
 def sort(call: Call) -> object:
     dataset = call.get("self")
     if len(dataset) and len(dataset) != len(dataset.data) and not dataset.list_indexes():
-        _decisions.fired("right-rows", "it sorted all rows of a selection")
+        what = "it sorted all rows of a selection"
+        if len(dataset) > len(dataset.data):
+            change = f"it has {len(dataset)} rows, where stock's has {len(dataset.data)}"
+            _decisions.corrected("right-rows", what, "sort", change, _decisions.NEW_NAME)
+        else:  # Stock fails.
+            _decisions.fired("right-rows", what)
         # The copy has a fingerprint of its own, so stock's cached order is not found.
         call.set("self", dataset.with_format("arrow").flatten_indices().with_format(**dataset.format))
     return call()

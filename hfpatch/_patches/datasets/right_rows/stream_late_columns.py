@@ -13,7 +13,11 @@ def _batch(call: Call) -> object:
     rows = call.get("examples")
     names = set().union(*rows)
     if min(map(len, rows), default=0) < len(names):
-        _decisions.fired("right-rows", "it filled in the columns that some rows of a batch lack")
+        what = "it filled in the columns that some rows of a batch lack"
+        _decisions.fired("right-rows", what)
+        if lost := sorted(names - rows[0].keys()):
+            change = f"it keeps {lost}, which stock drops as the batch's first row lacks them"
+            _decisions.corrected("right-rows", what, "batched map", change, _decisions.STREAM, "a stream")
         call.set("examples", [{**dict.fromkeys(names), **row} for row in rows])
     return call()
 

@@ -16,7 +16,14 @@ from hfpatch._engine.patch import Call, Change, Hook, Release
 
 
 def _tables(call: Call) -> Iterator[tuple[str, object]]:
-    _decisions.fired("right-rows", "it kept the columns of all concatenated streams")
+    _decisions.corrected(
+        "right-rows",
+        "it kept the columns of all concatenated streams",
+        "concatenate_datasets",
+        "it has the columns of all, where stock keeps only those of the last",
+        _decisions.STREAM,
+        "streams",
+    )
     sources = [source.iter_arrow() for source in call.args[0].ex_iterables]
     for number, parts in enumerate(itertools.zip_longest(*sources)):
         keys, tables = zip(*filter(None, parts))

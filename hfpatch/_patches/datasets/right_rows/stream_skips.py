@@ -23,7 +23,14 @@ def _tables(call: Call) -> Iterator[tuple[object, object]]:
         if dropped < len(table):
             yield key, table.slice(dropped) if dropped else table
         elif dropped:
-            _decisions.fired("right-rows", "it skipped a whole table of a stream")
+            _decisions.corrected(
+                "right-rows",
+                "it skipped a whole table of a stream",
+                "skip",
+                f"it passes over {node.n} rows, where stock passes over fewer",
+                _decisions.STREAM,
+                "a stream",
+            )
 
 
 def changes(release: Release) -> list[Change]:

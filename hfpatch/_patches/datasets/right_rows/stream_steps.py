@@ -15,7 +15,14 @@ from hfpatch._engine.patch import Assign, Change, Release
 
 def _no_tables(node: Any) -> None:
     if node.ex_iterable.iter_arrow:
-        _decisions.fired("right-rows", "it counted the rows of a rank across tables")
+        _decisions.corrected(
+            "right-rows",
+            "it counted the rows of a rank across tables",
+            "split_dataset_by_node",
+            "each rank has every n-th row, where stock counts anew in each table",
+            _decisions.STREAM,
+            "a stream",
+        )
 
 
 def changes(release: Release) -> list[Change]:

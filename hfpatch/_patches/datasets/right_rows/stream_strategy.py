@@ -13,7 +13,14 @@ from hfpatch._engine.patch import Call, Change, Hook, Release
 def _shuffle(call: Call) -> object:
     old, new = call.args[0], call()
     if new.stopping_strategy != old.stopping_strategy:
-        _decisions.fired("right-rows", "it kept the stopping strategy of a shuffled interleave")
+        _decisions.corrected(
+            "right-rows",
+            "it kept the stopping strategy of a shuffled interleave",
+            "shuffle",
+            "it goes on until all streams are used up, where stock stops with the shortest",
+            _decisions.STREAM,
+            "interleaved streams",
+        )
         new.stopping_strategy, new.bool_strategy_func = old.stopping_strategy, old.bool_strategy_func
     return new
 

@@ -48,7 +48,14 @@ def _counted(node: nodes.Node) -> Iterator[object]:
     formatter, split = _formatter(node), sys.modules[STREAMS]._batch_to_examples
     state, slot, to_pass = node._state_dict, states.slot(node), 0
     if noted := state.pop(slot, None):
-        _decisions.fired("stream-resume", "it resumed in the middle of a table")
+        _decisions.corrected(
+            "stream-resume",
+            "it resumed in the middle of a table",
+            "resume",
+            f"it goes on after row {noted['rows']} of a table, where stock skips the rest of that table",
+            _decisions.STREAM,
+            "a stream",
+        )
         node.ex_iterable.load_state_dict(noted["before"])
         to_pass = noted["rows"]
     before = states.below(node, slot)

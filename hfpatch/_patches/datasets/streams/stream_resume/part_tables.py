@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Tuple
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets.streams import STREAMS, nodes
 from hfpatch._patches.datasets.streams.states import State
@@ -42,6 +43,9 @@ def tables(call: Call) -> Tables:
     shard, state[ROW] = state["shard_idx"], 0
     for key, table in (found := call()):
         if state["shard_idx"] != shard or left < len(table):
+            if state["shard_idx"] == shard and left:
+                what, change = "it resumed in the middle of a table", f"stock would repeat {left} rows"
+                _decisions.corrected("stream-resume", what, "resume", change, _decisions.STREAM, "a stream")
             yield key, table.slice(left) if state["shard_idx"] == shard and left else table
             break
         left -= len(table)

@@ -76,7 +76,14 @@ def _due(stream: Any) -> State | None:
     """The loaded state, if it is for a pass in this epoch."""
     state, epoch = stream._starting_state_dict, int(stream._epoch)
     if vars(stream).get(_RESUMED_IN, epoch) != epoch and not _NAMES_EPOCH:
-        _decisions.fired("stream-resume", "it began the next epoch at its start")
+        _decisions.corrected(
+            "stream-resume",
+            "it began the next epoch at its start",
+            "pass",
+            f"epoch {epoch} has all rows, where stock starts it from the loaded state too",
+            _decisions.STREAM,
+            "a resumed stream",
+        )
         state = stream._starting_state_dict = None
     return state if state and (not _NAMES_EPOCH or state["epoch"] == epoch) else None
 

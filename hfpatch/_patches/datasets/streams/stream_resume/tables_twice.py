@@ -5,13 +5,18 @@ See https://github.com/huggingface/datasets/pull/8063
 
 from __future__ import annotations
 
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets.streams import STREAMS
 
 
 def _tables(call: Call) -> object:
     node = call.args[0]
-    return call() if node.features else node.ex_iterable._iter_arrow()
+    if node.features:
+        return call()
+    what, change = "it read the tables of a stream once", "each row comes once, where stock gives it twice"
+    _decisions.corrected("stream-resume", what, "pass", change, _decisions.STREAM, "a stream of tables")
+    return node.ex_iterable._iter_arrow()
 
 
 def changes(release: Release) -> list[Change]:

@@ -12,6 +12,7 @@ import functools
 
 from datasets.iterable_dataset import ExamplesIterable
 
+from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Change, Release
 from hfpatch._patches.datasets.streams import PASSES, nodes
@@ -19,7 +20,21 @@ from hfpatch._patches.datasets.streams import PASSES, nodes
 _RELEASE = gates.loaded("datasets")
 
 
+def _say_if_changed(root: nodes.Node, workers: int) -> None:
+    shards, steps = nodes.shards(root), list(nodes.walk(root))
+    counts = any(
+        nodes.kind(node) in ("Take", "Skip") and getattr(node, "split_when_sharding", True) for node in steps
+    )
+    if workers > shards and (
+        counts or any(nodes.shards(node) > shards for node in steps if nodes.kind(node) != "?")
+    ):
+        what = "it cut a stream into as many parts as it has shards"
+        change = f"it has all rows, where stock loses the parts of {workers - shards} workers that it stops"
+        _decisions.corrected("stream-split", what, "DataLoader's pass", change, _decisions.STREAM, "a stream")
+
+
 def _share(root: nodes.Node, *args: int, **kwargs: int) -> nodes.Node:
+    _say_if_changed(root, kwargs.get("num_shards") or kwargs.get("num_workers") or args[1])
     if _RELEASE >= (3, 1):
         return root.shard_data_sources(
             **{**kwargs, "num_shards": min(kwargs["num_shards"], nodes.shards(root))}

@@ -16,7 +16,14 @@ def _share(call: Call) -> object:
     node = call.args[0]
     if node.split_when_sharding:
         return call()
-    _decisions.fired("stream-split", "it divided a stream that skips rows")
+    _decisions.corrected(
+        "stream-split",
+        "it divided a stream that skips rows",
+        "split",
+        "each reader has its own shards, where stock gives all rows to each",
+        _decisions.STREAM,
+        "a stream with a skip",
+    )
     return nodes.with_children(node, lambda child: child.shard_data_sources(*call.args[1:], **call.kwargs))
 
 
