@@ -30,15 +30,15 @@ _TRIES = 4  # batches of each column, since a cache hit pays for them too
 _ROWS = 32  # of a selection
 
 
-def _is_miscast(call: Call) -> bool:
+def _miscast_columns(call: Call) -> Iterator[str]:
     dataset: Any = call.args[0]
     try:
         rows, features = dataset.data.table, type(dataset.features)(call.get("features"))
         schema = features.arrow_schema
     except (TypeError, ValueError, AttributeError):  # Stock says what is wrong with these features.
-        return False
+        return
     if not len(dataset) or rows.schema == schema or set(rows.column_names) != set(schema.names):
-        return False
+        return
     length, indices = len(dataset), dataset._indices
     size = max(call.get("batch_size", _DEFAULT_BATCH) or 0, 0) or length
     workers = min(max(call.get("num_proc") or 1, 1), length)
@@ -55,8 +55,7 @@ def _is_miscast(call: Call) -> bool:
             batches = _samples(column, indices.column(0).to_numpy(), bounds)
         suspects = (batch for batch in batches if miscasts.is_miscast(batch, field.type))
         if any(_goes_wrong(batch, features[field.name]) for batch in itertools.islice(suspects, _TRIES)):
-            return True
-    return False
+            yield field.name
 
 
 def _is_cut(column: Any, size: int) -> bool:
@@ -93,8 +92,8 @@ def _goes_wrong(batch: Any, feature: object) -> bool:
         made = table.cast_array_to_feature(batch, feature)
         try:
             exact = arrays.rebuilt(batch, get_nested_type(feature), feature, nested_casts.convert)
-        except arrays.UnevenRows:
-            return True
+        except arrays.UnevenRows:  # It stays as stock makes it.
+            return False
         # The writer joins several chunks, which mends their offsets.
         return not (miscasts.is_sound if made.num_chunks == 1 else miscasts.has_values)(made, exact)
     return False
@@ -102,11 +101,15 @@ def _goes_wrong(batch: Any, feature: object) -> bool:
 
 def _cast(call: Call) -> object:
     with or_stock("check a cast"):
-        if _is_miscast(call):
+        if names := list(_miscast_columns(call)):
             dataset = copy.copy(call.args[0])
             dataset._fingerprint = Hasher.hash(f"{dataset._fingerprint} {PATCH}")
             call.args = (dataset, *call.args[1:])
             _decisions.fired(PATCH, "it gave a cast another fingerprint")
+            for subject in (f"the column {name!r}" for name in names):
+                _decisions.corrected(
+                    PATCH, nested_casts.KEPT, "cast", nested_casts.CHANGE, _decisions.NEW_NAME, subject
+                )
             if (name := call.get("cache_file_name")) and os.path.exists(name):
                 warn_once(
                     f"{name} holds a cast that datasets gets wrong without hfpatch. "

@@ -22,9 +22,12 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import or_stock, raise_if_from_signal_handler, suppress
+from hfpatch._log import warn_once
 from hfpatch._patches.datasets.exact_values import OWNERS, PATCH, arrays, miscasts
 
 FAILURES = (*arrays.MISFITS, AttributeError)  # Stock asks some lists for attributes that they lack.
+KEPT = "it kept the nulls and items of lists in a cast"
+CHANGE = "its lists keep their nulls and items, where stock loses them or moves them to other rows"
 
 
 def is_guess(call: Call) -> bool:
@@ -82,15 +85,24 @@ def _corrected(call: Call, exactly: Callable[[], Any]) -> object:
     try:
         exact = exactly()
     except arrays.UnevenRows as error:
-        raise TypeError(*error.args) from None
+        made = call()  # No value is right, and an error would end a job that runs today.
+        warn_once(f"datasets moves items to other rows, where later releases refuse: {error}.", "uneven rows")
+        return made
     except Exception:
         made = call()  # If the values do not fit, this raises stock's error.
         with or_stock("correct a cast"):
             raise
         return made
-    if made is not None and all(map(miscasts.is_sound, _columns(made), _columns(exact))):
+    pairs = list(zip(_columns(exact if made is None else made), _columns(exact)))
+    wrong = [index for index, pair in enumerate(pairs) if not miscasts.is_sound(*pair)]
+    if made is not None and not wrong:
         return call()  # The comparison has left counts of nulls in `made`, which its hash would include.
-    _decisions.fired(PATCH, "it kept the nulls and items of lists in a cast")
+    _decisions.fired(PATCH, KEPT)
+    if made is not None or miscasts.LOSES_NULLS:  # Otherwise stock has failed.
+        for index in wrong or (index for index, pair in enumerate(pairs) if arrays.is_nested(pair[1].type)):
+            is_table = isinstance(exact, pyarrow.Table)
+            subject = f"the column {exact.column_names[index]!r}" if is_table else f"a column of {exact.type}"
+            _decisions.corrected(PATCH, KEPT, "cast", CHANGE, _decisions.SAME_NAME, subject)
     return exact
 
 
