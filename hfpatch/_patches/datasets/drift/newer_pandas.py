@@ -54,12 +54,14 @@ def _cast_storage(call: Call) -> object:
 
 
 def cast_labels(call: Call) -> object:
-    """Stock reads a large string as a label's number. Names come first, but a number such as -100 stays."""
+    """Stock reads a large string as a label's number. A name that is no number would fail there."""
     labels, storage = call.args[0], call.get("storage")
     if not pyarrow.types.is_large_string(storage.type):
         return call()
+    numbers = {str(name): str(number) for number, name in enumerate(labels.names or ())}
+    if any(name.lstrip("-").isdecimal() and name != number for name, number in numbers.items()):
+        return call()
     _decisions.fired("newer-pandas", "it took a large string for a plain one")
-    numbers = {name: str(number) for number, name in enumerate(labels.names or ())}
     texts = [numbers.get(text, text) for text in storage.to_pylist()]
     call.set("storage", pyarrow.array(texts, storage.type))
     return call()
