@@ -14,7 +14,6 @@ OWNERS = "hfpatch._patches.datasets.value_owners"
 _FILES: dict[str, corrections.Releases] = {
     "exported_integers": ((2, 0), (5, 0, 1)),
     "exported_arrays": ((2, 0), None),
-    "sql_integers": ((2, 6), None),
     "json_batches": ((2, 0), (3, 2)),
     "nested_casts": ((2, 0), None),
     "cached_casts": ((2, 0), None),

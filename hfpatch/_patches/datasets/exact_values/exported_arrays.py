@@ -35,8 +35,8 @@ def _query(call: Call) -> object:
         return rows
     from hfpatch._patches.datasets.exact_values import exported_integers  # It needs this attribute too.
 
-    return exported_integers.kept(rows)
+    return exported_integers.kept(rows, call.get("table"), "to_json")
 
 
 def changes(release: Release) -> list[Change]:
-    return [Hook("datasets.io.json", "query_table", _query)]
+    return [Hook("datasets.io.json", "query_table", _query, ("table",))]

@@ -1,19 +1,31 @@
-"""`to_json` and `to_csv` write integers as integers, also where some are null.
+"""`to_json`, `to_csv` and `to_sql` keep the digits of large integers, also where some are null.
 
-Before 5.0.1 a batch that has a null goes through pandas as floats, so large ids lose digits.
+Before 5.0.1 a batch that has a null goes through pandas as floats. A column that has no integer above 2**53
+loses nothing that way, so it is written as on stock, with ``5.0`` for 5.
 See https://github.com/huggingface/datasets/pull/8366
 """
 
 from __future__ import annotations
 
+import functools
+import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable, Iterator
 
+import pandas
+import pyarrow
+import pyarrow.compute
 from pyarrow import types
 
-from hfpatch import _decisions, _journal
+from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._faults import or_stock, suppress
 from hfpatch._patches.datasets.exact_values import PATCH, arrays
+
+_EXACT_AS_FLOAT = 2**53
+
+# The latest table that was exported, and a large integer of each of its columns that has been looked at.
+_looked_at: list[tuple[Callable[[], object], dict[str, int | None]]] = []
 
 
 @dataclass(frozen=True)
@@ -21,36 +33,80 @@ class _Batch:
     """All that a writer does with a batch is to make a data frame of it."""
 
     rows: Any
+    exact: dict[str, object]
 
     def to_pandas(self) -> object:
-        return self.rows.to_pandas(integer_object_nulls=True)
+        frame = self.rows.to_pandas()
+        for name in self.exact.keys() & set(frame.columns):
+            frame[name] = self.exact[name]
+        return frame
 
 
-def _has_null_integer(array: Any) -> bool:
+def _wide_integers(array: Any) -> Iterator[Any]:
     if types.is_struct(array.type):
-        return any(map(_has_null_integer, array.flatten()))
-    if arrays.is_list(array.type):  # pyarrow may look at the values outside of a slice, too.
-        return _has_null_integer(array.values)
-    return bool(array.null_count and types.is_integer(array.type))
+        yield from (leaf for child in array.flatten() for leaf in _wide_integers(child))
+    elif arrays.is_list(array.type):  # pyarrow may look at the values outside of a slice, too.
+        yield from _wide_integers(array.values)
+    elif types.is_int64(array.type) or types.is_uint64(array.type):
+        yield array
 
 
-def _may_round(column: Any) -> bool:
-    return any(map(types.is_integer, arrays.parts(column.type))) and any(
-        map(_has_null_integer, column.chunks)
-    )
+def _leaves(column: Any) -> Iterator[Any]:
+    if not any(map(types.is_integer, arrays.parts(column.type))):
+        return iter(())
+    parts = column.chunks if arrays.is_nested(column.type) else [column]
+    return (leaf for part in parts for leaf in _wide_integers(part))
 
 
-def kept(rows: Any) -> object:
-    """Other columns come out as on stock, so only the journal needs a look at each chunk."""
-    if _journal.folder() is not None and any(map(_may_round, rows.columns)):
-        _decisions.fired(PATCH, "it exported integers that have nulls as integers")
-    return _Batch(rows)
+def _large_integer(table: Any, name: str) -> int | None:
+    """The whole column decides, since the first batch gives an SQL table its types."""
+    seen = next((found for latest, found in _looked_at if latest() is table), None)
+    if seen is None:
+        _looked_at[:] = [(weakref.ref(table), seen := {})]
+    if name not in seen:
+        ends = (
+            end
+            for leaf in _leaves(table.column(name))
+            for end in pyarrow.compute.min_max(leaf).as_py().values()
+        )
+        seen[name] = next((end for end in ends if abs(end or 0) > _EXACT_AS_FLOAT), None)
+    return seen[name]
 
 
-def _query(call: Call) -> object:
-    return kept(call())
+def _as_objects(column: Any) -> object:
+    return pyarrow.table({"column": column}).to_pandas(integer_object_nulls=True)["column"].to_numpy()
+
+
+def _for_sql(column: Any) -> object:
+    with suppress(pyarrow.ArrowException):  # SQL has no lists, and no integer that is larger.
+        return pandas.array(column.cast(pyarrow.int64()).to_pylist(), "Int64")
+    return None
+
+
+def kept(rows: Any, table: Any, method: str) -> object:
+    """`rows` is a batch of `table`."""
+    exact = {}
+    with or_stock("keep the digits of exported integers"):
+        for name, column in zip(rows.column_names, rows.columns):
+            large = any(leaf.null_count for leaf in _leaves(column)) and _large_integer(table, name)
+            if large and (values := (_for_sql if method == "to_sql" else _as_objects)(column)) is not None:
+                exact[name] = values
+                what = "it exported integers that have nulls as integers"
+                change = (
+                    f"it writes integers such as {large}, where stock writes floats such as {float(large)}"
+                )
+                _decisions.corrected(PATCH, what, method, change, _decisions.OUTPUT, f"the column {name!r}")
+    return _Batch(rows, exact) if exact else rows
+
+
+def _query(method: str, call: Call) -> object:
+    return kept(call(), call.get("table"), method)
 
 
 def changes(release: Release) -> list[Change]:
     """`exported_arrays.py` has the hook for JSON."""
-    return [Hook("datasets.io.csv", "query_table", _query)]
+    formats = ("csv", "sql") if release >= (2, 6) else ("csv",)
+    return [
+        Hook(f"datasets.io.{name}", "query_table", functools.partial(_query, f"to_{name}"), ("table",))
+        for name in formats
+    ]
