@@ -11,7 +11,7 @@ CHANGES = {
         {
             "few_shards": ((2, 12), (5, 1)),
             "shared_skips": ((2, 12), (5, 1)),
-            "lost_options": ((2, 9), (3, 4)),
+            "lost_options": ((2, 13), (3, 3)),
             "combined": ((2, 9), (5, 2)),
             "seeds": ((2, 9), None),
         },

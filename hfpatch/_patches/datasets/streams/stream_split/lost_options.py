@@ -1,26 +1,37 @@
-"""A `map` or `filter` keeps its options when its stream is divided or shuffled.
+"""A `filter` keeps its `fn_kwargs` when its stream is divided or shuffled.
 
-Stock makes the node anew and leaves some out, by release: `drop_last_batch`, `fn_kwargs` and the format.
-See https://github.com/huggingface/datasets/pull/6575
+Stock makes the node anew without them, so the function fails or goes by its defaults. It also forgets a
+format and `drop_last_batch`. Those stay forgotten, since a job that works has been written for what it gets.
 """
 
 from __future__ import annotations
 
-from hfpatch._engine.patch import Call, Change, Hook, Release
-from hfpatch._patches.datasets.streams import STREAMS
+import inspect
 
-_OPTIONS = ("drop_last_batch", "fn_kwargs", "formatting")
+from hfpatch import _decisions
+from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._faults import suppress
+from hfpatch._patches.datasets.streams import STREAMS
 
 
 def _keep(call: Call) -> object:
-    old, new = vars(call.args[0]), call()
-    vars(new).update({name: old[name] for name in _OPTIONS if old.get(name) and not getattr(new, name)})
+    old, new = call.args[0], call()
+    if old.fn_kwargs and not new.fn_kwargs:
+        with suppress(TypeError, ValueError):  # The function would refuse them, or has no signature.
+            signature = inspect.signature(old.function)
+            signature.bind_partial(**old.fn_kwargs)
+            new.fn_kwargs = old.fn_kwargs
+            what, change = (
+                "it kept the arguments of a filter",
+                f"stock forgets the fn_kwargs {list(old.fn_kwargs)}",
+            )
+            _decisions.corrected(
+                "stream-split", what, "shuffle or split", change, _decisions.STREAM, "a filtered stream"
+            )
     return new
 
 
 def changes(release: Release) -> list[Change]:
     return [
-        Hook(STREAMS, f"{kind}ExamplesIterable.{verb}_data_sources", _keep)
-        for kind in ("Mapped", "Filtered")
-        for verb in ("shard", "shuffle")
+        Hook(STREAMS, f"FilteredExamplesIterable.{verb}_data_sources", _keep) for verb in ("shard", "shuffle")
     ]
