@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 from typing import Any, Dict
 
+from hfpatch._log import warn_once
 from hfpatch._patches.datasets.streams import nodes
 
 State = Dict[str, Any]
@@ -70,9 +71,9 @@ def imported(state: State) -> State:
         return state
     ours = state[OURS]
     if not isinstance(ours, dict) or ours.get("version") != FORMAT:
-        raise ValueError(
-            "This stream's state has a part that only a newer hfpatch reads. Upgrade hfpatch, or delete its "
-            f"key {OURS!r} to resume as stock does."
+        warn_once(
+            "this stream's state has a part that only a newer hfpatch reads, so it resumes as on stock."
         )
+        return stocks(state)  # type: ignore[no-any-return]
     # The job may have edited stock's part, such as its epoch.
     return ours["state"] if stocks(ours["state"]) == stocks(state) else stocks(state)  # type: ignore[no-any-return]

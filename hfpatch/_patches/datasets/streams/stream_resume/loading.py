@@ -10,29 +10,32 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._log import warn_once
 from hfpatch._patches.datasets.streams import STREAMS, nodes, states
 
 _ADVICE = "Make the stream with the same steps, files, ranks and workers, and the same release of datasets."
 
 
-def _misfit(kind: type[Exception], what: str) -> Exception:
-    """Where stock fails too, `kind` is what it raises."""
-    return kind(f"This state does not fit the stream: {what}. {_ADVICE}")
+def _misfit(what: str) -> str:
+    """It is raised where stock fails too, and is otherwise a warning."""
+    return f"This state does not fit the stream: {what}. {_ADVICE}"
 
 
 def _fill(own: Any, given: Any, place: str) -> Any:
     if given is None or not isinstance(own, (dict, list)) or "previous_state" in place.rpartition("/")[2]:
         return states.copied(given)
     if isinstance(own, list):
-        if len(own) != len(given):
-            raise _misfit(
-                IndexError, f"it has {len(given)} sources at {place}, and the stream has {len(own)}"
+        if len(own) < len(given):  # Stock passes over the others.
+            warn_once(_misfit(f"it has {len(given)} sources at {place}, and the stream has {len(own)}"))
+        if len(own) > len(given):
+            raise IndexError(
+                _misfit(f"it has {len(given)} sources at {place}, and the stream has {len(own)}")
             )
         own[:] = [_fill(mine, each, place) for mine, each in zip(own, given)]
         return own
     for key, value in given.items():
         if key not in own and not key.startswith(states.OURS):
-            raise _misfit(KeyError, f"it has {place}/{key}, where the stream has only {', '.join(own)}")
+            raise KeyError(_misfit(f"it has {place}/{key}, where the stream has only {', '.join(own)}"))
         own[key] = (
             states.copied(value) if key.startswith(states.OURS) else _fill(own[key], value, f"{place}/{key}")
         )
@@ -47,7 +50,7 @@ def _load(call: Call) -> object:
     _fill(state, call.get("state_dict"), "")
     for source in (each for each in nodes.walk(node) if nodes.kind(each) != "?" and not nodes.children(each)):
         if (shard := (source._state_dict or {}).get("shard_idx", 0)) > nodes.shards(source):
-            raise _misfit(ValueError, f"it is at shard {shard}, and the stream has {nodes.shards(source)}")
+            warn_once(_misfit(f"it is at shard {shard}, and the stream has {nodes.shards(source)}"), "shard")
     return state
 
 

@@ -1,7 +1,7 @@
-"""Each pass has a position of its own, and a loaded state serves until one pass has finished from it.
+"""Each pass has a position of its own, and a loaded state serves only its own epoch.
 
 On stock, streams that are made from one another share nodes, so reading or deriving one resets the position
-of the others. A loaded state is applied to every later pass (before 3.4, of any epoch), and from 3.4
+of the others. Before 3.4 a loaded state is applied to the passes of every epoch, and from 3.4
 `state_dict` forgets it until the first row.
 See https://github.com/huggingface/datasets/issues/7447
 """
@@ -25,6 +25,7 @@ _TREE = "examples_iterable"
 
 # Attributes of a stream that has had a pass: a mark of that, and the epoch in which it used its loaded state.
 _BEGUN, _RESUMED_IN = "_hfpatch_begun", "_hfpatch_resumed_in"
+_UNREAD = "_hfpatch_unread"  # A pass has been made from the loaded state, and has not been started.
 
 
 def _state_dict(call: Call) -> object:
@@ -42,16 +43,12 @@ def _load_state_dict(call: Call) -> None:
             "stream-shuffle"
         ):  # Nothing would move its marks, and a later job would trust them.
             state = states.without_marks(state)
-        if _NAMES_EPOCH and not {_TREE, "epoch"} <= state.keys():
-            raise KeyError(
-                f"This state does not fit the stream: it has the keys {sorted(state)}, and not {_TREE!r} and "
-                "'epoch'. It may have been saved by a DataLoader, or by datasets 3.3 or older."
-            )
         if not _NAMES_EPOCH:  # as stock does, this raises at once for a state that does not fit
             _fresh(stream)._prepare_ex_iterable_for_iteration().load_state_dict(state)
         lost_shuffles.warn_of_resume(stream)
     stream._starting_state_dict = state
-    vars(stream).pop(_RESUMED_IN, None)
+    for name in (_RESUMED_IN, _UNREAD):
+        vars(stream).pop(name, None)
     stream._state_dict = states.copied(state) or _start(stream)
 
 
@@ -75,6 +72,11 @@ def _show_start(stream: Any) -> None:
 def _due(stream: Any) -> State | None:
     """The loaded state, if it is for a pass in this epoch."""
     state, epoch = stream._starting_state_dict, int(stream._epoch)
+    if state and _NAMES_EPOCH and ("epoch" not in state or (state["epoch"] == epoch and _TREE not in state)):
+        raise KeyError(  # as stock does, at the first row
+            f"This state does not fit the stream: it has the keys {sorted(state)}, and not {_TREE!r} and "
+            "'epoch'. It may have been saved by a DataLoader, or by datasets 3.3 or older."
+        )
     if vars(stream).get(_RESUMED_IN, epoch) != epoch and not _NAMES_EPOCH:
         _decisions.corrected(
             "stream-resume",
@@ -91,6 +93,7 @@ def _due(stream: Any) -> State | None:
 def prepare(call: Call, is_for_worker: bool) -> nodes.Node:
     stream = call.args[0]
     vars(stream)[_BEGUN] = True
+    vars(stream).pop(_UNREAD, None)
     due, loaded = _due(stream), stream._starting_state_dict
     if due:
         vars(stream)[_RESUMED_IN] = int(stream._epoch)
@@ -118,14 +121,25 @@ def read(call: Call) -> object:
     data = sys.modules.get("torch.utils.data")
     if data is not None and data.get_worker_info() is not None and _BEGUN in vars(stream):
         _show_start(stream)  # A persistent worker is asked for its state before its first row of an epoch.
-    return _once(stream, rows) if stream._starting_state_dict else rows
+    if _NAMES_EPOCH or not stream._starting_state_dict:
+        return rows
+    follows_unread_pass, vars(stream)[_UNREAD] = vars(stream).get(_UNREAD), True
+    return _or_anew(call, rows) if follows_unread_pass and int(stream._epoch) else rows
 
 
-def _once(stream: Any, rows: Iterator[object]) -> Iterator[object]:
-    state = _due(stream)
-    yield from rows
-    if stream._starting_state_dict is state:
-        stream._starting_state_dict = None
+def _or_anew(call: Call, rows: Iterator[object]) -> Iterator[object]:
+    """Before 3.4 a state has no epoch, so one from the end of an epoch would leave the next one empty.
+
+    A `StatefulDataLoader` that was saved there shows it: it makes a pass, drops that unread, and makes another.
+    """
+    for first in rows:
+        yield first
+        yield from rows
+        return
+    what, change = "it began the next epoch at its start", "it has all rows, where stock gives it none"
+    _decisions.corrected("stream-resume", what, "pass", change, _decisions.STREAM, "a resumed stream")
+    call.args[0]._starting_state_dict = None
+    yield from call()
 
 
 def set_epoch(call: Call) -> object:
