@@ -21,6 +21,10 @@ class RemoteTraceback(Exception):
     """The worker's traceback, shown as the cause of the exception that the parent raises."""
 
 
+class WorkerDeath(Exception):
+    """How a worker died, shown as the cause of stock's error."""
+
+
 @dataclass(frozen=True)
 class Failure:
     kind: str
@@ -76,4 +80,6 @@ def death(where: str, pid: int, exit_code: int | None, out_of_memory: bool, work
             f" The kernel reports an out-of-memory kill. {fewer} batch_size and writer_batch_size, "
             "or give the job more memory."
         )
-    return RuntimeError(f"{ABRUPT} The worker for {where} (pid {pid}) {how}.{advice}")
+    error = RuntimeError(ABRUPT)
+    error.__cause__ = WorkerDeath(f"The worker for {where} (pid {pid}) {how}.{advice}")
+    return error
