@@ -35,7 +35,7 @@ _TRANSPORTS = {
 _CLIENTS = {"hfpatch", "huggingface_hub", "contextlib", *_TRANSPORTS}
 
 
-@dataclass
+@dataclass(eq=False)
 class _Try:
     """One attempt to look up a dataset."""
 
@@ -46,6 +46,7 @@ class _Try:
 
 _jitter = random.SystemRandom()  # Ranks seed the global generator alike, and its draws are the user's.
 _try: ContextVar[_Try | None] = ContextVar("try", default=None)
+_first_tries: list[_Try] = []  # those that are under way, in any thread
 _refused: dict[str, float] = {}  # since when, by address; so the client's own retries share one bound
 
 
@@ -81,8 +82,11 @@ def _send(call: Call) -> Any:
             _refused[url] = time.monotonic()
         if time.monotonic() + pause > _refused.setdefault(url, time.monotonic()) + patience:
             return response
-        if (current := _try.get()) is not None and not current.waits:
-            current.was_refused = True
+        # A context variable does not reach the threads in which stock asks about each file.
+        impatient = list(_first_tries) if (current := _try.get()) is None else [current] * (not current.waits)
+        for each in impatient:
+            each.was_refused = True
+        if impatient:
             return response
         warn_once(
             f"the Hub answered {response.status_code}. Trying again, for up to {patience:.0f} s.", "hub-retry"
@@ -97,6 +101,7 @@ def look_up(call: Call) -> object:
     if _try.get() is not None:
         return call()
     first = _Try(waits=False)
+    _first_tries.append(first)
     try:
         found = call.within(_try, first)
         if first.used_cache or not first.was_refused:  # Otherwise it may have taken a refusal for "no file".
@@ -104,6 +109,8 @@ def look_up(call: Call) -> object:
     except Exception:
         if not first.was_refused:
             raise
+    finally:
+        _first_tries.remove(first)
     return call.within(_try, _Try(waits=True))
 
 
