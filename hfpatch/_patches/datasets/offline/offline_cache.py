@@ -31,7 +31,7 @@ from hfpatch._patches.datasets.offline.notes import Notes
 _LOAD, _STREAM, _NAMES = "load", "stream", "names"  # who asks for a builder, if not the job itself
 _OFFLINE = "OfflineModeIsEnabled"
 # Of requests and httpx. The built-in ConnectionError is not among them, as stock raises it for refusals too.
-_UNREACHABLE = {_OFFLINE, "ConnectionError", "Timeout", "ConnectError", "TimeoutException"}
+_UNREACHABLE = {_OFFLINE, "ConnectionError", "Timeout", "ConnectError", "ProxyError", "TimeoutException"}
 
 
 @dataclass
