@@ -1,12 +1,14 @@
 """offline-cache, on the stand-in Hub. Each phase is a process of its own, with the real variables."""
 
 import functools
+import http.server
 import json
 import os
 import pickle
 import random
 import socket
 import subprocess
+import threading
 import time
 
 import pytest
@@ -311,12 +313,54 @@ def test_a_local_file_that_has_changed_is_loaded_anew_by_any_name(site):
 
 
 @needs("datasets", 2, 16)
-def test_a_newer_entry_of_stocks_gets_a_warning(site):
-    site.online(load(revision="v1"))
-    site.repository.push({"train.jsonl": rows(5)}, "v1")
+@pytest.mark.parametrize("later", [{"stock": True}, {"name": "default"}], ids=["by stock", "by name"])
+def test_a_note_gives_no_older_rows_than_stock_would(site, later):
+    site.online(load())
+    site.repository.push({"train.jsonl": rows(5)})
+    site.online(load(name=later.get("name")), stock="stock" in later)
+    assert numbers(site.offline(load()).value) == numbers(site.offline(load(), stock=True).value) == [[5]]
+
+
+@needs("datasets", 2, 16)
+def test_a_note_holds_against_an_entry_that_was_there_or_for_a_commit_and_says_so(site):
+    commit = site.repository.references["main"]
+    site.online(load(revision=commit))
     site.online(load(revision="v1"), stock=True)
-    ended = site.offline(load(revision="v1"))
-    assert numbers(ended.value) == [[0]] and ended.output.count("may be a newer revision") == 1
+    site.online(load())
+    ended = site.offline(load(), load(revision=commit))
+    assert [sorted(each) for each in numbers(ended.value)] == [[1, 2]] * 2
+    assert numbers(site.offline(load(), stock=True).value) == [[0]]
+    assert ended.output.count("offline-cache changes the offline load of someone/numbers") == 1
+
+
+@needs("datasets", 2, 16)
+def test_a_note_is_read_where_a_proxy_refuses_the_hub(site, jobs):
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+    def job(folder, proxy):
+        os.environ.update(HF_HUB_OFFLINE="0", HF_DATASETS_OFFLINE="0", https_proxy=proxy, no_proxy="")
+        os.environ["HF_ENDPOINT"] = "https://127.0.0.1:1"
+        time.sleep = lambda seconds: None
+        import datasets
+
+        try:
+            return datasets.load_dataset(hub.ID, split="train", cache_dir=str(folder / "cache"))[:]["x"]
+        except ValueError:
+            return "ValueError"
+
+    configs = [{"config_name": name, "data_files": f"{name}.jsonl"} for name in "ab"]
+    configs[0]["default"] = True
+    card = f"---\n{json.dumps({'configs': configs})}\n---\n"
+    site.repository.push({"a.jsonl": rows(1), "b.jsonl": rows(8), "README.md": card.encode()})
+    site.online(load(), load(name="b"))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert jobs.run(job, proxy=f"http://127.0.0.1:{server.server_port}").value == [1]
+        finally:
+            server.shutdown()
 
 
 def test_two_calls_share_a_key_only_if_their_arguments_are_equal():

@@ -53,6 +53,13 @@ def from_note(cache: str, note: Mapping[str, Any] | None) -> Entry | None:
     )
 
 
+def revisions(cache: str, folder: str) -> list[str]:
+    """The folders of every revision that has been built of the config that `folder` is of."""
+    config = "/".join(folder.split("/")[:2])
+    found = Path(cache, config).glob(f"*/*/{INFO}")
+    return sorted(path.parent.relative_to(cache).as_posix() for path in found)
+
+
 def folder_of(builder: Any) -> str:
     return Path(os.path.relpath(builder._cache_dir, builder._cache_dir_root)).as_posix()
 

@@ -73,17 +73,20 @@ class Notes:
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.cache, self._dataset = cache_of(arguments), str(arguments["path"])
         self._folder = _filenames.notes(self.cache, self._dataset)
-        call = {name: _plain(value) for name, value in significant(arguments).items()}
-        self._key = hashlib.sha256(
-            json.dumps([sys.modules["datasets"].__version__, call], sort_keys=True).encode()
-        ).hexdigest()[:32]
+        self.arguments = significant(arguments)
+        self._call = {name: _plain(value) for name, value in self.arguments.items()}
+        self._release = sys.modules["datasets"].__version__
+        self._key = _key(self._release, self._call)
 
     def read(self, kind: str) -> dict[str, Any] | None:
         return self._read(_filenames.note(self._folder, self._key, kind))
 
     def write(self, kind: str, content: Mapping[str, object]) -> None:
         """A cache that cannot be written to has no notes."""
-        note, path = {"version": FORMAT, **content}, _filenames.note(self._folder, self._key, kind)
+        note, path = (
+            {"version": FORMAT, "release": self._release, **content},
+            _filenames.note(self._folder, self._key, kind),
+        )
         if note == self._read(path):
             return
         draft = _filenames.scratch(path, os.urandom(8).hex())
@@ -95,11 +98,19 @@ class Notes:
         finally:
             files.remove(draft)
 
-    def folders_of_other_calls(self) -> set[object]:
-        """The entries of this dataset that are known to be something else's."""
-        paths = glob.glob(_filenames.note(glob.escape(self._folder), "*", DATA))
-        found = (self._read(path) for path in paths if self._key not in path)
-        return {str(note.get("folder")) for note in found if note is not None}
+    def folders_of_other_calls(self, config: str | None = None) -> set[object]:
+        """The entries of this dataset that are known to be something else's.
+
+        A call of another release is not another, nor is one that differs only in naming the `config`.
+        """
+        unnamed = {name: value for name, value in self._call.items() if name != "name"}
+        alike = [self._call, *([unnamed, {**unnamed, "name": config}] if config else [])]
+        folders: dict[bool, set[object]] = {True: set(), False: set()}
+        for path in glob.glob(_filenames.note(glob.escape(self._folder), "*", DATA)):
+            if (note := self._read(path)) is not None:
+                is_alike = any(_key(note.get("release", self._release), call) in path for call in alike)
+                folders[is_alike].add(str(note.get("folder")))
+        return folders[False] - (folders[True] if config else set())
 
     def _read(self, path: str) -> dict[str, Any] | None:
         with suppress(OSError, ValueError, RecursionError):
@@ -110,6 +121,10 @@ class Notes:
                 if isinstance(note, dict) and note.get("version") == FORMAT:
                     return note
         return None
+
+
+def _key(release: object, call: Mapping[str, object]) -> str:
+    return hashlib.sha256(json.dumps([release, call], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def cache_of(arguments: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 import weakref
 from contextvars import ContextVar
@@ -43,7 +44,6 @@ class _Try:
     error: Exception | None = None
     has_turned_to_cache: bool = False
     was_unreachable: bool = False  # the Hub, when it did
-    passed_over: str | None = None  # the folder of the newest script, if an older one was taken
 
     def is_online(self) -> bool:
         return not (self.has_turned_to_cache or _is_offline())
@@ -110,9 +110,12 @@ def find_in_cache(call: Call) -> object:
         with or_stock("look for the script that a load has used"):
             owed = _noted(made.own)[0]
             if owed is not None and owed.is_built() and (noted := scripts.module_of(owed, module)):
-                _decisions.fired("offline-cache", "it found a load's script without the Hub")
-                made.passed_over = owed.folder.replace(noted.hash, module.hash)
-                return noted
+                stocks = owed.folder.replace(noted.hash, module.hash)
+                if not _may_be_newer(made.own, made.own.arguments, owed, stocks):
+                    _decisions.fired("offline-cache", "it found a load's script without the Hub")
+                    if stocks != owed.folder:
+                        _say_of_other_rows(made.own.arguments, owed, stocks)
+                    return noted
     return module
 
 
@@ -210,7 +213,8 @@ def prepare(call: Call) -> object:
         if (
             loaded is None or loaded != shown
         ):  # Otherwise the newest builder has loaded, and this may be older.
-            own.write(notes.DATA, {"folder": entries.folder_of(builder)})
+            loaded = entries.folder_of(builder)
+        own.write(notes.DATA, {"folder": loaded, "beside": entries.revisions(own.cache, loaded)})
     return result
 
 
@@ -250,7 +254,9 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
         return None
     if stock.error is None:
         folder = entries.folder_of(stock.answer)
-        _warn_of_newer_entry(own, call, loaded, stock.passed_over or folder)
+        if loaded is not None and _may_be_newer(own, call, loaded, folder):
+            _warn_of_revision(call)
+            return None
         if owed.folder == folder and (owed.is_built() or scripts.is_of_script(stock.answer)):
             return None
         if _caller.get() != _LOAD and scripts.has_made(stock.answer, owed):
@@ -260,6 +266,8 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     if _caller.get() == _STREAM and not stand_ins.CAN_STREAM:
         return None
     log.info("offline-cache takes %s for this call", owed.path)
+    if stock.error is None and _caller.get() != _NAMES and owed.is_built():
+        _say_of_other_rows(call, owed, entries.folder_of(stock.answer))
     _decisions.fired("offline-cache", "it found a load's folder without the Hub")
     if owed.is_built():
         return stand_ins.reader(owed)
@@ -286,13 +294,24 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: 
     return None
 
 
-def _warn_of_newer_entry(own: Notes, call: Mapping[str, Any], loaded: Entry | None, stocks: str) -> None:
-    is_other = loaded is not None and stocks != loaded.folder and entries.built(own.cache, stocks)
-    if loaded is not None and is_other and stocks not in own.folders_of_other_calls():
-        warn_once(
-            f"{call['path']} is loaded from {loaded.path}, as it last was online with hfpatch. Stock would "
-            f"take {stocks}, which was written later, and which may be a newer revision."
-        )
+def _may_be_newer(own: Notes, call: Mapping[str, Any], loaded: Entry, stocks: str) -> bool:
+    """Whether the entry that stock takes may hold this call's revision, as it was later than the note."""
+    if re.fullmatch("[0-9a-f]{40}", str(call.get("revision"))) or stocks == loaded.folder:
+        return False
+    beside = (own.read(notes.DATA) or {}).get("beside") or ()
+    return (
+        stocks in entries.revisions(own.cache, loaded.folder)
+        and stocks not in beside
+        and stocks not in own.folders_of_other_calls(loaded.info.get("config_name"))
+    )
+
+
+def _say_of_other_rows(call: Mapping[str, Any], owed: Entry, stocks: str) -> None:
+    change = f"it has the rows of {owed.folder}, as it last had online, where stock takes {stocks}"
+    again = "Steps that have run only on stock's rows are computed again."
+    _decisions.corrected(
+        "offline-cache", "it took another revision", "offline load", change, again, call["path"]
+    )
 
 
 def _warn_of_other_revision(call: Mapping[str, Any], found: list[Entry], folder: str) -> None:
