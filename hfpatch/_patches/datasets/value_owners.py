@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Hook, Release
 from hfpatch._engine.registry import is_applied
@@ -22,6 +25,14 @@ def label_hooks(release: Release) -> list[Hook]:
     return [Hook(_FEATURES, "ClassLabel.cast_storage", _cast_labels, ("storage",))]
 
 
+@functools.lru_cache(maxsize=None)
+def _nested_casts() -> Any:
+    """An import statement costs as much as the quick look at a small batch."""
+    from hfpatch._patches.datasets.exact_values import nested_casts
+
+    return nested_casts
+
+
 def _cast_for_writer(call: Call) -> object:
     """It runs for each column of each batch, so it takes only the steps that can matter."""
     release = gates.loaded("datasets")
@@ -31,8 +42,7 @@ def _cast_for_writer(call: Call) -> object:
         call = call.through(newer_data.cast_array)
     if not is_applied("exact-values"):
         return call()
-    from hfpatch._patches.datasets.exact_values import nested_casts
-
+    nested_casts = _nested_casts()
     made = nested_casts.cast_for_writer(call)
     if release < (2, 19) and nested_casts.is_guess(call):
         from hfpatch._patches.datasets.exact_values import values_as_text

@@ -36,7 +36,8 @@ def _item_feature(feature: object) -> object:
 def _has_json(feature: object) -> bool:
     if isinstance(feature, dict):
         return any(map(_has_json, feature.values()))
-    return _is_json(feature) or (_item_feature(feature) is not None and _has_json(_item_feature(feature)))
+    inner = _item_feature(feature)
+    return _is_json(feature) if inner is None else _has_json(inner)
 
 
 def _convert(change: Callable[[Any, Any], object], feature: object, value: Any) -> object:

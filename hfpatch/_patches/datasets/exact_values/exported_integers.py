@@ -1,6 +1,6 @@
 """`to_json`, `to_csv` and `to_sql` keep the digits of large integers, also where some are null.
 
-Before 5.0.1 a batch that has a null goes through pandas as floats. A column that has no integer above 2**53
+Before 5.0.1 a batch that has a null goes through pandas as floats. A batch that has no integer above 2**53
 loses nothing that way, so it is written as on stock, with ``5.0`` for 5.
 See https://github.com/huggingface/datasets/pull/8366
 """
@@ -45,8 +45,8 @@ class _Batch:
 def _wide_integers(array: Any) -> Iterator[Any]:
     if types.is_struct(array.type):
         yield from (leaf for child in array.flatten() for leaf in _wide_integers(child))
-    elif arrays.is_list(array.type):  # pyarrow may look at the values outside of a slice, too.
-        yield from _wide_integers(array.values)
+    elif arrays.is_list(array.type):
+        yield from _wide_integers(array.values)  # pyarrow may look at the values outside of a slice, too.
     elif types.is_int64(array.type) or types.is_uint64(array.type):
         yield array
 
@@ -58,18 +58,18 @@ def _leaves(column: Any) -> Iterator[Any]:
     return (leaf for part in parts for leaf in _wide_integers(part))
 
 
+def _large_one(column: Any) -> int | None:
+    ends = (end for leaf in _leaves(column) for end in pyarrow.compute.min_max(leaf).as_py().values())
+    return next((end for end in ends if abs(end or 0) > _EXACT_AS_FLOAT), None)
+
+
 def _large_integer(table: Any, name: str) -> int | None:
-    """The whole column decides, since the first batch gives an SQL table its types."""
+    """Of a whole column, which is looked at once."""
     seen = next((found for latest, found in _looked_at if latest() is table), None)
     if seen is None:
         _looked_at[:] = [(weakref.ref(table), seen := {})]
     if name not in seen:
-        ends = (
-            end
-            for leaf in _leaves(table.column(name))
-            for end in pyarrow.compute.min_max(leaf).as_py().values()
-        )
-        seen[name] = next((end for end in ends if abs(end or 0) > _EXACT_AS_FLOAT), None)
+        seen[name] = _large_one(table.column(name))
     return seen[name]
 
 
@@ -88,7 +88,10 @@ def kept(rows: Any, table: Any, method: str) -> object:
     exact = {}
     with or_stock("keep the digits of exported integers"):
         for name, column in zip(rows.column_names, rows.columns):
-            large = any(leaf.null_count for leaf in _leaves(column)) and _large_integer(table, name)
+            if not any(leaf.null_count for leaf in _leaves(column)):
+                continue
+            # The first batch gives an SQL table its types, so there the later ones count too.
+            large = _large_integer(table, name) if method == "to_sql" else _large_one(column)
             if large and (values := (_for_sql if method == "to_sql" else _as_objects)(column)) is not None:
                 exact[name] = values
                 what = "it exported integers that have nulls as integers"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 import pyarrow
+from datasets import Value
 from pyarrow import types
 
 from hfpatch._engine import gates
@@ -20,6 +21,8 @@ BREAKS_SLICES = _RELEASE >= (2, 17) and _PYARROW < (21,)
 
 def is_plain(array: Any) -> bool:
     """A quick look for each batch: stock keeps these values, unless it gives them a fixed size."""
+    if not (LOSES_NULLS or BREAKS_SLICES):  # Then the type tells. An `ArrayXD` holds no fixed sizes.
+        return "fixed_size_list" not in str(array.type)
     if isinstance(array, pyarrow.ChunkedArray):
         return not arrays.is_nested(array.type) or all(map(is_plain, array.chunks))
     if isinstance(array, (pyarrow.ListArray, pyarrow.LargeListArray)):
@@ -35,6 +38,8 @@ def is_plain(array: Any) -> bool:
 
 def has_fixed_size(target: Any) -> bool:
     """Whether a feature or an Arrow type has lists of a fixed size at any depth."""
+    if isinstance(target, Value):
+        return False
     if isinstance(target, pyarrow.DataType):
         if isinstance(target, pyarrow.StructType):
             return any(has_fixed_size(field.type) for field in target)

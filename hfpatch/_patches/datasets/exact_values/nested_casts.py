@@ -12,6 +12,7 @@ Stock's casts of one array call themselves for each part, so their callers are h
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any, Callable, Sequence
 
 import pyarrow
@@ -79,8 +80,9 @@ def _corrected(call: Call, exactly: Callable[[], Any]) -> object:
     made = None
     if is_guess(call):  # Where stock fails, the writer keeps the right values, and so it must fail here too.
         made = call()
-    elif not miscasts.LOSES_NULLS:  # Otherwise stock would warn of nulls that are not lost.
-        with suppress(*FAILURES):
+    else:
+        with warnings.catch_warnings(), suppress(*FAILURES):
+            warnings.simplefilter("ignore")  # Stock would warn of nulls that are not lost.
             made = call()
     try:
         exact = exactly()
@@ -93,16 +95,16 @@ def _corrected(call: Call, exactly: Callable[[], Any]) -> object:
         with or_stock("correct a cast"):
             raise
         return made
-    pairs = list(zip(_columns(exact if made is None else made), _columns(exact)))
-    wrong = [index for index, pair in enumerate(pairs) if not miscasts.is_sound(*pair)]
-    if made is not None and not wrong:
+    if made is None:
+        _decisions.fired(PATCH, KEPT)
+        return exact
+    pairs = enumerate(zip(_columns(made), _columns(exact)))
+    if not (wrong := [index for index, pair in pairs if not miscasts.is_sound(*pair)]):
         return call()  # The comparison has left counts of nulls in `made`, which its hash would include.
-    _decisions.fired(PATCH, KEPT)
-    if made is not None or miscasts.LOSES_NULLS:  # Otherwise stock has failed.
-        for index in wrong or (index for index, pair in enumerate(pairs) if arrays.is_nested(pair[1].type)):
-            is_table = isinstance(exact, pyarrow.Table)
-            subject = f"the column {exact.column_names[index]!r}" if is_table else f"a column of {exact.type}"
-            _decisions.corrected(PATCH, KEPT, "cast", CHANGE, _decisions.SAME_NAME, subject)
+    for index in wrong:
+        is_table = isinstance(exact, pyarrow.Table)
+        subject = f"the column {exact.column_names[index]!r}" if is_table else f"a column of {exact.type}"
+        _decisions.corrected(PATCH, KEPT, "cast", CHANGE, _decisions.SAME_NAME, subject)
     return exact
 
 
