@@ -158,7 +158,7 @@ def test_a_stream_needs_no_hash_and_its_copy_has_its_position(jobs):
 
 
 @needs("datasets", 2, 20)
-def test_a_state_that_does_not_fit_says_so(jobs):
+def test_a_state_that_does_not_fit_says_so_and_fails_only_where_stock_does(jobs):
     def job():
         import datasets
 
@@ -175,10 +175,12 @@ def test_a_state_that_does_not_fit_says_so(jobs):
         others = [source(2).map(dict), source(6)]
         [list(stream) for stream in others]
         newer = {**source(2).state_dict(), "hfpatch": {"version": 2}}
-        return [error(state) for state in (*(stream.state_dict() for stream in others), {"a": 1}, newer)]
+        return [error(state) for state in (others[0].state_dict(), {"a": 1}, others[1].state_dict(), newer)]
 
-    *misfits, newer = jobs.run(job).value
-    assert all("does not fit the stream" in each for each in misfits) and "Upgrade hfpatch" in newer
+    stock, ended = jobs.run(job, stock=True).value, jobs.run(job)
+    assert all(stock[:2]) and all("does not fit the stream" in each for each in ended.value[:2])
+    assert ended.value[2:] == stock[2:] == [None, None]
+    assert "it is at shard 6" in ended.output and "only a newer hfpatch reads" in ended.output
 
 
 @needs("datasets", 2, 14)

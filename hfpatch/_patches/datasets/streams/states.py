@@ -60,10 +60,17 @@ def without_marks(value: Any) -> Any:
     return [without_marks(each) for each in value] if isinstance(value, list) else value
 
 
+def _has_ours(value: Any) -> bool:
+    if type(value) is dict:
+        for key, each in value.items():
+            if type(each) not in _PLAIN and (str(key).startswith(OURS) or _has_ours(each)):
+                return True
+    return type(value) is list and any(map(_has_ours, value))
+
+
 def exported(state: State) -> State:
     """From 3.4 stock passes over a key that it does not know, but only at the top."""
-    plain: State = stocks(state)
-    return state if plain == state else {**plain, OURS: {"version": FORMAT, "state": state}}
+    return {**stocks(state), OURS: {"version": FORMAT, "state": state}} if _has_ours(state) else state
 
 
 def imported(state: State) -> State:

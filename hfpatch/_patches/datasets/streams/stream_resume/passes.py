@@ -8,8 +8,9 @@ See https://github.com/huggingface/datasets/issues/7447
 
 from __future__ import annotations
 
+import functools
 import sys
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -21,6 +22,8 @@ from hfpatch._patches.datasets.streams import PASSES, STREAMS, lost_shuffles, no
 from hfpatch._patches.datasets.streams.states import State
 
 _NAMES_EPOCH = gates.loaded("datasets") >= (3, 4)
+_COPIES_SLOWLY = gates.loaded("datasets") < (5, 1)
+_COUNTS_ROWS = (3, 4) <= gates.loaded("datasets") < (5, 0, 1)  # `formatted_rows.py` then adds keys of ours.
 _TREE = "examples_iterable"
 
 # Attributes of a stream that has had a pass: a mark of that, and the epoch in which it used its loaded state.
@@ -28,11 +31,17 @@ _BEGUN, _RESUMED_IN = "_hfpatch_begun", "_hfpatch_resumed_in"
 _UNREAD = "_hfpatch_unread"  # A pass has been made from the loaded state, and has not been started.
 
 
-def _state_dict(call: Call) -> object:
-    stream = call.args[0]
-    if not (_NAMES_EPOCH or _BEGUN in vars(stream) or stream._starting_state_dict):
-        return _start(stream)  # Stock's is of epoch 0, whose sources may be in another order.
-    return states.exported(call())
+def _quick(stock: Callable[[Any], State]) -> Callable[[Any], State]:
+    """A loader may ask for the state after each row."""
+
+    @functools.wraps(stock)
+    def state_dict(self: Any) -> State:
+        if not (_NAMES_EPOCH or _BEGUN in vars(self) or self._starting_state_dict):
+            return _start(self)  # Stock's is of epoch 0, whose sources may be in another order.
+        state: State = states.copied(self._state_dict) if _COPIES_SLOWLY else stock(self)
+        return states.exported(state) if _COUNTS_ROWS or is_applied("stream-shuffle") else state
+
+    return state_dict
 
 
 def _load_state_dict(call: Call) -> None:
@@ -130,7 +139,7 @@ def read(call: Call) -> object:
 def _or_anew(call: Call, rows: Iterator[object]) -> Iterator[object]:
     """Before 3.4 a state has no epoch, so one from the end of an epoch would leave the next one empty.
 
-    A `StatefulDataLoader` that was saved there shows it: it makes a pass, drops that unread, and makes another.
+    A `StatefulDataLoader` that was saved there makes a pass, drops that unread, and makes another.
     """
     for first in rows:
         yield first
@@ -156,6 +165,6 @@ def changes(release: Release) -> list[Change]:
     return [
         PASSES,
         STREAM_READS,
-        Hook(STREAMS, "IterableDataset.state_dict", _state_dict),
+        Hook(STREAMS, "IterableDataset.state_dict", _quick, raw=True),
         Hook(STREAMS, "IterableDataset.load_state_dict", _load_state_dict, ("state_dict",)),
     ]
