@@ -21,7 +21,7 @@ from hfpatch._log import has_said, warn_once
 HIT, SHARED, COMPUTED, ERROR = "hit", "shared", "computed", "error"
 
 # What is computed again after a correction
-NEW_NAME = "The result has another fingerprint than without hfpatch, so it and the later steps are computed once more."
+NEW_NAME = "Its fingerprint is not stock's, so this step and the later ones are computed once more."
 SAME_NAME = "The fingerprint is stock's, so nothing is computed again. Delete any cache made without hfpatch."
 STREAM = "Nothing is cached, but a position that was saved without hfpatch may now stand for other rows."
 OUTPUT = "Nothing is computed again. What was written without hfpatch has the fault."

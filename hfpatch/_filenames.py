@@ -1,7 +1,7 @@
 """The name of every file that hfpatch puts on disk.
 
-The lease, its waiting room and scratch files, the marker, the pieces, the entries, the notes and the
-journal are stored formats, which other releases also read.
+The lease, its waiting room and scratch files, the marker, the pieces, the entries, the notes, the
+records of sources and the journal are stored formats, which other releases also read.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ PTH = "zz_hfpatch.pth"  # .pth files run in name order, and ours must follow any
 VERIFY_PREFIX = "hfpatch-"  # of the temporary folders of `hfpatch verify`
 # What their names end with.
 LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".hfpatch-pieces", ".receipt"
-ENTRY = ".hfpatch-key"
+ENTRY, SOURCES = ".hfpatch-key", ".hfpatch-sources"
 KEYED = "map-"  # what the name of a key starts with
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
 READ_ONLY_DATA = "read_only_data"
@@ -71,6 +71,11 @@ def piece(folder: str, key: str, start: int, stop: int) -> str:
 def joining(target: str) -> str:
     """What is leased to join the pieces of any file in the folder of `target`."""
     return os.path.join(os.path.dirname(target), "pieces.turn")
+
+
+def sources(target: str) -> str:
+    """The record of which local files the build or the extraction `target` was made from."""
+    return _beside(target, ".", SOURCES)
 
 
 def once_marker(target: str) -> str:

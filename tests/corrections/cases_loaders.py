@@ -3,6 +3,8 @@
 import gzip
 import json
 import os
+import subprocess
+import sys
 import tarfile
 import time
 from pathlib import Path
@@ -70,6 +72,23 @@ def removed_file_of_a_card():
     load()
     os.remove("folder/b2.jsonl")
     return load()
+
+
+@case("card-revisions", gives=[1, 2], since=(2, 14))
+def new_commit_under_a_card():
+
+    from hfpatch._commands.scenarios import hub
+
+    card, found = b"---\nconfigs: [{config_name: default, data_files: a.jsonl}]\n---\n", []
+    with hub.listening(repository := hub.Repository()) as url:
+        script = f"""
+import hfpatch
+from hfpatch._commands.scenarios import hub
+print(hub.reach({url!r}).load_dataset(hub.ID, split="train", cache_dir="cache")[0]["x"])"""
+        for number in (1, 2):  # The Hub's address is read when `datasets` is imported.
+            repository.push({"README.md": card, "a.jsonl": b'{"x": %d}\n' % number})
+            found.append(int(subprocess.check_output([sys.executable, "-c", script])))
+    return found
 
 
 def drops_nulls():
@@ -172,10 +191,10 @@ def pattern_of_links():
 
 @case("hidden-files", gives=[[{"x": 1}, {"x": 2}]] * 2, since=(2, 4))
 def file_with_a_dot():
-    Path("1.jsonl").write_text('{"x": 1}\n')
+    Path(".1.jsonl").write_text('{"x": 1}\n')
     Path("more").mkdir()
     Path("more/.2.jsonl").write_text('{"x": 2}\n')
-    return [rows("json", ["1.jsonl", "more/.2.jsonl"], streaming=streaming) for streaming in (False, True)]
+    return [rows("json", [".1.jsonl", "more/.2.jsonl"], streaming=streaming) for streaming in (False, True)]
 
 
 @case("text-last-paragraph", gives=["a\nb", "c\n"])

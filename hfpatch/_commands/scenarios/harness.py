@@ -162,7 +162,11 @@ def gather(file: Path | str, count: int, seconds: float = 1.5) -> None:
 
 def litter(folder: Path) -> list[str]:
     """What a finished job should not leave in `folder`. The entries of its results stay."""
-    names = (path.name for path in folder.rglob("*") if not path.name.endswith(_filenames.ENTRY))
+    names = (
+        path.name
+        for path in folder.rglob("*")
+        if not path.name.endswith((_filenames.ENTRY, _filenames.SOURCES))
+    )
     return [name for name in names if name.startswith((".", "tmp"))]
 
 

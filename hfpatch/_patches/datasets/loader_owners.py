@@ -79,10 +79,10 @@ def _json_tables(call: Call) -> object:
         from hfpatch._patches.datasets.drift import json_values
 
         call = call.through(json_values.load_tables)
-    if corrects("json_first_row"):
-        from hfpatch._patches.datasets.right_rows import json_first_row
+    if corrects("json_first_row") or corrects("json_null_lists"):
+        from hfpatch._patches.datasets.right_rows import json_heads
 
-        call = call.through(json_first_row.tables)
+        call = call.through(json_heads.tables)
     if corrects("json_missing_columns"):
         from hfpatch._patches.datasets.right_rows import json_missing_columns
 
@@ -111,4 +111,8 @@ def _cast_json(call: Call) -> object:
         from hfpatch._patches.datasets.backports import null_columns
 
         call = call.through(null_columns.cast_json)
+    if corrects("json_numbers"):
+        from hfpatch._patches.datasets.right_rows import json_numbers
+
+        call = call.through(json_numbers.cast)
     return call()

@@ -339,6 +339,10 @@ def _load(call: Call) -> object:
         from hfpatch._patches.datasets.builds import builder
 
         call = call.through(builder.prepare)
+    if is_applied("right-rows"):
+        from hfpatch._patches.datasets.right_rows import rebuilds
+
+        call = call.through(rebuilds.prepare)
     if is_applied("offline-cache"):
         from hfpatch._patches.datasets.offline import offline_cache
 
@@ -360,6 +364,10 @@ def _build(call: Call) -> object:
         from hfpatch._patches.datasets.backports import duplicate_files
 
         call = call.through(duplicate_files.build)
+    if right_rows.corrects("changed_files"):
+        from hfpatch._patches.datasets.right_rows import changed_files
+
+        call = call.through(changed_files.build)
     if right_rows.corrects("json_missing_columns"):
         from hfpatch._patches.datasets.right_rows import json_missing_columns
 

@@ -17,7 +17,8 @@ from datasets import data_files
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
-from hfpatch._log import warn_once
+
+_WHAT = "it loaded a file once that matches twice"
 
 _dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
 _repeated: set[str] = set()  # every file that has matched twice
@@ -35,10 +36,9 @@ def _resolve(call: Call) -> object:
         return files
     if patterns in defaults:
         others = f", as do {len(repeated) - 1} more files" if len(repeated) > 1 else ""
-        warn_once(
-            f"{repeated[0]} matches two default patterns{others}. Stock loads it twice; this job, once."
-        )
-    _decisions.fired("duplicate-files", "it loaded a file once that matches twice")
+        change = f"it matches two default patterns{others}. Stock loads it twice; this job, once"
+        _decisions.corrected("duplicate-files", _WHAT, "load", change, _decisions.NEW_NAME, str(repeated[0]))
+    _decisions.fired("duplicate-files", _WHAT)
     _repeated.update(map(str, repeated))
     if (dropped := _dropped.get()) is not None:
         dropped.extend(repeated)

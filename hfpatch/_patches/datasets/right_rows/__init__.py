@@ -31,7 +31,8 @@ _FILES: dict[str, corrections.Releases] = {
     "stream_side_by_side": ((4, 8), (5, 0, 1)),
     "stream_epochs": ((5, 0), (5, 1)),
     # Loaders
-    "changed_card_files": ((2, 14), None),
+    "card_revisions": ((2, 14), (2, 16)),
+    "changed_files": ((2, 0), None),
     "csv_options": ((2, 0), (5, 0, 1)),
     "hidden_files": ((2, 4), (2, 15)),
     "json_differing_keys": ((4, 7), (4, 8)),

@@ -11,11 +11,12 @@ from typing import Any
 
 from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
-from hfpatch._faults import suppress
 from hfpatch._log import warn_once
 from hfpatch._patches.datasets.right_rows import rebuilds
 
 _DATA = (".arrow", ".csv", ".json", ".jsonl", ".parquet", ".tsv", ".txt")
+
+_only_data: set[str] = set()  # the files of the loads that have no others
 
 
 def _is_skipped(path: object) -> bool:
@@ -24,34 +25,35 @@ def _is_skipped(path: object) -> bool:
     return name.startswith((".", "__")) and not name.startswith("._") and name.endswith(_DATA)
 
 
-def _is_read(path: Any) -> bool:
-    if not _is_skipped(path) or not os.path.basename(path).startswith("."):
-        return False
-    with suppress(OSError), os.scandir(os.path.dirname(os.path.abspath(path))) as entries:
-        visible = (entry.name for entry in entries if not entry.name.startswith((".", "__")))
-        return all(name.endswith((".md", ".py")) for name in visible)  # Data may have any other name.
-    return False
-
-
 def _files(call: Call) -> object:
     """The loaders pass one file at a time. A script that passes a list may count on the skipping."""
     files = call.args[0]
     path: Any = files.args[0] if type(files).__name__ == "FilesIterable" and files.args else None
     if not _is_skipped(path) or not os.path.isfile(path):
         return call()
-    if not _is_read(path):
+    if not os.fspath(path) not in _only_data:
         warn_once("data files whose names start with `.` or `__` are skipped. Rename any that hold rows.")
         return call()
     _decisions.fired("right-rows", "it read a hidden file that was asked for")
     return iter([path])
 
 
-def _has_hidden_file(builder: Any, folder: str) -> str | None:
-    return "a hidden file" if any(map(_is_read, rebuilds.local_files(builder))) else None
+def _has_hidden_file(builder: Any, folder: str) -> rebuilds.Fault | None:
+    files = list(rebuilds.local_files(builder))
+    is_all_there_is = len(files) == sum(map(len, builder.config.data_files.values())) and all(
+        _is_skipped(file) and os.path.basename(file).startswith(".") for file in files
+    )
+    (_only_data.update if is_all_there_is else _only_data.difference_update)(files)
+    change = "it has the rows of files that start with a dot, where stock has none"
+    return (
+        rebuilds.Fault("a hidden file", change, rebuilds.source(builder))
+        if files and is_all_there_is
+        else None
+    )
 
 
 def changes(release: Release) -> list[Change]:
     """Not the class methods that list the files: a stream holds one, and dill would hash the hook's code."""
     modules = ("datasets.download.download_manager", "datasets.download.streaming_download_manager")
     hooks = [Hook(module, "_IterableFromGenerator.__iter__", _files) for module in modules]
-    return [*hooks, rebuilds.when(_has_hidden_file)]
+    return [*hooks, *rebuilds.when(_has_hidden_file)]

@@ -6,28 +6,18 @@ With `field`, a later row that lacks one of those is a `KeyError`.
 from __future__ import annotations
 
 import re
-from contextvars import ContextVar
-from typing import Any, Iterator
+from typing import Any
 
 import pyarrow
 import pyarrow.parquet
 
-from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._log import warn_once
 from hfpatch._patches.datasets.right_rows import json_heads, rebuilds
 
-_builder: ContextVar[Any] = ContextVar("builder", default=None)
-
-
-def tables(call: Call) -> Iterator[object]:
-    steps = call()
-    while (table := Call(next, (steps, None), {}).within(_builder, call.args[0])) is not None:
-        yield table
-
 
 def _load(call: Call) -> object:
-    document, builder = call(), _builder.get()
+    document, builder = call(), json_heads.reading.get()
     if builder is None:
         return document
     field = builder.config.field
@@ -37,7 +27,7 @@ def _load(call: Call) -> object:
         if lost := [key for key in late if key not in taken and builder.config.features is None]:
             warn_once(f"the JSON keys {lost} are left out, as the first row lacks them. Pass `features`.")
         if taken:
-            _decisions.fired("right-rows", "it kept the keys that the first row lacks")
+            rebuilds.say_of_new_build(builder, *_fault(builder, taken))
         rows[0].update(dict.fromkeys(taken))
         for row in rows if field is not None else ():
             row.update(dict.fromkeys(rows[0].keys() - row.keys()))
@@ -94,14 +84,21 @@ def _fits_arrow(key: str, values: list[object]) -> bool:
     return True
 
 
-def _loses_keys(builder: Any, folder: str) -> str | None:
-    loses = any(_to_take(_late_keys(rows) or [], rows, builder) for rows in json_heads.of_documents(builder))
-    return "late keys" if loses else None
+def _loses_keys(builder: Any, folder: str) -> rebuilds.Fault | None:
+    for rows in json_heads.of_documents(builder):
+        if taken := _to_take(_late_keys(rows) or [], rows, builder):
+            return _fault(builder, taken)
+    return None
+
+
+def _fault(builder: Any, keys: list[str]) -> rebuilds.Fault:
+    change = f"it has the values of {keys}, which stock drops as the first row lacks them"
+    return rebuilds.Fault("late keys", change, rebuilds.source(builder))
 
 
 def changes(release: Release) -> list[Change]:
     return [
         Hook("datasets.packaged_modules.json.json", "json.load", _load),
         Shared("hfpatch._patches.datasets.loader_owners", "json_hooks"),
-        rebuilds.when(_loses_keys),
+        *rebuilds.when(_loses_keys),
     ]

@@ -7,13 +7,24 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Iterator
+from contextvars import ContextVar
+from typing import Any, Callable, Iterator
 
+from hfpatch._engine.patch import Call
 from hfpatch._faults import suppress
 from hfpatch._patches.datasets.right_rows import rebuilds
 
 _BYTES = 2**15
 _BETWEEN = re.compile(r"[\s,]*")
+
+reading: ContextVar[Any] = ContextVar("reading", default=None)  # the builder whose JSON is being parsed
+
+
+def tables(call: Call) -> Iterator[object]:
+    """The loader's tables, with `reading` set while each is made."""
+    steps = call()
+    while (table := Call(next, (steps, None), {}).within(reading, call.args[0])) is not None:
+        yield table
 
 
 def heads(builder: Any) -> Iterator[bytes]:
@@ -24,13 +35,13 @@ def heads(builder: Any) -> Iterator[bytes]:
                     yield file.read(_BYTES)
 
 
-def of_documents(builder: Any) -> Iterator[list[object]]:
+def of_documents(builder: Any, is_of_interest: Callable[[str], bool] = bool) -> Iterator[list[object]]:
     """Of the files that are one array, or that have one in their `field`."""
     field = builder.config.field if rebuilds.is_of(builder, "json") else None
     opening = r"^\s*\[" if field is None else re.escape(json.dumps(field)) + r"\s*:\s*\["
     for head in heads(builder):
         text = head.decode(errors="replace")
-        if found := (re.search if field else re.match)(opening, text):
+        if (found := (re.search if field else re.match)(opening, text)) and is_of_interest(text):
             yield rows(text, found.end())
 
 

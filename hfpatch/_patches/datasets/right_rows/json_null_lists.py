@@ -13,10 +13,12 @@ from typing import Any
 import pyarrow
 import pyarrow.json
 
-from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Release, Shared
 from hfpatch._faults import or_stock, suppress
 from hfpatch._patches.datasets.right_rows import json_heads, rebuilds
+
+_KEY = "lists that start with null"
+_CHANGE = "a list that starts with null keeps its items, where stock moves them to other rows"
 
 
 def parse(call: Call) -> object:
@@ -28,7 +30,11 @@ def parse(call: Call) -> object:
 
 
 def _read_again(table: Any, lines: bytes, options: object) -> object:
-    _decisions.fired("right-rows", "it read again a JSON list that starts with null")
+    for name in (name for name in table.column_names if not _is_valid(table[name])):
+        if (builder := json_heads.reading.get()) is not None:
+            rebuilds.say_of_new_build(
+                builder, _KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}"
+            )
     types = pyarrow.json.ParseOptions(explicit_schema=table.schema)
     table = pyarrow.json.read_json(io.BytesIO(lines), read_options=options, parse_options=types)
     # A list that holds nothing but nulls has no type to give.
@@ -48,16 +54,16 @@ def _is_valid(data: Any) -> bool:
     return True
 
 
-def _shifts_items(builder: Any, folder: str) -> str | None:
+def _shifts_items(builder: Any, folder: str) -> rebuilds.Fault | None:
     for head in json_heads.heads(builder):
         if re.search(rb"\[\s*null", head):
             lines = head if head.rstrip().endswith(b"}") else head.rpartition(b"\n")[0]
             options = pyarrow.json.ReadOptions(use_threads=False)
             with suppress(pyarrow.ArrowException):
                 if not _is_valid(pyarrow.json.read_json(io.BytesIO(lines), read_options=options)):
-                    return "lists that start with null"
+                    return rebuilds.Fault(_KEY, _CHANGE, rebuilds.source(builder))
     return None
 
 
 def changes(release: Release) -> list[Change]:
-    return [Shared("hfpatch._patches.datasets.loader_owners", "json_hooks"), rebuilds.when(_shifts_items)]
+    return [Shared("hfpatch._patches.datasets.loader_owners", "json_hooks"), *rebuilds.when(_shifts_items)]

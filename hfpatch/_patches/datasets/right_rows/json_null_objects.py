@@ -11,6 +11,8 @@ from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Release, Shared
 from hfpatch._patches.datasets.right_rows import json_heads, rebuilds
 
+_KEY, _CHANGE = "a null among objects", "a null stays null and each object is JSON, where stock garbles them"
+
 
 def cast(call: Call) -> object:
     builder, table = call.args
@@ -18,6 +20,10 @@ def cast(call: Call) -> object:
         column = table[name]
         if column.null_count and pyarrow.types.is_struct(column.type) and _is_text(builder, name):
             _decisions.fired("right-rows", "it kept a null among JSON objects that become strings")
+            if not column[0].is_valid:  # Otherwise stock fails.
+                rebuilds.say_of_new_build(
+                    builder, _KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}"
+                )
             texts = iter(call.function(builder, pyarrow.table({name: column.drop_null()}))[name].to_pylist())
             spread = [next(texts) if is_valid else None for is_valid in column.is_valid().to_pylist()]
             table = table.set_column(index, name, pyarrow.array(spread, pyarrow.string()))
@@ -28,18 +34,18 @@ def _is_text(builder: Any, name: str) -> bool:
     return bool((builder.config.features or {}).get(name) == Value("string"))
 
 
-def _starts_with_null(builder: Any, folder: str) -> str | None:
+def _starts_with_null(builder: Any, folder: str) -> rebuilds.Fault | None:
     """A null anywhere else made stock fail, so it has left no build."""
     for head in json_heads.heads(builder) if getattr(builder.config, "features", None) else ():
         rows = [row for row in json_heads.rows(head.decode(errors="replace")) if isinstance(row, dict)]
         for name in {name for row in rows for name, value in row.items() if isinstance(value, dict)}:
             if rows[0].get(name) is None and _is_text(builder, name):
-                return "a null among objects"
+                return rebuilds.Fault(_KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}")
     return None
 
 
 def changes(release: Release) -> list[Change]:
     return [
         Shared("hfpatch._patches.datasets.loader_owners", "json_cast_hooks"),
-        rebuilds.when(_starts_with_null),
+        *rebuilds.when(_starts_with_null),
     ]

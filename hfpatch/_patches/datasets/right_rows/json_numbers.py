@@ -1,86 +1,50 @@
 """From 2.20 the numbers of a JSON array or `field` pass through pandas, which changes some.
 
 It parses a float inexactly, writes one with ten decimals, so that 1e-12 becomes 0, and takes integers with
-a null among them for floats. From 4.7 to 5.0.0 the same decoder also trips over a byte order mark.
+a null among them for floats. Stock reads each file first. Only if its table or the text shows one of these
+is the text parsed again, and the exact numbers put in their places.
+From 4.7 to 5.0.0 the same decoder also trips over a byte order mark.
 See https://github.com/huggingface/datasets/pull/8243
 """
 
 from __future__ import annotations
 
 import codecs
+import functools
 import io
 import json
 import re
 import sys
-import threading
-from array import array
+from contextvars import ContextVar
 from typing import Any, Callable, Iterator
 
-import numpy
-import pandas
 import pyarrow
 
-from hfpatch import _decisions
 from hfpatch._engine import gates, hooks
-from hfpatch._engine.patch import Call, Change, Hook, Release
+from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import or_stock, suppress
-from hfpatch._patches.datasets.right_rows import json_heads, rebuilds
+from hfpatch._patches.datasets.right_rows import exact_numbers, json_heads, rebuilds
 
 _JSON = "datasets.packaged_modules.json.json"
-_EXACT_AS_FLOAT = 2**53
-_LONG_TEXT, _PIECE, _LONGEST_NUMBER = 2**15, 2**18, 64
-_MINUS = ord("-")
+_FLOATS, _INTEGERS = "inexact floats", "rounded integers"
+_FLOAT, _LONG_INTEGER = (
+    re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)"),
+    re.compile("[0-9]{16}"),
+)
 
-# The fine numbers. There are two patterns, since one that starts with a literal is quick.
-_decimals = re.compile(rb"\.\d{11}").search
-_exponent = re.compile(rb"-(?<=\d[eE]-)\d+[\s,\]}]").search
-
-# Python's encoder is exact but slower, so it is used only once the process has read a number that needs it.
-_has_fine_numbers = threading.Event()
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+# The text that stock is making a table of, and whether it rounds its floats to ten decimals on the way
+_document: ContextVar[tuple[str | bytes, bool] | None] = ContextVar("document", default=None)
 
 
-def _loads(stock: Callable[..., object]) -> Callable[..., object]:
+def _loads(stock: Callable[[Any], object]) -> Callable[[Any], object]:
     def ujson_loads(text: Any) -> object:
-        data = text.encode(errors="replace") if isinstance(text, str) else text
-        if text is data and data[:3] == codecs.BOM_UTF8:
-            text = data[3:]
-        if len(data) > _LONG_TEXT:
-            if _holds_fine_number(data):
-                _has_fine_numbers.set()
-        elif _decimals(data) or (_MINUS in data and _exponent(data)):
-            _has_fine_numbers.set()
-        del data
-        try:
-            return stock(text, precise_float=True)
-        except ValueError:  # The exact parser refuses a number at the edge of a float's range.
-            return stock(text)
+        if text[:1] != b"{":  # From 4.7 this is called for each of the JSON Lines too.
+            text = text[3:] if text[:3] == codecs.BOM_UTF8 else text
+            if isinstance(text, str) or text[:1] == b"[":
+                _document.set((text, True))
+        return stock(text)
 
     return ujson_loads
-
-
-def _holds_fine_number(data: bytes) -> bool:
-    """numpy rules out most of a long text, several times as fast as the patterns do."""
-    for start in range(0, len(data), _PIECE):
-        piece = data[start : start + _PIECE + _LONGEST_NUMBER]
-        codes = numpy.frombuffer(piece, numpy.uint8)
-        places = numpy.flatnonzero(codes[:-11] == ord("."))
-        for step in range(1, 12):
-            places = places[codes[places + step] - ord("0") < 10]
-        has_exponent = ((codes[1:] == _MINUS) & (codes[:-1] | 32 == ord("e"))).any()  # 32 makes it lower case
-        if places.size or (has_exponent and _exponent(piece)):
-            return True
-    return False
-
-
-def _dumps(stock: Callable[[object], str]) -> Callable[[object], str]:
-    def ujson_dumps(value: object) -> str:
-        if _has_fine_numbers.is_set():
-            with suppress(ValueError):  # NaN, which stock writes as null
-                return _encode(value)
-        return stock(value)
-
-    return ujson_dumps
 
 
 class _Text(io.TextIOBase):
@@ -94,81 +58,132 @@ class _Text(io.TextIOBase):
 
 
 def _read(call: Call) -> object:
-    text = call.args[0].read()
-    try:
-        frame = call.function(_Text(text), **call.kwargs, precise_float=True)
-    except ValueError:
-        frame = call.function(_Text(text), **call.kwargs)
-    with or_stock("keep the digits of large JSON integers"):
-        if rounded := [name for name in frame.columns if _may_be_rounded(frame[name])]:
-            _restore(frame, rounded, json.loads(text))
+    if isinstance(call.args[0], io.StringIO):  # It holds the `field` of a document, written out again.
+        return call()
+    _document.set(None)
+    frame = call.function(_Text(text := call.args[0].read()), **call.kwargs)
+    _document.set((text, False))
     return frame
 
 
-def _may_be_rounded(column: Any) -> bool:
-    is_nullable_number = isinstance(column.dtype, pandas.ArrowDtype) and column.dtype.kind in "iuf"
-    return is_nullable_number and 0 < column.count() < len(column) and column.abs().max() >= _EXACT_AS_FLOAT
+def cast(call: Call) -> object:
+    """Stock has made a table of a file, and is about to give it the features."""
+    if (document := _document.get()) is not None:
+        _document.set(None)
+        with or_stock("keep the digits of JSON numbers"):
+            call.args = (call.args[0], _corrected(call.args[0], call.args[1], *document), *call.args[2:])
+    return call()
 
 
-def _restore(frame: Any, names: list[str], document: Any) -> None:
-    for name in names:
-        if isinstance(document, dict):
-            values = document[name]
-        else:
-            values = [row.get(name) if isinstance(row, dict) else row for row in document]
-        if _loses_digits(values):
-            _decisions.fired("right-rows", "it kept the digits of large JSON integers")
-            frame[name] = pandas.arrays.ArrowExtensionArray(pyarrow.array(values, pyarrow.int64()))
+def _corrected(builder: Any, table: Any, text: str | bytes, is_rounded: bool) -> object:
+    suspects = exact_numbers.suspects(table, text if is_rounded else None)
+    try:
+        document: Any = json.loads(text, object_hook=_without_texts) if suspects else None
+    except ValueError:  # pandas is more lenient.
+        return table
+    for name in suspects:
+        values = _column(document if builder.config.field is None else document[builder.config.field], name)
+        if fault := _change(builder, name, table[name], values):
+            rebuilds.say_of_new_build(builder, *fault[1])
+            table = table.set_column(table.column_names.index(name), name, fault[0])
+    return table
 
 
-def _loses_digits(values: Any) -> bool:
-    if set(map(type, values)) != {int, type(None)}:
-        return False
-    numbers = list(filter(None, values))
-    return all(abs(number) < 2**63 for number in numbers) and any(
-        float(number) != number for number in numbers
-    )
+def _without_texts(members: dict[str, object]) -> dict[str, object]:
+    """Stock still holds its own copy of them."""
+    return {key: value for key, value in members.items() if type(value) is not str}
 
 
-def _changes_numbers(builder: Any, folder: str) -> str | None:
+def _column(rows: Any, name: str) -> list[Any]:
+    if isinstance(rows, dict):
+        return list(values.values() if isinstance(values := rows.get(name, ()), dict) else values)
+    if rows and isinstance(rows[0], list) and name.isdecimal():
+        return [row[int(name)] if int(name) < len(row or ()) else None for row in rows]
+    return [row.get(name) if isinstance(row, dict) else row for row in rows]
+
+
+def _change(builder: Any, name: str, column: Any, values: list[Any]) -> tuple[Any, rebuilds.Fault] | None:
+    """The exact column and what differs, unless nothing does, or the load might fail for it."""
+    found = exact_numbers.exact(column, values)
+    if found is None:
+        return None
+    features = builder.config.features or builder.info.features
+    if features is not None and name in features:
+        with suppress(pyarrow.ArrowException):
+            kind = features.arrow_schema.field(name).type
+            if found.column.cast(kind).equals(column.cast(kind, safe=False)):
+                return None  # As when the feature has single precision.
+            found = found._replace(fits_as_before=True)
+    elif features is None and sum(map(len, builder.config.data_files.values())) == 1:
+        found = found._replace(fits_as_before=found.fits_as_before or _is_json(builder))
+    if not found.fits_as_before:
+        return None
+    key = _INTEGERS if isinstance(found.new, int) else _FLOATS
+    change = f"it has {found.new!r}, where stock reads {found.old!r}"
+    return found.column, rebuilds.Fault(key, change, f"the column {name!r} of {rebuilds.source(builder)}")
+
+
+def _is_json(builder: Any) -> bool:
+    """An archive may hold several files."""
+    return not rebuilds.source(builder).endswith((".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar"))
+
+
+def _as_stock_reads(text: str, has_field: bool) -> Any:
     module = sys.modules[_JSON]
-    loads, dumps = hooks.stock(module.ujson_loads), hooks.stock(module.ujson_dumps)
-    for rows in json_heads.of_documents(builder):
-        has_field, is_newer = builder.config.field is not None, gates.loaded("datasets") >= (4, 7)
-        floats = list(_floats(rows))
-        with suppress(ValueError):
-            read = loads(_encode(floats))
-            if has_field or is_newer:
-                read = (loads if has_field else json.loads)(dumps(read))
-            if _stored(read, builder) != _stored(floats, builder):
-                return "inexact floats"
-        objects = [row for row in rows if isinstance(row, dict)]
-        columns = ([row.get(key) for row in objects] for key in {key for row in objects for key in row})
-        if (has_field or not is_newer) and any(map(_loses_digits, columns)):
-            return "rounded integers"
+    if has_field or gates.loaded("datasets") >= (4, 7):
+        text = module.ujson_dumps(hooks.stock(module.ujson_loads)(text))
+    if has_field or gates.loaded("datasets") < (4, 7):
+        return pyarrow.Table.from_pandas(module.pandas_read_json(io.StringIO(text)), preserve_index=False)
+    return pyarrow.Table.from_pylist(json.loads(text))
+
+
+def _numbers(value: object) -> Iterator[object]:
+    if isinstance(value, (list, dict)):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(member)
+    elif isinstance(value, float) or (isinstance(value, int) and abs(value) > exact_numbers.EXACT_AS_FLOAT):
+        yield value
+
+
+def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault | None:
+    """What `cast` would do to the first `values` of a column."""
+    text, has_field = json.dumps([{name: each} for each in values]), builder.config.field is not None
+    is_rounded = has_field or gates.loaded("datasets") >= (4, 7)
+    with suppress(ValueError, TypeError, OverflowError):  # Stock has its own answer to such rows.
+        read = _as_stock_reads(text, has_field)
+        if exact_numbers.suspects(read, text if is_rounded else None) and (
+            found := _change(builder, name, read[name], values)
+        ):
+            return found[1]
     return None
 
 
-def _stored(floats: list[float], builder: Any) -> object:
-    """If `features` keeps no more than single precision, a wrong last digit is rounded away."""
-    features = builder.config.features
-    if features is None or "double" in str(features.type):
-        return floats
-    return array("f", floats)
+def _may_have_misread_number(builder: Any, text: str) -> bool:
+    """A quick look, since every load takes it."""
+    module, floats = sys.modules[_JSON], set(_FLOAT.findall(text))
+    loads = hooks.stock(module.ujson_loads)
+    with suppress(ValueError):
+        read = loads(f"[{','.join(floats)}]")
+        if builder.config.field is not None or gates.loaded("datasets") >= (4, 7):
+            read = (json.loads if builder.config.field is None else loads)(module.ujson_dumps(read))
+        return read != list(map(float, floats)) or _LONG_INTEGER.search(text) is not None
+    return True
 
 
-def _floats(value: object) -> Iterator[float]:
-    if isinstance(value, float):
-        yield value
-    elif isinstance(value, (list, dict)):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _floats(member)
+def _changes_numbers(builder: Any, folder: str) -> rebuilds.Fault | None:
+    for rows in json_heads.of_documents(builder, functools.partial(_may_have_misread_number, builder)):
+        objects = [row if isinstance(row, dict) else {"text": row} for row in rows]
+        for name in dict.fromkeys(key for row in objects for key in row):
+            values = _column(objects, name)
+            if next(_numbers(values), None) is not None and (fault := _would_change(builder, name, values)):
+                return fault
+    return None
 
 
 def changes(release: Release) -> list[Change]:
     return [
         Hook(_JSON, "ujson_loads", _loads, raw=True),
-        Hook(_JSON, "ujson_dumps", _dumps, raw=True),
         Hook(_JSON, "pd.read_json", _read),
-        rebuilds.when(_changes_numbers),
+        Shared("hfpatch._patches.datasets.loader_owners", "json_cast_hooks"),
+        *rebuilds.when(_changes_numbers),
     ]

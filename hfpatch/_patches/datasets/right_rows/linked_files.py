@@ -16,7 +16,7 @@ from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release, Shared
 from hfpatch._faults import suppress
 from hfpatch._log import warn_once
-from hfpatch._patches.datasets.right_rows import rebuilds
+from hfpatch._patches.datasets.right_rows import contents, rebuilds
 
 
 @dataclass
@@ -107,12 +107,12 @@ def _with_links(call: Call) -> object:
     return found
 
 
-def _targets(builder: Any, folder: str) -> str | None:
+def _targets(builder: Any, folder: str) -> rebuilds.Fault | None:
     """Stock names a build by the paths and times of its links at most, and a new target may be as old."""
     if (search := _search.get()) is None or not search.reads_links:
         return None
     files = sorted(map(os.path.realpath, rebuilds.local_files(builder)))
-    return f"links to {[(file, os.stat(file).st_mtime_ns) for file in files]}"
+    return rebuilds.Fault(f"links to {files} {contents.digest({'': files}) if files else ''}")
 
 
 def changes(release: Release) -> list[Change]:
@@ -121,5 +121,5 @@ def changes(release: Release) -> list[Change]:
         Shared("hfpatch._patches.datasets.owners", "builder_hooks"),
         Shared("hfpatch._patches.datasets.owners", "loading_hooks"),
         Hook("datasets.data_files", "DataFilesDict.from_patterns", _resolve),
-        rebuilds.when(_targets),
+        *rebuilds.when(_targets),
     ]

@@ -15,6 +15,8 @@ from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets.right_rows import rebuilds
 
 _DOT = "\0"  # stands for a folder's dot while stock reads, since no name can hold it
+_WHAT = "it kept a folder's dot out of a sample's field"
+_CHANGE = "each sample is a row, where stock merges those under a folder with a dot in its name"
 
 
 def _samples(call: Call) -> Iterator[dict[str, Any]]:
@@ -28,20 +30,28 @@ def _without_dotted_folders(members: Iterable[tuple[str, IO[bytes]]]) -> Iterato
     for path, file in members:
         folder, slash, name = path.rpartition("/")
         if "." in folder:
-            _decisions.fired("right-rows", "it kept a folder's dot out of a sample's field")
+            again = "If stock has built it, this step and the later ones are computed once more."
+            _decisions.corrected(
+                "right-rows",
+                _WHAT,
+                "load",
+                _CHANGE,
+                again,
+                f"the WebDataset folder {folder.partition('/')[0]!r}",
+            )
         yield folder.replace(".", _DOT) + slash + name, file
 
 
-def _has_paths_as_columns(builder: Any, folder: str) -> str | None:
+def _has_paths_as_columns(builder: Any, folder: str) -> rebuilds.Fault | None:
     info = Path(folder, "dataset_info.json")
     if not rebuilds.is_of(builder, "webdataset") or not info.is_file():
         return None
-    return (
-        "merged samples" if any("/" in name for name in json.loads(info.read_bytes())["features"]) else None
-    )
+    if any("/" in name for name in json.loads(info.read_bytes())["features"]):
+        return rebuilds.Fault("merged samples", _CHANGE, rebuilds.source(builder))
+    return None
 
 
 def changes(release: Release) -> list[Change]:
     module = "datasets.packaged_modules.webdataset.webdataset"
     hook = Hook(module, "WebDataset._get_pipeline_from_tar", _samples, ("tar_iterator",))
-    return [hook, rebuilds.when(_has_paths_as_columns)]
+    return [hook, *rebuilds.when(_has_paths_as_columns)]

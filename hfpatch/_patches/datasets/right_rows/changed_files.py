@@ -1,0 +1,123 @@
+"""A build is not used once its local files hold other bytes.
+
+From 2.14 stock names the build of a card's config by the card alone, or by the files of its first config.
+The build of an archive may have been made from the extraction of an earlier one. A new build records a digest
+of its files. One that stock has made is compared with the files once.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, Iterator
+
+import datasets
+import pyarrow
+from datasets import table
+
+from hfpatch._engine import gates
+from hfpatch._engine.patch import Call, Change, Release
+from hfpatch._faults import or_stock
+from hfpatch._patches.datasets.right_rows import contents, rebuilds, replaced_archives
+
+_PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.
+
+
+def _digest(builder: Any) -> str | None:
+    """None for a build that stock names by all that counts, or that has downloads."""
+    splits = getattr(builder.config, "data_files", None)
+    if not splits or not type(builder).__module__.startswith("datasets."):
+        return None
+    count = sum(1 for _ in rebuilds.local_files(builder))
+    if not 0 < count == sum(map(len, splits.values())):
+        return None
+    is_at_risk = _is_of_card(builder) or replaced_archives.extracted(builder)
+    return contents.digest(splits) if is_at_risk else None
+
+
+def _is_of_card(builder: Any) -> bool:
+    """From 2.16 a folder with no card has a config too. The times of its files name that build."""
+    files = (config.data_files for config in builder.BUILDER_CONFIGS)
+    return any(gates.loaded("datasets") < (2, 16) or "Patterns" in type(each).__name__ for each in files)
+
+
+def _record(folder: str) -> str:
+    return os.path.join(folder, "files")
+
+
+def build(call: Call) -> object:
+    builder, digest = call.args[0], None
+    folder = str(getattr(builder, "_output_dir", None) or builder._cache_dir)
+    with or_stock("digest the files of a build"):
+        if folder.startswith(str(builder._cache_dir_root)) and not rebuilds.is_renamed(builder):
+            digest = _digest(builder)
+    result = call()
+    if digest is not None:
+        contents.note(_record(folder), {digest: True})
+    return result
+
+
+def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
+    if not Path(folder, "dataset_info.json").is_file() or (digest := _digest(builder)) is None:
+        return None
+    known = contents.matches(_record(folder))
+    if digest not in known:
+        known[digest] = not any(known.values()) and _may_be_of_these_files(builder, folder)
+        contents.note(_record(folder), known)
+    change = "it has the rows that the files hold now, where stock gives those of an earlier build"
+    return None if known[digest] else rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder))
+
+
+def _may_be_of_these_files(builder: Any, folder: str) -> bool:
+    if replaced_archives.has_stale_extraction(builder):
+        return False
+    if not _is_of_card(builder):
+        return True
+    info = json.loads(Path(folder, "dataset_info.json").read_bytes())
+    had, has = info.get("download_size") or 0, sum(map(os.path.getsize, set(rebuilds.local_files(builder))))
+    if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
+        return had <= has  # Such a loader may skip files, so only a loss shows.
+    if had not in (0, has):
+        return False
+    return has > contents.BUDGET or all(_splits_are_equal(builder, folder, list(info["splits"])))
+
+
+def _splits_are_equal(builder: Any, folder: str, names: list[str]) -> Iterator[bool]:
+    """Parse the files again. The builder is still being made, so a copy does that."""
+    twin = object.__new__(type(builder))
+    vars(twin).update(vars(builder), info=copy.deepcopy(builder.info))
+    with tempfile.TemporaryDirectory() as scratch:
+        manager = datasets.DownloadManager(download_config=datasets.DownloadConfig(cache_dir=scratch))
+        manager.record_checksums = False
+        splits = twin._split_generators(manager)
+        yield [str(split.name) for split in splits] == names
+        for split in splits:
+            files = sorted(Path(folder).glob(f"*-{split.name}.arrow")) or sorted(
+                Path(folder).glob(f"*-{split.name}-*-of-*.arrow")
+            )
+            built = pyarrow.concat_tables(
+                pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files
+            )
+            yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)))
+
+
+def _has_rows(built: Any, tables: Iterator[Any]) -> bool:
+    start = 0
+    for rows in tables:
+        try:
+            new, old = table.table_cast(rows, built.schema), built.slice(start, len(rows))
+        except (TypeError, ValueError, pyarrow.ArrowException):
+            return False
+        if not new.equals(old) and repr(new.to_pydict()) != repr(
+            old.to_pydict()
+        ):  # To Arrow, NaN is not NaN.
+            return False
+        start += len(rows)
+    return start == len(built)
+
+
+def changes(release: Release) -> list[Change]:
+    return rebuilds.when(_is_stale)
