@@ -74,7 +74,7 @@ def test_a_death_is_noticed_while_the_workers_own_child_holds_its_pipe(jobs):
             try:
                 workers.map(os._exit, [5])
             except RuntimeError as error:
-                return str(error)
+                return str(error.__cause__)
 
     assert "exited with code 5" in jobs.run(job).value
 

@@ -180,3 +180,30 @@ def test_a_download_that_a_mapped_function_starts_falls_back_as_on_stock(jobs):
             return datasets.Dataset.from_dict({"x": [1]}).map(fetch)[0]["path"] == cached
 
     assert jobs.both(job) == [True, True]
+
+
+def test_a_refusal_in_a_thread_of_a_look_up_is_not_waited_out_before_stock_has_tried_its_cache(jobs):
+    def job():
+        import threading
+
+        def refuse(path):
+            asked.append(path)
+            return (429, {"Retry-After": "1"}) if len(asked) < 3 else None
+
+        def stock():
+            url = f"{datasets.config.HF_ENDPOINT}/api/datasets/{hub.ID}"
+            scope = {"__name__": "datasets.data_files", "get": client.get, "url": url}
+            (thread := threading.Thread(target=eval, args=("get(url)", scope))).start()
+            thread.join()
+            return hub_retry.find_in_cache(list)
+
+        asked = []
+        with hub.serving(refuse) as datasets:
+            from hfpatch._engine.patch import Call
+            from hfpatch._patches.datasets.backports import hub_retry
+
+            client = next(sys.modules[name] for name in hub_retry._TRANSPORTS if name in sys.modules)
+            hub_retry.look_up(Call(stock, (), {}))
+        return len(asked)
+
+    assert jobs.run(job).value == 1

@@ -35,7 +35,7 @@ def test_a_dead_worker_is_named_leaves_nothing_and_a_rerun_does_only_the_rest(jo
             try:
                 data.map(work, num_proc=4, new_fingerprint="work")
             except RuntimeError as error:
-                messages.append(str(error))
+                messages.append(str(error.__cause__))
         left = sorted(set(os.listdir(folder / "numbers")) - before)
         os.environ["DIE"] = ""
         (folder / "rows").unlink()
@@ -76,7 +76,7 @@ def test_a_dead_worker_hangs_no_other_pool(jobs):
             try:
                 call()
             except RuntimeError as error:
-                assert "exited with code 3" in str(error)
+                assert "exited with code 3" in str(error.__cause__)
             else:
                 return False
         return True
@@ -104,7 +104,7 @@ def test_a_dead_worker_in_save_to_disk_leaves_no_folder(jobs):
         try:
             data.save_to_disk(str(folder / "saved"), num_proc=2)
         except RuntimeError as error:
-            return str(error), os.listdir(folder)
+            return str(error.__cause__), os.listdir(folder)
 
     message, left = jobs.run(job).value
     assert "shard 1" in message and "code 3" in message
@@ -118,7 +118,7 @@ def test_an_out_of_memory_kill_says_so(jobs, memory_group):
         try:
             data.map(lambda row: {"y": len(b"x" * 2**30)}, num_proc=2)
         except RuntimeError as error:
-            return str(error)
+            return str(error.__cause__)
 
     message = jobs.run(job, group=memory_group(300)).value
     assert "SIGKILL" in message and "out-of-memory" in message and "HFPATCH_MAX_WORKERS" in message

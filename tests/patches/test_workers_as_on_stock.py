@@ -174,13 +174,16 @@ def test_a_dead_worker_or_ctrl_c_ends_the_map_and_the_others_unwind(jobs, ending
         try:
             harness.numbers(folder).map(work, batched=True, num_proc=2)
         except (RuntimeError, KeyboardInterrupt) as error:
-            return type(error).__name__, str(error), (folder / "finally").exists()
+            return type(error).__name__, str(error), str(error.__cause__), (folder / "finally").exists()
 
-    kind, message, unwound = jobs.run(job, ending=ending).value
+    kind, message, cause, unwound = jobs.run(job, ending=ending).value
     assert unwound and kind == {"death": "RuntimeError", "ctrl-c": "KeyboardInterrupt"}[ending]
     if ending == "death":
-        assert message.startswith("One of the subprocesses has abruptly died during map operation.")
-        assert "exited with code 3" in message
+        assert message == (
+            "One of the subprocesses has abruptly died during map operation."
+            "To debug the error, disable multiprocessing."
+        )
+        assert "exited with code 3" in cause
 
 
 def test_shards_that_spin_for_each_other_get_to_run(jobs):

@@ -99,7 +99,7 @@ def killed_worker(folder: Path) -> Result:
     try:
         data.map(_die, num_proc=2)
     except RuntimeError as error:
-        explained = "SIGKILL" in str(error) and "shard 1" in str(error)
+        explained = "SIGKILL" in str(error.__cause__) and "shard 1" in str(error.__cause__)
         return explained, "names the signal" if explained else "no cause given"
     return False, "unnoticed"
 

@@ -14,12 +14,12 @@ from hfpatch._commands import runner
 FAILURES = ("WORSE THAN STOCK", "OTHER BYTES", "OTHER FINGERPRINT", "OTHER ERROR", "UNEXPLAINED")
 
 
-def results(seeds, python=sys.executable, **variables):
+def results(seeds, python=sys.executable, module="operations", **variables):
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder).resolve()
         environ = {**runner.environment(home), "PYTHONWARNINGS": "ignore", **variables}
         environ["PYTHONPATH"] = os.pathsep.join(map(str, list(Path(__file__).resolve().parents)[2:4]))
-        command = [python, "-m", f"{__package__}.operations", *map(str, seeds)]
+        command = [python, "-m", f"{__package__}.{module}", *map(str, seeds)]
         with open(home / "output", "wb") as output:
             job = subprocess.Popen(
                 command, cwd=home, env=environ, stdout=output, stderr=output, start_new_session=True
@@ -35,7 +35,9 @@ def is_right(trial, result):
     rows = trial.selected()
     if trial.operation == "to_csv":
         rows = ["" if row is None else str(row) for row in rows]
-    if trial.operation in ("numpy", "pandas"):  # These may give an integer as a float.
+        if "int" in str(trial.kind):
+            return [value.replace(".0", "") for value in result.get("values", ["?"])] == rows
+    if trial.operation in ("numpy", "pandas", "to_json"):  # These may give an integer as a float.
         return result.get("values") == rows
     return json.dumps(result.get("values"), sort_keys=True) == json.dumps(rows, sort_keys=True)
 
@@ -63,6 +65,14 @@ def known_difference(trial, stock, patched):
     return None
 
 
+def beyond_the_newest(trial):
+    """The entry of the ledger for a fault that hfpatch corrects and the newest release still has."""
+    kinds = f"{trial.kind} {trial.target}"
+    if "'array'" in kinds:
+        return "listed: json-arrays" if trial.operation == "to_json" else "listed: array-free-null-rows"
+    return "listed: fixed-size-other-rows" if re.search(r", [123]\)", kinds) else None
+
+
 def verdict(seed, stock, patched, newest=None):
     case = trial(seed)
     if is_right(case, stock):
@@ -72,7 +82,9 @@ def verdict(seed, stock, patched, newest=None):
             return "OTHER FINGERPRINT"
         return "right" if stock.get("bytes") == patched.get("bytes") else "OTHER BYTES"
     if is_right(case, patched):
-        return "cured"
+        if "error" in stock or newest is None or agree(patched, newest):
+            return "cured"
+        return beyond_the_newest(case) or "UNEXPLAINED"
     if "error" in stock and "error" in patched and stock["error"] not in (patched["error"], "ended"):
         return "OTHER ERROR"
     if "error" in patched and "error" not in stock:

@@ -154,10 +154,10 @@ def listed(values):
     return [value.tolist() if isinstance(value, numpy.ndarray) else value for value in values]
 
 
-def write_result(seed):
+def write_result(function, seed):
     os.chdir("trial")
     try:
-        result = json.dumps(run(trial(seed)))
+        result = json.dumps(function(seed))
     except Exception as error:
         result = json.dumps({"error": type(error).__name__, "message": str(error)[:200]})
         if "SHOW_TRACEBACKS" in os.environ:
@@ -165,10 +165,10 @@ def write_result(seed):
     Path("result").write_text(result)
 
 
-def in_a_fork(seed):
+def in_a_fork(function, seed):
     """Stock aborts the process on some."""
     os.mkdir("trial")
-    process = multiprocessing.get_context("fork").Process(target=write_result, args=(seed,))
+    process = multiprocessing.get_context("fork").Process(target=write_result, args=(function, seed))
     process.start()
     process.join(LIMIT_SECONDS)
     process.kill()
@@ -178,7 +178,11 @@ def in_a_fork(seed):
     return found
 
 
-if __name__ == "__main__":
+def main(function, seeds):
     datasets.disable_progress_bar()
     datasets.logging.set_verbosity_error()
-    Path("results").write_text(json.dumps([in_a_fork(int(seed)) for seed in sys.argv[1:]]))
+    Path("results").write_text(json.dumps([in_a_fork(function, seed) for seed in seeds]))
+
+
+if __name__ == "__main__":
+    main(lambda seed: run(trial(seed)), map(int, sys.argv[1:]))
