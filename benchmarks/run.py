@@ -24,6 +24,7 @@ from measure import Bench
 
 import hfpatch
 from hfpatch._commands.scenarios import hub
+from hfpatch._engine import gates
 from hfpatch._mechanisms.host import memory
 from hfpatch._patches.catalog import CATALOG
 
@@ -239,6 +240,29 @@ def streaming(bench):
         report(f"{', '.join(steps) or 'no transform'}, speed over stock", 1 / seconds, at_least=0.97)
 
 
+def corrections(bench):
+    """The CPU time of calls that a correction looks at, and that stock gets right"""
+    forms = [
+        "array",
+        "field",
+        "lines",
+        *["mixed lines"] * (gates.release(metadata.version("datasets")) >= (4, 7)),
+    ]
+    for form in forms:
+        for rows in (10_000, 100_000):
+            result = bench.in_turns(job="json_floats", rows=100, form=form, count=rows, decimals=None)
+            report(f"JSON floats, {form}, {rows} rows", result["cpu"], at_most=1.15)
+    report(
+        "a nested map with batch_size=8", bench.in_turns(job="small_batches", rows=100)["cpu"], at_most=1.15
+    )
+    for steps in (False, True):
+        result = bench.in_turns(job="states", rows=5000, steps=steps)
+        report(f"state_dict after each row{', mapped' * steps}", result["cpu"], at_most=1.15)
+    for form in ("array", "field"):
+        result = bench.in_turns(job="json_floats", rows=100, form=form, count=10_000, decimals=15)
+        report(f"JSON floats that stock gets wrong, {form}", result["cpu"])
+
+
 def online(bench):
     """A cached load from the stand-in Hub, 120 times"""
     with hub.listening(hub.Repository()) as url:
@@ -322,6 +346,7 @@ NEEDS = {
         [sleeping, three_ranks, one_of_eight, sharing, export, start_up, streaming, online], ("datasets",)
     ),
     **dict.fromkeys([preemption, straggler, heavy_last, small_calls, holding, big_cache], ("datasets",)),
+    corrections: ("datasets",),
     **dict.fromkeys([ordinary, ordinary_busy, helping], ("datasets", "transformers", "torch", "accelerate")),
     site_start_up: (),
     dataloader: ("torch",),

@@ -217,6 +217,60 @@ def stream(data, folder, steps):
     return in_turns(make, [[0]] * 7)
 
 
+def json_floats(data, folder, form, count, decimals):
+    """A cold build of rows that are nearly all floats. Sixteenths are read right by every release."""
+    import datasets
+
+    def make(patched):
+        def load(number):
+            cache, field = f"{folder}/../json-{os.getpid()}-{number}", "rows" if form == "field" else None
+            loaded = datasets.load_dataset(
+                "json", data_files=file, field=field, cache_dir=cache, split="train"
+            )
+            return data.select([0]) if decimals else loaded.select([0, count - 1])
+
+        load(-1)
+        return load
+
+    chance, file = random.Random(0), f"{folder}/../floats-{os.getpid()}.json"
+    draw = (lambda: round(chance.random(), decimals)) if decimals else (lambda: chance.randrange(1600) / 16)
+    made = [
+        {"text": "a few words", "score": draw(), "vector": [draw() for _ in range(16)]} for _ in range(count)
+    ]
+    if form == "mixed lines":
+        made = [{**row, "text": [row["text"]]} if number % 2 else row for number, row in enumerate(made)]
+    documents = {"array": [made], "field": [{"rows": made}]}.get(form, made)
+    Path(file).write_text("\n".join(map(json.dumps, documents)))
+    del made, documents
+    return in_turns(make, [[number] for number in range(7)])
+
+
+def small_batches(data, folder):
+    import datasets
+
+    def make(patched):
+        turns = [{"role": "user", "content": "a few words"}] * 2
+        rows = datasets.Dataset.from_dict({"messages": [turns] * 4000, "ids": [list(range(16))] * 4000})
+        return lambda n: rows.map(
+            lambda batch: dict(batch), batched=True, batch_size=8, new_fingerprint=f"n{n}"
+        )
+
+    return in_turns(make, [[number] for number in range(11)])
+
+
+def states(data, folder, steps):
+    import datasets
+
+    def make(patched):
+        rows = datasets.load_dataset("arrow", data_files=data.cache_files[0]["filename"], streaming=True)[
+            "train"
+        ]
+        rows = rows.map(dict) if steps else rows
+        return lambda _: sum(1 for _ in rows if rows.state_dict()) and data.select([0])
+
+    return in_turns(make, [[0]] * 7)
+
+
 def online(data, folder):
     import datasets
 
