@@ -102,12 +102,7 @@ LISTED = {
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode
-    "The mode of a download": lambda key, stock, patched: (
-        release() < (2, 12)
-        and key.startswith("file downloads/")
-        and key in patched
-        and stock.get(key) == ["0o100600", patched[key][1]]
-    ),
+    "Records of sources": lambda key, stock, patched: key.endswith(".hfpatch-sources") and key not in stock,
     "Notes": lambda key, stock, patched: "/.hfpatch-notes" in key and key not in stock,
     "Entries": lambda key, stock, patched: key.endswith(".hfpatch-key") and key not in stock,
     "Temporary files": lambda key, stock, patched: key.endswith("tmpXXXXXXXX") and key not in patched,

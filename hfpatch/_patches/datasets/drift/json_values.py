@@ -75,12 +75,16 @@ def decode_nested(call: Call) -> object:
     return None if value is None else call()
 
 
-def _to_arrow(call: Call) -> object:
-    """Arrow would give decoded values one common shape, or fail to."""
-    column = call.args[0]
-    if _has_json(feature := column.type or column.try_type) and isinstance(column.data, list):
-        column.data = _encoded([feature], column.data)
-    return call()
+def _to_arrow(stock: Callable[..., object]) -> Callable[..., object]:
+    """Arrow would give decoded values one common shape, or fail to. It runs for each column of each batch."""
+
+    @functools.wraps(stock)
+    def to_arrow(self: Any, *args: object, **kwargs: object) -> object:
+        if _has_json(feature := self.type or self.try_type) and isinstance(self.data, list):
+            self.data = _encoded([feature], self.data)
+        return stock(self, *args, **kwargs)
+
+    return to_arrow
 
 
 def _decode_export(columns: dict[str, object], exported: Any) -> object:
@@ -180,7 +184,7 @@ def _children(kind: Any) -> list[object]:
 def hooks() -> list[Hook]:
     exports = [name for name in ("to_dict", "to_list", "to_pandas") if hasattr(Dataset, name)]
     found = [
-        Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow),
+        Hook("datasets.arrow_writer", "TypedSequence.__arrow_array__", _to_arrow, raw=True),
         Hook("datasets.io.json", "JsonDatasetWriter.__init__", _make_writer),
         *(Hook(Dataset.__module__, f"Dataset.{name}", _export) for name in exports),
     ]
