@@ -31,7 +31,7 @@ def _files(call: Call) -> object:
     path: Any = files.args[0] if type(files).__name__ == "FilesIterable" and files.args else None
     if not _is_skipped(path) or not os.path.isfile(path):
         return call()
-    if not os.fspath(path) not in _only_data:
+    if os.fspath(path) not in _only_data:
         warn_once("data files whose names start with `.` or `__` are skipped. Rename any that hold rows.")
         return call()
     _decisions.fired("right-rows", "it read a hidden file that was asked for")
