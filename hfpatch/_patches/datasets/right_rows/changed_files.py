@@ -18,7 +18,6 @@ import datasets
 import pyarrow
 from datasets import table
 
-from hfpatch._engine import gates
 from hfpatch._engine.patch import Call, Change, Release
 from hfpatch._faults import or_stock
 from hfpatch._patches.datasets.right_rows import contents, rebuilds, replaced_archives
@@ -40,8 +39,8 @@ def _digest(builder: Any) -> str | None:
 
 def _is_of_card(builder: Any) -> bool:
     """From 2.16 a folder with no card has a config too. The times of its files name that build."""
-    files = (config.data_files for config in builder.BUILDER_CONFIGS)
-    return any(gates.loaded("datasets") < (2, 16) or "Patterns" in type(each).__name__ for each in files)
+    cards = (Path(str(builder.base_path), name) for name in ("README.md", ".huggingface.yaml"))
+    return bool(builder.BUILDER_CONFIGS) and any(map(os.path.isfile, cards))
 
 
 def _record(folder: str) -> str:
