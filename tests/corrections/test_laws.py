@@ -259,3 +259,25 @@ def count_then_read():
 @needs("datasets", 2, 20)
 def test_a_pass_that_only_counts_does_not_use_up_a_loaded_state(jobs):
     assert jobs.both(count_then_read) == [[2, 2, 0 if release() < (3, 4) else 8], [2, 2, 8]]
+
+
+def load_card(folder, files, more=""):
+    import datasets
+
+    (data := folder / "data").mkdir(exist_ok=True)
+    configs = [{"config_name": name, "data_files": f"{name}*"} for name in "ab"]
+    (data / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n{more}---\n")
+    for name, text in files.items():
+        (data / name).write_text(text)
+    return len(datasets.load_dataset(str(data), "b", split="train", cache_dir=str(folder / "cache")))
+
+
+@needs("datasets", 2, 14)
+@needs("pillow")
+def test_an_image_that_is_added_to_a_build_of_stocks_is_seen(jobs):
+    assert (
+        jobs.run(load_card, files=dict.fromkeys(("a.png", "b1.png", "b2.png"), "pixels"), stock=True).value
+        == 2
+    )
+    assert jobs.run(load_card, files={}).value == 2
+    assert jobs.run(load_card, files={"b3.png": "pixels"}).value == 3

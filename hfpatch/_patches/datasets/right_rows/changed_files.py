@@ -76,9 +76,15 @@ def _may_be_of_these_files(builder: Any, folder: str) -> bool:
     if not _is_of_card(builder):
         return True
     info = json.loads(Path(folder, "dataset_info.json").read_bytes())
-    had, has = info.get("download_size") or 0, sum(map(os.path.getsize, set(rebuilds.local_files(builder))))
+    sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
+    had, has = info.get("download_size") or 0, sum(sizes.values())
     if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
-        return had <= has  # Such a loader may skip files, so only a loss shows.
+        # Such a loader may skip files, but none of its own kind.
+        endings = tuple(getattr(builder, "EXTENSIONS", ()))
+        return (
+            not had
+            or sum(size for file, size in sizes.items() if file.lower().endswith(endings)) <= had <= has
+        )
     if had not in (0, has):
         return False
     return has > contents.BUDGET or all(_splits_are_equal(builder, folder, list(info["splits"])))
