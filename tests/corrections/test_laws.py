@@ -281,3 +281,28 @@ def test_an_image_that_is_added_to_a_build_of_stocks_is_seen(jobs):
     )
     assert jobs.run(load_card, files={}).value == 2
     assert jobs.run(load_card, files={"b3.png": "pixels"}).value == 3
+
+
+@needs("datasets", 2, 14)
+def test_a_rebuild_passes_over_the_cards_counts_and_never_fails_a_load_that_stock_serves(jobs):
+    counts = [{"config_name": "b", "splits": [{"name": "train", "num_bytes": 8, "num_examples": 1}]}]
+    more, row = f"dataset_info: {json.dumps(counts)}\n", '{"x": 1}\n'
+    assert jobs.run(load_card, files={"a.jsonl": row, "b.jsonl": row}, more=more, stock=True).value == 1
+    assert jobs.run(load_card, files={"b.jsonl": row * 2}, more=more).value == 2
+    ended = jobs.run(load_card, files={"b.jsonl": "{torn"}, more=more)
+    assert ended.value == 1 and "a new build fails" in ended.output and not warnings_in(ended.output)
+
+
+def load_compressed_scores(folder):
+    import datasets
+
+    if not (file := folder / "scores.json.gz").exists():
+        file.write_bytes(gzip.compress(b'{"rows": [{"s": 0.5}, {"s": 1e-12}]}'))
+    options = {"field": "rows", "split": "train", "cache_dir": str(folder / "cache")}
+    return datasets.load_dataset("json", data_files=str(file), **options)[1]["s"]
+
+
+@needs("datasets", 2, 20)
+def test_a_fault_that_shows_only_in_the_build_is_said_to_later_jobs_too(jobs):
+    for ended in (jobs.run(load_compressed_scores), jobs.run(load_compressed_scores)):
+        assert ended.value == 1e-12 and len(warnings_in(ended.output)) == 1

@@ -365,9 +365,9 @@ def _build(call: Call) -> object:
 
         call = call.through(duplicate_files.build)
     if right_rows.corrects("changed_files"):
-        from hfpatch._patches.datasets.right_rows import changed_files
+        from hfpatch._patches.datasets.right_rows import changed_files, rebuilds
 
-        call = call.through(changed_files.build)
+        call = call.through(changed_files.build).through(rebuilds.build)
     if right_rows.corrects("json_missing_columns"):
         from hfpatch._patches.datasets.right_rows import json_missing_columns
 

@@ -48,14 +48,14 @@ def _record(folder: str) -> str:
 
 
 def build(call: Call) -> object:
-    builder, digest = call.args[0], None
-    folder = str(getattr(builder, "_output_dir", None) or builder._cache_dir)
+    current, digest = rebuilds.building.get(), None
+    if current is None or current.folder is None or current.is_renamed:
+        return call()
     with or_stock("digest the files of a build"):
-        if folder.startswith(str(builder._cache_dir_root)) and not rebuilds.is_renamed(builder):
-            digest = _digest(builder)
+        digest = _digest(call.args[0])
     result = call()
     if digest is not None:
-        contents.note(_record(folder), {digest: True})
+        contents.note(_record(current.folder), {digest: True})
     return result
 
 

@@ -21,8 +21,8 @@ def cast(call: Call) -> object:
         if column.null_count and pyarrow.types.is_struct(column.type) and _is_text(builder, name):
             _decisions.fired("right-rows", "it kept a null among JSON objects that become strings")
             if not column[0].is_valid:  # Otherwise stock fails.
-                rebuilds.say_of_new_build(
-                    builder, _KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}"
+                rebuilds.say_as_it_is_read(
+                    _KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}"
                 )
             texts = iter(call.function(builder, pyarrow.table({name: column.drop_null()}))[name].to_pylist())
             spread = [next(texts) if is_valid else None for is_valid in column.is_valid().to_pylist()]

@@ -7,12 +7,16 @@ finds the fault, the build gets another config id, and with it another folder an
 from __future__ import annotations
 
 import hashlib
+import json
 import os
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple, Optional
 
-from hfpatch import _decisions
+from hfpatch import _decisions, _filenames
 from hfpatch._engine.patch import Call, Change, Hook
-from hfpatch._faults import or_stock
+from hfpatch._faults import or_stock, raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
 from hfpatch._patches.datasets import BUILDS
 
@@ -23,11 +27,21 @@ class Fault(NamedTuple):
     subject: str = ""  # the file or the column
 
 
+@dataclass
+class Build:
+    folder: str | None
+    is_renamed: bool
+    extracts_anew: bool
+    said: set[tuple[str, str]] = field(default_factory=set)
+
+
+building: ContextVar[Build | None] = ContextVar("building", default=None)  # Forked workers inherit it.
+
 Test = Callable[[Any, str], Optional[Fault]]  # takes the builder, and stock's folder for it
 
 _WHAT = "it did not use a build that stock gets wrong"
 # Attributes of a builder that has been given another config id
-_STOCK_ID, _FAULTS = "_stock_config_id", "_hfpatch_faults"
+_STOCKS, _FAULTS = "_hfpatch_stocks", "_hfpatch_faults"
 
 _tests: dict[str, Test] = {}
 
@@ -38,22 +52,77 @@ def when(test: Test) -> list[Change]:
 
 
 def is_renamed(builder: object) -> bool:
-    return _STOCK_ID in vars(builder)
+    return _STOCKS in vars(builder)
 
 
 def prepare(call: Call) -> object:
-    """A builder that only streams is not told of a build."""
-    for _, change, subject in vars(call.args[0]).get(_FAULTS, ()):
+    """The warnings come from here, since a builder that only streams uses no build."""
+    builder = call.args[0]
+    try:
+        result = call()
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        if not is_renamed(builder) or call.get("output_dir") or not _go_back(builder, error):
+            raise
+        return call()
+    for _, change, subject in vars(builder).get(_FAULTS, ()):
         if change:
             _decisions.corrected("right-rows", _WHAT, "load", change, _decisions.NEW_NAME, subject)
-    return call()
+    with suppress(OSError, ValueError, TypeError):
+        for line in Path(_said_in(builder._cache_dir)).read_text().splitlines():
+            _say(*json.loads(line))
+    return result
 
 
-def say_of_new_build(builder: Any, key: str, change: str, subject: str) -> None:
-    """For a fault that shows as the files are read, unless `prepare` has said so already."""
-    if not any(fault[0] == key for fault in vars(builder).get(_FAULTS, ())):
-        again = "No other step is computed again. A build that was made without hfpatch would still be used."
-        _decisions.corrected("right-rows", f"it corrected {key}", "load", change, again, subject)
+def _go_back(builder: Any, error: Exception) -> bool:
+    """Turn to stock's build, if there is one. A correction must not fail a load that works on stock."""
+    config_id, legacy, folder = vars(builder)[_STOCKS]
+    if not Path(folder, "dataset_info.json").is_file():
+        return False
+    del vars(builder)[_STOCKS], vars(builder)[_FAULTS]
+    builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = config_id, legacy, folder
+    builder.info = type(builder.info).from_directory(folder)
+    cause = type(error.__cause__ or error).__name__
+    warn_once(f"{folder} holds wrong or stale rows. It is used, since a new build fails with {cause}.")
+    return True
+
+
+def build(call: Call) -> object:
+    builder, manager = call.args[0], call.kwargs.get("dl_manager") or call.args[1]
+    if is_renamed(builder):
+        builder.info.splits = None  # The counts in a card are those of stock's build.
+    current = None
+    with or_stock("follow a build"):
+        options = getattr(manager, "download_config", None) or manager._download_config
+        current = Build(_folder_of(builder), is_renamed(builder), options.force_extract)
+    return call.within(building, current)
+
+
+def _folder_of(builder: Any) -> str | None:
+    """Where it is writing now, unless that is outside the cache."""
+    folder = str(getattr(builder, "_output_dir", None) or builder._cache_dir)
+    return folder if folder.startswith(str(builder._cache_dir_root)) and "://" not in folder else None
+
+
+def say_as_it_is_read(key: str, change: str, subject: str) -> None:
+    """For a fault that shows only as the files are read. A build keeps the words for the later loads."""
+    current = building.get()
+    if current is not None and current.is_renamed:  # `prepare` says that its rows differ.
+        return
+    if current is not None and current.folder is not None and (key, subject) not in current.said:
+        current.said.add((key, subject))
+        with suppress(OSError), open(_said_in(current.folder), "a") as file:
+            file.write(json.dumps([key, change, subject]) + "\n")
+    _say(key, change, subject)
+
+
+def _say(key: str, change: str, subject: str) -> None:
+    again = "Its fingerprint is stock's, so nothing is computed again for it."
+    _decisions.corrected("right-rows", f"it corrected {key}", "load", change, again, subject)
+
+
+def _said_in(folder: str) -> str:
+    return _filenames.sources(os.path.join(folder, "corrected"))
 
 
 def source(builder: Any) -> str:
@@ -75,7 +144,7 @@ def local_files(builder: Any) -> Iterator[str]:
 def _name_folder(call: Call) -> object:
     builder = call.args[0]
     # From 2.16 stock asks twice, and each time the question is about its own name.
-    builder.config_id = vars(builder).pop(_STOCK_ID, builder.config_id)
+    builder.config_id = vars(builder).pop(_STOCKS, [builder.config_id])[0]
     vars(builder).pop(_FAULTS, None)
     folder, faults = call(), []
     with or_stock("look for a wrong build"):
@@ -97,7 +166,7 @@ def _name_folder(call: Call) -> object:
         builder.config_id, builder._legacy_relative_data_dir = config_id, legacy
         warn_once(f"{folder} may hold wrong or stale rows. It is used, since it is in a read-only cache.")
         return folder
-    setattr(builder, _STOCK_ID, config_id)
+    setattr(builder, _STOCKS, (config_id, legacy, folder))
     setattr(builder, _FAULTS, list(map(tuple, faults)))  # A builder is pickled for its workers.
     _decisions.fired("right-rows", _WHAT)
     return corrected

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hfpatch import _decisions, _filenames
+from hfpatch import _filenames
 from hfpatch._engine import gates, hooks, settings
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._faults import or_stock
@@ -35,14 +35,13 @@ def _output_path(call: Call) -> object:
         return output
     with or_stock("look for a replaced archive"):
         digest, (folder, name) = contents.digest({"": [archive]}), os.path.split(output)
-        if call.args[0]._do_extract(output, force_extract=False):
+        current = rebuilds.building.get()
+        if call.args[0]._do_extract(output, force_extract=current is not None and current.extracts_anew):
             os.makedirs(folder, exist_ok=True)
             contents.note(output, {digest: True})
         elif os.access(folder, os.W_OK) and _is_stale(archive, digest, output):
-            what = "it extracted an archive that has been replaced"
             change = "it has the files that the archive holds now, where stock keeps those of an earlier one"
-            again = "It is extracted and built once more."
-            _decisions.corrected("right-rows", what, "extraction", change, again, archive)
+            rebuilds.say_as_it_is_read("a replaced archive", change, archive)
             return os.path.join(folder, hashlib.sha256(f"{name} {digest}".encode()).hexdigest())
     return output
 
