@@ -192,7 +192,7 @@ def strings_to_labels():
 def large_strings_to_labels():
     import datasets
 
-    return cast(column(["1", "2"], "large_string"), datasets.ClassLabel(names=["1", "2"]))
+    return cast(column(["cat", "dog"], "large_string"), datasets.ClassLabel(names=["cat", "dog"]))
 
 
 @case("labels-all-null", gives=[None], since=(2, 3))

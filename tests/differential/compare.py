@@ -96,9 +96,6 @@ LISTED = {
         _rows_doubled(stock, patched)
         and (" train " in key or " test " in key or key.startswith("file cache/"))
     ),
-    "Labels named by digits": lambda key, stock, patched: (
-        _step(key) == stock["labelled at"] and " rows" in key.replace("formatted", "rows")
-    ),
     "Ranks that race": lambda key, stock, patched: (
         stock["diverged"] and key.endswith(".arrow") and stock.get(key, [0])[0] == patched.get(key, [1])[0]
     ),  # the mode

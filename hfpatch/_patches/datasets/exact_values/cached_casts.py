@@ -23,7 +23,7 @@ from hfpatch import _decisions
 from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._faults import or_stock, suppress
 from hfpatch._log import warn_once
-from hfpatch._patches.datasets.exact_values import PATCH, arrays, corrects, miscasts, nested_casts
+from hfpatch._patches.datasets.exact_values import PATCH, arrays, miscasts, nested_casts
 
 _DEFAULT_BATCH = inspect.signature(Dataset.cast).parameters["batch_size"].default
 _TRIES = 4  # batches of each column, since a cache hit pays for them too
@@ -115,10 +115,6 @@ def _cast(call: Call) -> object:
                     f"{name} holds a cast that datasets gets wrong without hfpatch. "
                     "If it was written without hfpatch, delete it."
                 )
-    if corrects("labels"):
-        from hfpatch._patches.datasets.exact_values import labels
-
-        return labels.cast_dataset(call)
     return call()
 
 
