@@ -247,15 +247,17 @@ def count_then_read():
         second.load_state_dict(first.state_dict())
         return second
 
-    middle, end = resumed(6), resumed(9)
+    middle, end, peeked = resumed(6), resumed(9), resumed(5)
+    next(iter(peeked)), peeked.set_epoch(2)
     end.set_epoch(1), iter(end)
-    return len(list(middle)), len(list(middle)), len(list(end))
+    return len(list(middle)), len(list(middle)), len(list(end)), len(list(peeked))
 
 
 @pytest.mark.brief
 @needs("datasets", 2, 20)
 def test_a_pass_that_only_counts_does_not_use_up_a_loaded_state(jobs):
-    assert jobs.both(count_then_read) == [[2, 2, 0 if release() < (3, 4) else 8], [2, 2, 8]]
+    stock, patched = jobs.both(count_then_read)
+    assert stock[:3] == [2, 2, 0 if release() < (3, 4) else 8] and patched == [2, 2, 8, stock[3]]
 
 
 def load_card(folder, files, more=""):

@@ -104,9 +104,9 @@ def prepare(call: Call, is_for_worker: bool) -> nodes.Node:
     vars(stream)[_BEGUN] = True
     vars(stream).pop(_UNREAD, None)
     due, loaded = _due(stream), stream._starting_state_dict
-    if due:
+    if due and int(stream._epoch):
         vars(stream)[_RESUMED_IN] = int(stream._epoch)
-    elif loaded and loaded["epoch"] > int(stream._epoch):
+    elif not due and loaded and loaded["epoch"] > int(stream._epoch):
         warn_once(
             f"a stream starts from its first row, since its loaded state is of epoch {loaded['epoch']} "
             f"and it is in epoch {int(stream._epoch)}. Call set_epoch({loaded['epoch']}) to resume."
@@ -133,7 +133,17 @@ def read(call: Call) -> object:
     if _NAMES_EPOCH or not stream._starting_state_dict:
         return rows
     follows_unread_pass, vars(stream)[_UNREAD] = vars(stream).get(_UNREAD), True
-    return _or_anew(call, rows) if follows_unread_pass and int(stream._epoch) else rows
+    if not int(stream._epoch):
+        return _in_first_epoch(stream, rows)
+    return _or_anew(call, rows) if follows_unread_pass else rows
+
+
+def _in_first_epoch(stream: Any, rows: Iterator[object]) -> Iterator[object]:
+    """A job may peek at a row before its `set_epoch`. Only a whole pass ties the state to epoch 0."""
+    state = stream._starting_state_dict
+    yield from rows
+    if stream._starting_state_dict is state:
+        vars(stream)[_RESUMED_IN] = 0
 
 
 def _or_anew(call: Call, rows: Iterator[object]) -> Iterator[object]:
