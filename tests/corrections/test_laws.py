@@ -198,10 +198,10 @@ def cast_digits():
 
 @pytest.mark.brief
 @pytest.mark.skipif(not (2, 3) <= release() < (5, 2), reason="has no such cast, or reads names by itself")
-def test_labels_keep_stocks_numbers_and_one_beyond_the_last_is_warned_of(jobs):
+def test_labels_keep_stocks_numbers_with_a_warning(jobs):
     stock, ended = jobs.run(cast_digits, stock=True).value, jobs.run(cast_digits)
     assert ended.value == stock and stock[0] == [0, 1, 2] and stock[2] == [1, 2, 3]
-    assert ended.output.count("reads the large string '3'") == 1
+    assert ended.output.count("reads the large string '1'") == 1
 
 
 def export_small_integers(folder):

@@ -219,8 +219,7 @@ class Comparison:
                     for key, value in second.items()
                 }
             )
-        labelled = [number for number, call in enumerate(script.calls) if call.startswith("labelled")]
-        facts = {"diverged": script.diverged, "labelled at": min(labelled, default=None)}
+        facts = {"diverged": script.diverged}
         facts["draws late"] = any("drawing_late" in call for call in script.calls)
         return {**seen, **facts, "resumes": bool(re.search("ENABLE='(map-resume|all)", script.text))}
 

@@ -155,7 +155,7 @@ def test_the_strings_of_pandas_3_behave_as_those_of_pandas_2(jobs):
     stock, patched = jobs.both(job, is_strict=release() >= (5, 2))
     assert stock[2] in ([1, 0], [1, 0, -100])
     files = [[{"bytes": None, "path": name}] for name in ("a.png", "a.wav")]
-    assert patched == [[0, 1, 2], [1, None], stock[2], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
+    assert patched == [stock[0], [1, None], stock[2], *files, ["b", "a", "c"], ["c", "a"], "large_string"]
     assert stock[5] == "fails"
 
 

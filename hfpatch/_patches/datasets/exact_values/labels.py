@@ -21,10 +21,10 @@ def _read_names(call: Call) -> None:
     numbers = {str(name): str(number) for number, name in enumerate(labels.names)}
     misread = {name for name, number in numbers.items() if name.lstrip("-").isdecimal() and name != number}
     texts = storage.to_pylist()
-    if beyond := misread.intersection(texts) - set(numbers.values()):
+    if found := misread.intersection(texts):
         warn_once(
-            f"datasets reads the large string {min(beyond)!r} as a label's number, and not as its name. "
-            "Cast the column to `string` first.",
+            f"datasets reads the large string {min(found)!r} as a label's number, and not as its name. "
+            "If it is a name, cast the column to `string` first.",
             "labels named by digits",
         )
     # What is no name, such as "-100", is still read as a number.
