@@ -81,7 +81,7 @@ def test_an_exact_number_fails_no_load(jobs):
 
 
 def stage_and_load(folder, steps, size):
-    """Each step copies the folder anew, with `x` in its first and last rows and a time of its own."""
+    """Each step copies the folder anew, with `x` in its last row and a time of its own."""
     import datasets
 
     found = []
@@ -89,7 +89,7 @@ def stage_and_load(folder, steps, size):
         shutil.rmtree(staged := folder / "staged", ignore_errors=True), staged.mkdir()
         configs = [{"config_name": "default", "data_files": "rows.jsonl"}]
         (staged / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
-        rows = [{"x": 0, "text": "a" * size}, {"x": x, "text": ""}]
+        rows = [*[{"x": 0, "text": "a" * 2**10}] * (size // 2**10), {"x": x, "text": ""}]
         (staged / "rows.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
         os.utime(staged / "rows.jsonl", (when, when))
         rows = datasets.load_dataset(str(staged), split="train", cache_dir=str(folder / "cache"))
