@@ -305,3 +305,42 @@ def load_compressed_scores(folder):
 def test_a_fault_that_shows_only_in_the_build_is_said_to_later_jobs_too(jobs):
     for ended in (jobs.run(load_compressed_scores), jobs.run(load_compressed_scores)):
         assert ended.value == 1e-12 and len(warnings_in(ended.output)) == 1
+
+
+def load_written(folder, files, when=0, **options):
+    """The folder's name ends as a split's files do, and a `.gz` has `when` in its header."""
+    import datasets
+
+    (data := folder / "qa-train").mkdir(exist_ok=True)
+    splits = [{"split": name, "path": f"{name}*"} for name in ("train", "test")]
+    (data / "README.md").write_text(
+        f"---\nconfigs: {json.dumps([{'config_name': 'default', 'data_files': splits}])}\n---\n"
+    )
+    for name, text in files.items():
+        (data / name).write_bytes(
+            gzip.compress(text.encode(), mtime=when) if ".gz" in name else text.encode()
+        )
+    rows = datasets.load_dataset(str(data), cache_dir=str(folder / "cache"), **options)["train"]
+    return list(rows["x"]), rows._fingerprint
+
+
+@needs("datasets", 2, 14)
+def test_a_sharded_build_of_compressed_files_stays_warm_while_its_rows_are_the_same(jobs):
+    files = {f"{name}{n}.jsonl.gz": f'{{"x": {n}}}\n' for name in ("train", "test") for n in (1, 2)}
+    stock = jobs.run(load_written, files=files, num_proc=2, stock=True).value
+    for when in (0, 1):
+        ended = jobs.run(load_written, files=files, when=when)
+        assert ended.value == stock and "hfpatch:" not in ended.output
+
+    files["train1.jsonl.gz"] = '{"x": 7}\n'
+    ended = jobs.run(load_written, files=files, download_mode="force_redownload")
+    assert ended.value == [[7, 2], stock[1]] and not warnings_in(ended.output)
+
+
+@needs("datasets", 2, 20)
+def test_a_build_that_was_corrected_for_its_floats_follows_its_files(jobs):
+    for first in (1, 2):
+        files = dict.fromkeys(
+            ("train.json", "test.json"), json.dumps([{"x": x} for x in (first, 0.3, 1e-12)])
+        )
+        assert jobs.run(load_written, files=files).value[0] == [first, 0.3, 1e-12]

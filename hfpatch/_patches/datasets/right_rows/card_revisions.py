@@ -46,7 +46,7 @@ def _is_of_other_files(builder: Any, folder: str) -> rebuilds.Fault | None:
         if _blobs(builder, had) == now:
             return None
     change = "it has the rows of this revision, where stock gives those of the one that it loaded first"
-    return rebuilds.Fault(f"blobs {sorted(now.items())}", change, builder.repo_id)
+    return rebuilds.Fault(f"blobs {sorted(now.items())}", change, builder.repo_id, is_staleness=True)
 
 
 def changes(release: Release) -> list[Change]:

@@ -10,13 +10,14 @@ from __future__ import annotations
 import copy
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any, Iterator
 
 import datasets
 import pyarrow
-from datasets import table
+from datasets import streaming, table
 
 from hfpatch._engine.patch import Call, Change, Release
 from hfpatch._faults import or_stock
@@ -60,53 +61,68 @@ def build(call: Call) -> object:
 
 
 def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
-    if not Path(folder, "dataset_info.json").is_file() or (digest := _digest(builder)) is None:
+    if (digest := _digest(builder)) is None:
         return None
+    is_stale = Path(folder, "dataset_info.json").is_file() and not _is_of(builder, folder, digest)
+    change = "it has the rows that the files hold now, and stock's build has others"
+    return rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder), True, is_shown=is_stale)
+
+
+def _is_of(builder: Any, folder: str, digest: str) -> bool:
     known = contents.matches(_record(folder))
     if digest not in known:
-        known[digest] = not any(known.values()) and _may_be_of_these_files(builder, folder)
+        found = _compare(builder, folder)
+        known[digest] = not any(known.values()) if found is None else found
         contents.note(_record(folder), known)
-    change = "it has the rows that the files hold now, where stock gives those of an earlier build"
-    return None if known[digest] else rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder))
+    return known[digest]
 
 
-def _may_be_of_these_files(builder: Any, folder: str) -> bool:
+def _compare(builder: Any, folder: str) -> bool | None:
+    """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told."""
     if replaced_archives.has_stale_extraction(builder):
         return False
     if not _is_of_card(builder):
-        return True
+        return None
     info = json.loads(Path(folder, "dataset_info.json").read_bytes())
     sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
     had, has = info.get("download_size") or 0, sum(sizes.values())
     if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
         # Such a loader may skip files, but none of its own kind.
         endings = tuple(getattr(builder, "EXTENSIONS", ()))
-        return (
-            not had
-            or sum(size for file, size in sizes.items() if file.lower().endswith(endings)) <= had <= has
-        )
+        least = sum(size for file, size in sizes.items() if file.lower().endswith(endings))
+        return False if had and not least <= had <= has else None
     if had not in (0, has):
         return False
-    return has > contents.BUDGET or all(_splits_are_equal(builder, folder, list(info["splits"])))
+    if has > contents.BUDGET:
+        return None
+    comparison = Call(all, (_splits_are_equal(builder, folder, list(info["splits"])),), {})
+    return bool(
+        comparison.within(rebuilds.building, rebuilds.Build(None, True, False))
+    )  # It warns of nothing.
 
 
 def _splits_are_equal(builder: Any, folder: str, names: list[str]) -> Iterator[bool]:
     """Parse the files again. The builder is still being made, so a copy does that."""
     twin = object.__new__(type(builder))
     vars(twin).update(vars(builder), info=copy.deepcopy(builder.info))
+    streaming.extend_dataset_builder_for_streaming(twin)  # as stock is about to; it reads compressed files so
     with tempfile.TemporaryDirectory() as scratch:
         manager = datasets.DownloadManager(download_config=datasets.DownloadConfig(cache_dir=scratch))
         manager.record_checksums = False
         splits = twin._split_generators(manager)
         yield [str(split.name) for split in splits] == names
         for split in splits:
-            files = sorted(Path(folder).glob(f"*-{split.name}.arrow")) or sorted(
-                Path(folder).glob(f"*-{split.name}-*-of-*.arrow")
-            )
+            files = _files_of_split(builder, folder, str(split.name))
             built = pyarrow.concat_tables(
                 pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files
             )
             yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)))
+
+
+def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
+    prefixes = "|".join(map(re.escape, (builder.dataset_name, builder.name)))
+    pattern = re.compile(rf"({prefixes})-{re.escape(split)}(-\d+-of-\d+)?\.arrow")
+    return sorted(path for path in Path(folder).iterdir() if pattern.fullmatch(path.name))
 
 
 def _has_rows(built: Any, tables: Iterator[Any]) -> bool:

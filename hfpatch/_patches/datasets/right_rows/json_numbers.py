@@ -84,7 +84,7 @@ def _corrected(builder: Any, table: Any, text: str | bytes, is_rounded: bool) ->
     for name in suspects:
         values = _column(document if builder.config.field is None else document[builder.config.field], name)
         if fault := _change(builder, name, table[name], values):
-            rebuilds.say_as_it_is_read(*fault[1])
+            rebuilds.say_as_it_is_read(*fault[1][:3])
             table = table.set_column(table.column_names.index(name), name, fault[0])
     return table
 

@@ -25,6 +25,8 @@ class Fault(NamedTuple):
     key: str  # Builds with equal keys have equal rows. It names folders, so it must not change.
     change: str = ""  # how the rows differ, for the warning; empty where stock has no rows to differ from
     subject: str = ""  # the file or the column
+    is_staleness: bool = False  # A new build of stock's would not have it.
+    is_shown: bool = True  # Otherwise its key only tells apart the builds that another fault has renamed.
 
 
 @dataclass
@@ -57,7 +59,10 @@ def is_renamed(builder: object) -> bool:
 
 def prepare(call: Call) -> object:
     """The warnings come from here, since a builder that only streams uses no build."""
-    builder = call.args[0]
+    builder, mode = call.args[0], call.get("download_mode")
+    builds_anew = getattr(mode, "value", mode) not in (None, "reuse_dataset_if_exists")
+    if builds_anew and is_renamed(builder) and all(fault.is_staleness for fault in _faults(builder)):
+        _take_stocks_name(builder)
     try:
         result = call()
     except Exception as error:
@@ -65,22 +70,32 @@ def prepare(call: Call) -> object:
         if not is_renamed(builder) or call.get("output_dir") or not _go_back(builder, error):
             raise
         return call()
-    for _, change, subject in vars(builder).get(_FAULTS, ()):
-        if change:
-            _decisions.corrected("right-rows", _WHAT, "load", change, _decisions.NEW_NAME, subject)
+    for fault in _faults(builder):
+        if fault.change:
+            _decisions.corrected(
+                "right-rows", _WHAT, "load", fault.change, _decisions.NEW_NAME, fault.subject
+            )
     with suppress(OSError, ValueError, TypeError):
         for line in Path(_said_in(builder._cache_dir)).read_text().splitlines():
             _say(*json.loads(line))
     return result
 
 
+def _faults(builder: object) -> list[Fault]:
+    return [Fault(*each) for each in vars(builder).get(_FAULTS, ())]
+
+
+def _take_stocks_name(builder: Any) -> None:
+    builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = vars(builder).pop(_STOCKS)
+    del vars(builder)[_FAULTS]
+
+
 def _go_back(builder: Any, error: Exception) -> bool:
     """Turn to stock's build, if there is one. A correction must not fail a load that works on stock."""
-    config_id, legacy, folder = vars(builder)[_STOCKS]
+    folder = vars(builder)[_STOCKS][2]
     if not Path(folder, "dataset_info.json").is_file():
         return False
-    del vars(builder)[_STOCKS], vars(builder)[_FAULTS]
-    builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = config_id, legacy, folder
+    _take_stocks_name(builder)
     builder.info = type(builder.info).from_directory(folder)
     cause = type(error.__cause__ or error).__name__
     warn_once(f"{folder} holds wrong or stale rows. It is used, since a new build fails with {cause}.")
@@ -151,7 +166,7 @@ def _name_folder(call: Call) -> object:
         # A script reads its files in its own way. A builder of the cache has none, and no say in its name.
         if type(builder).__module__.startswith("datasets.") and getattr(builder.config, "data_files", None):
             faults = [fault for _, test in sorted(_tests.items()) if (fault := test(builder, folder))]
-    if not faults:
+    if not any(fault.is_shown for fault in faults):
         return folder
     config_id, legacy = builder.config_id, getattr(builder, "_legacy_relative_data_dir", None)
     digest = hashlib.sha256(repr((config_id, [fault.key for fault in faults])).encode()).hexdigest()
@@ -167,6 +182,6 @@ def _name_folder(call: Call) -> object:
         warn_once(f"{folder} may hold wrong or stale rows. It is used, since it is in a read-only cache.")
         return folder
     setattr(builder, _STOCKS, (config_id, legacy, folder))
-    setattr(builder, _FAULTS, list(map(tuple, faults)))  # A builder is pickled for its workers.
+    setattr(builder, _FAULTS, [tuple(fault) for fault in faults if fault.is_shown])  # plain, for a worker
     _decisions.fired("right-rows", _WHAT)
     return corrected
