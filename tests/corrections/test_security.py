@@ -226,6 +226,7 @@ def test_a_cards_place_is_a_relative_path_in_its_repository(jobs, path):
         "../a",
         "a/../../b",
         "%2e%2e/a",
+        "a%2Fb/../../c",
         "a::b",
         "file:a",
         "zip://a::b.zip",
@@ -233,7 +234,10 @@ def test_a_cards_place_is_a_relative_path_in_its_repository(jobs, path):
         f"{own}/../b/a",
     ]
     unsound += [f"reference://a::{own}/a", f"{own}/a::/b", [{"split": "train", "path": [[1]]}]]
-    places = [{"data_files": name} for name in sound] + [{"data_dir": "a", "data_files": "../b"}]
+    places = [{"data_files": name} for name in sound] + [
+        {"data_dir": "a", "data_files": "../b"},
+        {"data_dir": "wiki:en"},
+    ]
     others = [{"data_files": name} for name in unsound] + [
         {"data_dir": name} for name in ("..", "/a", "a::b")
     ]

@@ -32,19 +32,21 @@ class _Repository:
     start: str  # the folder in it that the card's relative paths start from
     patch: str  # that guards it
 
-    def holds(self, folder: str, name: object) -> bool:
+    def holds(self, folder: str, name: object, is_pattern: bool = True) -> bool:
         """Whether `name`, from the `folder` of a config, is a path in this repository."""
         if not isinstance(name, str):
             return False
         start = posixpath.join(self.start, folder)
         if own := re.match(f"{_UNPACKING}(?:{self.own_address})/", name):
             start, name = "", name[own.end() :]
-        is_relative = not (name.startswith("/") or "::" in name or "://" in name or urlparse(name).scheme)
-        return is_relative and origins.stays_inside(posixpath.join(start, unquote(name)), 0)
+        if name.startswith("/") or "::" in name or "://" in name or (is_pattern and urlparse(name).scheme):
+            return False
+        path = posixpath.join(start, name)  # A server may unquote it, and a disk does not.
+        return origins.stays_inside(path, 0) and origins.stays_inside(unquote(path), 0)
 
     def outsider(self, config: Mapping[str, Any]) -> tuple[str, object] | None:
         """The key and the first value of a `config` that is not a path in this repository."""
-        if (folder := config.get("data_dir") or "") and not self.holds("", folder):
+        if (folder := config.get("data_dir") or "") and not self.holds("", folder, is_pattern=False):
             return "data_dir", folder
         patterns = _patterns(config.get("data_files") or [])
         return next((("data_files", name) for name in patterns if not self.holds(folder, name)), None)
