@@ -105,6 +105,7 @@ def test_a_local_tar_loses_only_what_leads_outside(jobs):
         ("b/through", FILE, "row"),
         ("../" * 30 + "FOLDER/planted", FILE, "x"),
         ("out", LINK, "FOLDER"),
+        ("out again", HARD, "out"),
         ("hard", HARD, "FOLDER/private"),
     ]
     found = {"a": False, "a/rows.txt": False, "a/through": False, "b": "a"}

@@ -61,7 +61,10 @@ def of_local_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Itera
                 os.path.join(os.path.dirname(member.name) if member.issym() else "", member.linkname)
             )
         locate = os.path.realpath if has_links else os.path.normpath  # which reads no disk
-        if all(origins.is_under(locate(os.path.join(top, name)), top) for name in names):
+        is_inside = all(origins.is_under(locate(os.path.join(top, name)), top) for name in names)
+        # For a hard link to what is not on disk, `tarfile` extracts that member instead, unchecked.
+        is_dangling = member.islnk() and not os.path.lexists(os.path.join(top, member.linkname))
+        if is_inside and origins.stays_inside(member.name, 0) and not is_dangling:
             yield member
         else:
             _say_left_out(member.name, archive, "it leads outside the folder")
