@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other
 SHARED = {
     "group": "chmod 775",
     "setgid": "chmod 2775",
+    "owner outside the group": "chmod 2775",
     "sticky group": "chmod 3775",
     "sticky": "chmod 1777",
     "acl": "setfacl -m u:1002:rwx",
@@ -42,9 +43,9 @@ def make_cache(jobs, kind):
 @pytest.mark.parametrize("umask", [0o002, 0o022, 0o077], ids=oct)
 @pytest.mark.parametrize("kind", SHARED)
 def test_those_who_share_a_cache_take_over_a_dead_lease_and_nobody_else_can_touch_it(jobs, kind, umask):
-    def job(folder, umask, groups):
+    def job(folder, umask, groups, members):
         def become(user):
-            os.setgroups(groups if user != 1003 else []), os.setgid(user), os.setuid(user), os.umask(umask)
+            os.setgroups(groups if user in members else []), os.setgid(user), os.setuid(user), os.umask(umask)
 
         def die(user, name):
             become(user)
@@ -74,7 +75,8 @@ def test_those_who_share_a_cache_take_over_a_dead_lease_and_nobody_else_can_touc
 
     make_cache(jobs, kind)
     groups = [] if "acl" in kind else [2000]
-    ended = jobs.run(job, umask=umask, groups=groups, env={"HFPATCH_LEASE_SECONDS": "1.5"})
+    members = [1002] if "outside" in kind else [1001, 1002]
+    ended = jobs.run(job, umask=umask, groups=groups, members=members, env={"HFPATCH_LEASE_SECONDS": "1.5"})
     (writes, reads), firsts = ended.value
     assert sorted(firsts[:2]) == sorted(firsts[2:]) == [False, True], ended.output
     assert writes == (kind == "sticky") and reads == (umask != 0o077 or kind == "default acl")

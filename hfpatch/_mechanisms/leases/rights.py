@@ -37,8 +37,7 @@ def admit_writers(folder: str, limit: int = 0o777, sticky: bool = True) -> None:
         mode |= above.st_mode & stat.S_ISVTX if sticky else 0
         if writers & stat.S_IWOTH:
             mode |= 0o077 & limit
-        elif writers and _acl(parent):
-            _admit_by_acl(folder, mode & _ALL)
+        elif limit & stat.S_IWGRP and _needs_acl(parent, above) and _admit_by_acl(folder, mode & _ALL):
             mode |= 0o070  # the mask
         elif writers:
             with suppress(OSError):  # We are not of that group.
@@ -49,7 +48,16 @@ def admit_writers(folder: str, limit: int = 0o777, sticky: bool = True) -> None:
             os.chmod(folder, mode)
 
 
-def _admit_by_acl(folder: str, of_others: int) -> None:
+def _needs_acl(parent: str, above: os.stat_result) -> bool:
+    """Whether `parent` may have a writer whom a mode and one of our groups cannot admit."""
+    if above.st_uid not in (0, os.geteuid()):  # Its owner need not be of its group.
+        return True
+    is_ours = above.st_gid in (os.getegid(), *os.getgroups())
+    return bool(above.st_mode & stat.S_IWGRP and (not is_ours or _acl(parent)))
+
+
+def _admit_by_acl(folder: str, of_others: int) -> bool:
+    """False on a mount that has no such ACLs."""
     entries = {who: allowed & ~_WRITE for who, allowed in _permissions(folder).items()}
     above = _permissions(os.path.dirname(folder))
     entries.update({who: _ALL for who, allowed in above.items() if allowed & _WRITE})
@@ -58,7 +66,10 @@ def _admit_by_acl(folder: str, of_others: int) -> None:
     entries[_OWN_GROUP, _NO_ID] = entries.pop((_GROUP, status.st_gid))
     entries.update({(_OWNER, _NO_ID): _ALL, (_MASK, _NO_ID): _ALL, (_OTHERS, _NO_ID): of_others})
     packed = (_ENTRY.pack(tag, allowed, number) for (tag, number), allowed in sorted(entries.items()))
-    os.setxattr(folder, _ACL, _VERSION + b"".join(packed))
+    with suppress(OSError, AttributeError):
+        os.setxattr(folder, _ACL, _VERSION + b"".join(packed))
+        return True
+    return False
 
 
 def could_write_in(folder: str, writer: os.stat_result) -> bool:
