@@ -174,6 +174,16 @@ def test_a_note_counts_only_if_its_writer_could_have_written_the_data(jobs, url,
         assert found.value == ([[0]] if writer in trusted else [[1]])  # Stock takes the newest.
 
 
+@needs("datasets", 2, 16)
+@pytest.mark.slow
+def test_the_notes_of_the_user_who_built_the_data_count_in_a_cache_that_has_since_been_closed(jobs, url):
+    cache = make_cache(jobs, "group")
+    jobs.run(load_as, url=url, steps=[(1002, 0o022, "v1"), (1002, 0o022, None)])
+    cache.chmod(0o755)
+    found = jobs.run(load_as, url=url, steps=[(1001, 0o022, "v1")], offline_by="HF_DATASETS_OFFLINE")
+    assert found.value == [[0]]
+
+
 def test_a_folder_of_pieces_that_was_open_to_all_is_closed_and_loses_the_pieces_of_strangers(jobs):
     cache = make_cache(jobs, "group")
     (folder := cache / ".a.arrow.hfpatch-pieces").mkdir()

@@ -31,13 +31,17 @@ def make_folder(cache: str, folder: str) -> None:
 
 def is_believed(cache: str, dataset: str, note: os.stat_result) -> bool:
     """Whether the writer of a note could have written the `dataset` into the `cache` too."""
+    own = os.path.join(cache, unnoted.own_folder(dataset))
+    with suppress(OSError):
+        if os.lstat(own).st_uid == note.st_uid:  # That user has done so.
+            return True
     if not rights.could_write_in(cache, note):
         return False
     status = os.stat(cache)
     if not status.st_mode & stat.S_ISVTX or note.st_uid in (0, os.geteuid(), status.st_uid):
         return True
     # In a sticky folder, nobody can replace what another user has put there.
-    return rights.could_write_in(os.path.join(cache, unnoted.own_folder(dataset)), note)
+    return rights.could_write_in(own, note)
 
 
 @functools.lru_cache(maxsize=None)
