@@ -54,8 +54,8 @@ def test_those_who_share_a_cache_take_over_a_dead_lease_and_nobody_else_can_touc
 
         def pry():
             become(1003)
-            leases = glob.glob(f"{folder}/cache/.*lease")
-            records = glob.glob(f"{folder}/cache/.*lease/*")
+            leases = glob.glob(f"{folder}/cache/.*.hfpatch-lease")
+            records = glob.glob(f"{folder}/cache/.*.hfpatch-lease/*")
             return [
                 any(os.access(path, os.W_OK) for path in leases),
                 any(os.access(r, os.R_OK) for r in records),
@@ -87,7 +87,7 @@ def test_a_live_holder_whose_record_is_private_is_waited_for(jobs):
         def user(rank):
             os.setgid(1001 + rank), os.setuid(1001 + rank), os.umask(0o077)
             if rank:
-                harness.wait_until(lambda: glob.glob(f"{folder}/cache/.*lease"))
+                harness.wait_until(lambda: glob.glob(f"{folder}/cache/.*.hfpatch-lease"))
             with hfpatch.once(folder / "cache" / "a") as is_first:
                 harness.wait_until(lambda: not is_first, 4)
                 return is_first

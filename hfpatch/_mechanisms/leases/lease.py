@@ -13,6 +13,7 @@ import errno
 import json
 import math
 import os
+import stat
 import threading
 import time
 from typing import Any, Callable
@@ -230,14 +231,15 @@ class Lease:
         try:
             os.rename(draft, self.path)
         except PermissionError as error:
-            if error.errno != errno.EPERM or os.listdir(self.path):
+            if error.errno != errno.EPERM or not os.stat(os.path.dirname(self.path)).st_mode & stat.S_ISVTX:
                 raise
             # In a sticky folder, another user's lease cannot be replaced even when it is empty. So our record
             # goes into it. Two who do that at once cannot both find themselves alone.
-            os.rename(os.path.join(draft, self.token), self.record)
-            mounts.revalidate(self.path)
+            if not os.listdir(self.path):
+                os.rename(os.path.join(draft, self.token), self.record)
+                mounts.revalidate(self.path)
             if os.listdir(self.path) != [self.token]:
-                os.unlink(self.record)
+                files.remove(self.record)
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), self.path) from None
             files.remove(draft)
 
