@@ -1,18 +1,21 @@
-"""Transforms that give wrong rows."""
+"""Loads that give stale rows."""
 
 from __future__ import annotations
 
+import tarfile
 from pathlib import Path
 
+from hfpatch._commands.scenarios import security
 from hfpatch._commands.scenarios.harness import Result, Scenario
 
 
-def resampled_labels(folder: Path) -> Result:
+def replaced_archive(folder: Path) -> Result:
     import datasets
 
-    sample = datasets.Dataset.from_dict({"label": ["a", "b", "c", "d"]}).select([0, 0, 2, 2])
-    labels = sample.unique("label")
-    return (True, "ok") if labels == ["a", "c"] else (False, f"{len(labels)} labels of 2")
+    for text in ("old", "new"):
+        (folder / "rows.tar").write_bytes(security.tar_of([("rows.txt", tarfile.REGTYPE, text)]))
+        output = Path(datasets.DownloadManager().extract(str(folder / "rows.tar")))
+    return (True, "ok") if (output / "rows.txt").read_text() == "new" else (False, "old rows")
 
 
-SCENARIOS = (Scenario("right-rows", "list the labels of a resample", resampled_labels),)
+SCENARIOS = (Scenario("right-rows", "extract an archive that was replaced", replaced_archive),)

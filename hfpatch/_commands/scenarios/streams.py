@@ -37,6 +37,7 @@ def _resumed(make: Callable[[], Any]) -> tuple[Any, Result]:
 
 def resumed_stream(folder: Path) -> Result:
     stream, result = _resumed(lambda: _numbers().map(dict))
+    stream.set_epoch(1)
     return _each_once(list(stream)) if result[0] else result
 
 
