@@ -19,7 +19,7 @@ def test_generated_columns_keep_their_values():
     assert {seed: judged for seed, judged in verdicts.items() if judged in FAILURES} == {}
 
 
-@pytest.mark.brief
+@pytest.mark.slow
 @needs("datasets")
 def test_generated_calls_keep_the_laws():
     seeds = range(78)

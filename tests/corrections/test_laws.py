@@ -12,7 +12,7 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import hub, security
 
-pytestmark = needs("datasets")
+pytestmark = [needs("datasets"), pytest.mark.slow]
 
 
 def warnings_in(output):

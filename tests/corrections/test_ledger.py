@@ -74,12 +74,11 @@ def statements(folder, **variables):
     }
 
 
-@pytest.mark.brief
 @needs("datasets")
 @pytest.mark.parametrize(
     "variables",
     [
-        {"HFPATCH_ENABLE": "strict-paths"},
+        pytest.param({"HFPATCH_ENABLE": "strict-paths"}, marks=pytest.mark.brief),
         {},
         {"HFPATCH_ENABLE": "strict-paths", "HFPATCH_DISABLE": "safe-files"},
         {"HFPATCH_ENABLE": "strict-paths", "HFPATCH_OBSERVE": "1"},
@@ -99,6 +98,7 @@ def test_a_mitigation_is_claimed_only_where_it_is_whole(tmp_path, variables):
     assert ("CVE-2023-47248" in found) == (release() < (2, 14, 7) and release("pyarrow") < (14, 0, 1))
 
 
+@pytest.mark.slow
 @needs("datasets")
 def test_the_sites_folder_states_the_same_and_missing_data_is_an_error(tmp_path):
     subprocess.run([sys.executable, "-m", "hfpatch", "enable", "--site", tmp_path / "site"], check=True)

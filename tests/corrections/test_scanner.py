@@ -68,7 +68,7 @@ def grype(folder, *words):
     return ended.stdout
 
 
-@pytest.mark.brief
+@pytest.mark.slow
 def test_a_scanner_suppresses_what_the_document_clears_and_nothing_else(tmp_path):
     def findings(*words):
         return {

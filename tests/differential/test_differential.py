@@ -40,7 +40,7 @@ def test_a_difference_is_noticed(monkeypatch):
         assert list(comparison.check(0).unlisted) == ["file made"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @needs("datasets", 2, 10)
 def test_the_steps_by_chance_find_the_wrong_rows_of_0_3_0_and_none_today(monkeypatch, tmp_path):
     steps = [f"chance.rows_of_ranks({source!r})" for source in chance.SOURCES]

@@ -107,7 +107,7 @@ def test_the_work_is_done_once_and_lost_exclusion_is_warned_of(
     faults, kinds = Faults(monkeypatch, number), set()
     for first in itertools.count(1):
         folder = tmp_path / str(first)
-        folder.mkdir()
+        folder.mkdir(), folder.chmod(0o777)  # Only in a shared folder is a lease's mode changed.
         target, excluded = str(folder / "result"), []
         # A dead holder, so that the first looks wait and the next takes over.
         (folder / ".result.hfpatch-lease").mkdir()

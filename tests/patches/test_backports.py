@@ -157,7 +157,7 @@ def test_a_file_that_the_user_lists_twice_stays_twice_and_a_cache_with_duplicate
         jobs.run(job, name=name),
     )
     assert stock.value[0] > 2 and patched.value == [2, stock.value[1]]
-    assert patched.output.count(f"{name} matches two default patterns") == 1
+    assert patched.output.count(f"{name} at ") == patched.output.count("matches two default patterns") == 1
 
 
 @pytest.mark.brief

@@ -17,7 +17,7 @@ import hfpatch
 from hfpatch._commands.scenarios import harness, hub
 from hfpatch._mechanisms.leases import pieces
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other users")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other users")]
 
 SHARED = {
     "group": "chmod 775",
@@ -136,7 +136,6 @@ def open_to(user, cache, access):
 
 
 @needs("datasets", 2, 16)
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "umask", "access"),
     [("group", 0o002, os.W_OK), ("sticky", 0o077, os.R_OK)],
@@ -157,7 +156,6 @@ def test_notes_are_as_closed_as_the_data_and_the_next_job_closes_older_ones(jobs
 
 
 @needs("datasets", 2, 16)
-@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "trusted"), [("private", []), ("setgid", [1002]), ("sticky", [])])
 def test_a_note_counts_only_if_its_writer_could_have_written_the_data(jobs, url, kind, trusted):
     cache = make_cache(jobs, kind)
@@ -175,7 +173,6 @@ def test_a_note_counts_only_if_its_writer_could_have_written_the_data(jobs, url,
 
 
 @needs("datasets", 2, 16)
-@pytest.mark.slow
 def test_the_notes_of_the_user_who_built_the_data_count_in_a_cache_that_has_since_been_closed(jobs, url):
     cache = make_cache(jobs, "group")
     jobs.run(load_as, url=url, steps=[(1002, 0o022, "v1"), (1002, 0o022, None)])

@@ -291,7 +291,7 @@ def test_a_worker_with_a_helper_that_dies_in_the_middle_of_a_message_is_noticed(
         try:
             harness.numbers(folder).map(work, batched=True, num_proc=2, keep_in_memory=True)
         except RuntimeError as error:
-            return str(error)
+            return str(error.__cause__)
 
     assert "killed by SIGKILL" in jobs.start(job, fork=fork).wait(60).value
 
