@@ -88,6 +88,7 @@ def _faults(builder: object) -> list[Fault]:
 def _take_stocks_name(builder: Any) -> None:
     builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = vars(builder).pop(_STOCKS)
     del vars(builder)[_FAULTS]
+    builder.info = type(builder.info).from_directory(builder._cache_dir)  # as stock did on finding that build
 
 
 def _go_back(builder: Any, error: Exception) -> bool:
@@ -96,7 +97,6 @@ def _go_back(builder: Any, error: Exception) -> bool:
     if not Path(folder, "dataset_info.json").is_file():
         return False
     _take_stocks_name(builder)
-    builder.info = type(builder.info).from_directory(folder)
     cause = type(error.__cause__ or error).__name__
     warn_once(f"{folder} holds wrong or stale rows. It is used, since a new build fails with {cause}.")
     return True
