@@ -351,3 +351,10 @@ def test_a_forced_build_starts_from_the_features_of_stocks_build(jobs):
     jobs.run(load_written, files={"train.csv": "x\n1.5\n", "test.csv": "x\n2.5\n"}, stock=True)
     forced = jobs.run(load_written, files={"train.csv": "x\n1\n"}, download_mode="force_redownload").value
     assert repr(forced[0]) == "[1.0]" and jobs.run(load_written, files={}).value == forced
+
+
+@needs("datasets", 2, 14)
+def test_a_change_that_a_cast_to_the_old_type_would_hide_is_seen(jobs):
+    for value in (True, 1234):
+        files = dict.fromkeys(("train.jsonl", "test.jsonl"), json.dumps({"x": value}))
+        assert jobs.run(load_written, files=files).value[0] == [value]

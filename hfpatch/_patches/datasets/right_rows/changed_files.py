@@ -71,14 +71,17 @@ def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
 def _is_of(builder: Any, folder: str, digest: str) -> bool:
     known = contents.matches(_record(folder))
     if digest not in known:
-        found = _compare(builder, folder)
+        found = _compare(builder, folder, is_of_others=any(known.values()))
         known[digest] = not any(known.values()) if found is None else found
         contents.note(_record(folder), known)
     return known[digest]
 
 
-def _compare(builder: Any, folder: str) -> bool | None:
-    """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told."""
+def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
+    """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told.
+
+    A cast can hide a change. So if the build is known to be of other bytes, the types must be equal too.
+    """
     if replaced_archives.has_stale_extraction(builder):
         return False
     if not _is_of_card(builder):
@@ -95,13 +98,13 @@ def _compare(builder: Any, folder: str) -> bool | None:
         return False
     if has > contents.BUDGET:
         return None
-    comparison = Call(all, (_splits_are_equal(builder, folder, list(info["splits"])),), {})
+    comparison = Call(all, (_splits_are_equal(builder, folder, list(info["splits"]), is_of_others),), {})
     return bool(
         comparison.within(rebuilds.building, rebuilds.Build(None, True, False))
     )  # It warns of nothing.
 
 
-def _splits_are_equal(builder: Any, folder: str, names: list[str]) -> Iterator[bool]:
+def _splits_are_equal(builder: Any, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:
     """Parse the files again. The builder is still being made, so a copy does that."""
     twin = object.__new__(type(builder))
     vars(twin).update(vars(builder), info=copy.deepcopy(builder.info))
@@ -116,7 +119,7 @@ def _splits_are_equal(builder: Any, folder: str, names: list[str]) -> Iterator[b
             built = pyarrow.concat_tables(
                 pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files
             )
-            yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)))
+            yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)), is_strict)
 
 
 def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
@@ -125,9 +128,13 @@ def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
     return sorted(path for path in Path(folder).iterdir() if pattern.fullmatch(path.name))
 
 
-def _has_rows(built: Any, tables: Iterator[Any]) -> bool:
+def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
     start = 0
     for rows in tables:
+        if is_strict and set(zip(rows.column_names, rows.schema.types)) != set(
+            zip(built.column_names, built.schema.types)
+        ):
+            return False
         try:
             new, old = table.table_cast(rows, built.schema), built.slice(start, len(rows))
         except (TypeError, ValueError, pyarrow.ArrowException):
