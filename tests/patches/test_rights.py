@@ -181,6 +181,29 @@ def test_the_notes_of_the_user_who_built_the_data_count_in_a_cache_that_has_sinc
     assert found.value == [[0]]
 
 
+@needs("datasets", 2, 16)
+def test_the_owner_of_the_notes_folder_cannot_enter_another_users_private_notes(jobs, url):
+    cache = make_cache(jobs, "sticky")
+    (notes := cache / ".hfpatch-notes").mkdir()
+    notes.chmod(0o1777), os.chown(notes, 1002, 1002)
+    assert jobs.run(load_as, url=url, steps=[(1001, 0o027, None)]).value == [[1]]
+    assert not open_to(1002, cache, os.R_OK)
+
+
+def test_a_member_of_the_group_whom_an_acl_bars_cannot_write_in_our_folder(jobs):
+    def writes(user):
+        os.setgroups([2000]), os.setgid(user), os.setuid(user)
+        return os.access(folder, os.W_OK)
+
+    from hfpatch._mechanisms.leases import rights  # not above, where the jobs on 0.3.0 would import it
+
+    cache = make_cache(jobs, "acl")
+    subprocess.run(["setfacl", "-m", "g::rwx,u:1003:rx", cache], check=True)
+    (folder := cache / "ours").mkdir()
+    rights.admit_writers(str(folder))
+    assert harness.ranks(2, lambda rank: writes(1003 + rank)) == [False, True]
+
+
 def test_a_folder_of_pieces_that_was_open_to_all_is_closed_and_loses_the_pieces_of_strangers(jobs):
     cache = make_cache(jobs, "group")
     (folder := cache / ".a.arrow.hfpatch-pieces").mkdir()

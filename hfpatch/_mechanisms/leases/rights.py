@@ -22,24 +22,22 @@ _WRITE, _ALL = 2, 7
 Permissions = Dict[Tuple[int, int], int]  # by tag and id
 
 
-def admit_writers(folder: str, limit: int = 0o777, sticky: bool = True) -> None:
+def admit_writers(folder: str, sticky: bool = True) -> None:
     """Open a folder of ours to the writers of its parent, and take the right to write from all others.
 
-    Its mode stays within `limit`. With `sticky`, it is sticky if its parent is.
+    With `sticky`, it is sticky if its parent is.
     """
     parent = os.path.dirname(folder)
     with suppress(OSError):  # It is another user's, or the mount has no modes.
         above, status = os.stat(parent), os.lstat(folder)
         if not stat.S_ISDIR(status.st_mode):
             return
-        writers = above.st_mode & limit & 0o022
-        mode = stat.S_IMODE(status.st_mode) & (limit | 0o7700) & ~0o022
+        mode = stat.S_IMODE(status.st_mode) & ~0o022
         mode |= above.st_mode & stat.S_ISVTX if sticky else 0
-        if writers & stat.S_IWOTH:
-            mode |= 0o077 & limit
-        elif limit & stat.S_IWGRP and _needs_acl(parent, above) and _admit_by_acl(folder, mode & _ALL):
+        mode |= 0o077 if above.st_mode & stat.S_IWOTH else 0
+        if _needs_acl(parent, above) and _admit_by_acl(folder, mode & _ALL):
             mode |= 0o070  # the mask
-        elif writers:
+        elif above.st_mode & 0o022 == stat.S_IWGRP:
             with suppress(OSError):  # We are not of that group.
                 if status.st_gid != above.st_gid:
                     os.chown(folder, -1, above.st_gid)
@@ -50,6 +48,8 @@ def admit_writers(folder: str, limit: int = 0o777, sticky: bool = True) -> None:
 
 def _needs_acl(parent: str, above: os.stat_result) -> bool:
     """Whether `parent` may have a writer whom a mode and one of our groups cannot admit."""
+    if above.st_mode & stat.S_IWOTH:
+        return bool(_acl(parent))  # It may bar someone.
     if above.st_uid not in (0, os.geteuid()):  # Its owner need not be of its group.
         return True
     is_ours = above.st_gid in (os.getegid(), *os.getgroups())
@@ -60,7 +60,8 @@ def _admit_by_acl(folder: str, of_others: int) -> bool:
     """False on a mount that has no such ACLs."""
     entries = {who: allowed & ~_WRITE for who, allowed in _permissions(folder).items()}
     above = _permissions(os.path.dirname(folder))
-    entries.update({who: _ALL for who, allowed in above.items() if allowed & _WRITE})
+    for who, allowed in above.items():  # One who is barred by name stays so, whatever the groups allow.
+        entries[who] = _ALL if allowed & _WRITE else entries.get(who, of_others) & ~_WRITE
     status = os.stat(folder)
     del entries[_USER, status.st_uid]
     entries[_OWN_GROUP, _NO_ID] = entries.pop((_GROUP, status.st_gid))

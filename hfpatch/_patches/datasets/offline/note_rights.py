@@ -26,7 +26,15 @@ def make_folder(cache: str, folder: str) -> None:
         rights.admit_writers(top)
     with suppress(FileExistsError):
         os.mkdir(folder)
-        rights.admit_writers(folder, _readers(os.stat(folder).st_mode))
+        _settle(folder, _readers(os.stat(folder).st_mode))
+
+
+def _settle(folder: str, readers: int) -> None:
+    """A dataset's folder that not all may read has just the rights of stock's folder for that dataset."""
+    if readers == 0o777:
+        rights.admit_writers(folder)
+    elif (status := os.lstat(folder)).st_mode & 0o007 and stat.S_ISDIR(status.st_mode):
+        os.chmod(folder, status.st_mode & (readers | stat.S_ISGID) & ~(processes.umask() & stat.S_IWGRP))
 
 
 def is_believed(cache: str, dataset: str, note: os.stat_result) -> bool:
@@ -54,7 +62,7 @@ def close(cache: str) -> None:
             notes = Path(folder).glob("*.json") if processes.umask() & _READ else ()
             modes = [_close_note(cache, note) for note in notes]
             readers = functools.reduce(int.__or__, modes, ~processes.umask())
-            rights.admit_writers(folder, _readers(readers))
+            _settle(folder, _readers(readers))
 
 
 def _close_note(cache: str, note: Path) -> int:
