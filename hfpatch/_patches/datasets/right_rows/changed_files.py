@@ -80,7 +80,7 @@ def _is_of(builder: Any, folder: str, digest: str) -> bool:
 def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
     """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told.
 
-    A cast can hide a change. So if the build is known to be of other bytes, the types must be equal too.
+    A cast can hide a change. So if the build is known to be of other bytes, the values must be equal without it.
     """
     if replaced_archives.has_stale_extraction(builder):
         return False
@@ -131,20 +131,22 @@ def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
 def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
     start = 0
     for rows in tables:
-        if is_strict and set(zip(rows.column_names, rows.schema.types)) != set(
-            zip(built.column_names, built.schema.types)
-        ):
-            return False
         try:
             new, old = table.table_cast(rows, built.schema), built.slice(start, len(rows))
         except (TypeError, ValueError, pyarrow.ArrowException):
             return False
-        if not new.equals(old) and repr(new.to_pydict()) != repr(
-            old.to_pydict()
-        ):  # To Arrow, NaN is not NaN.
+        if not _are_equal(new, old) or (is_strict and not _are_equal(rows, old.select(rows.column_names))):
             return False
         start += len(rows)
     return start == len(built)
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    """By their values, whatever their types. To Arrow and to Python, NaN is not NaN."""
+    if one.equals(other):
+        return True
+    values, others = one.to_pydict(), other.to_pydict()
+    return bool(values == others or repr(values) == repr(others))
 
 
 def changes(release: Release) -> list[Change]:
