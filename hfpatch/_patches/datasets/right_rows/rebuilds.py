@@ -88,7 +88,8 @@ def _faults(builder: object) -> list[Fault]:
 def _take_stocks_name(builder: Any) -> None:
     builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = vars(builder).pop(_STOCKS)
     del vars(builder)[_FAULTS]
-    builder.info = type(builder.info).from_directory(builder._cache_dir)  # as stock did on finding that build
+    with suppress(OSError, ValueError):  # Stock did this on finding that build, which may have gone since.
+        builder.info = type(builder.info).from_directory(builder._cache_dir)
 
 
 def _go_back(builder: Any, error: Exception) -> bool:
