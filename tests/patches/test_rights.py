@@ -151,7 +151,8 @@ def test_notes_are_as_closed_as_the_data_and_the_next_job_closes_older_ones(jobs
     assert not open_to(1003, cache, access)
     assert jobs.run(load_as, url=url, steps=steps, offline_by="HF_DATASETS_OFFLINE").value == [[1]]
     shutil.rmtree(cache / ".hfpatch-notes")
-    assert jobs.run(load_as, url=url, steps=steps).value == [[1]]
+    # A later job with a wider umask leaves them closed.
+    assert jobs.run(load_as, url=url, steps=[*steps, (1001, 0o002, None)]).value == [[1]] * 2
     assert not open_to(1003, cache, access)
 
 

@@ -49,7 +49,7 @@ def admit_writers(folder: str, sticky: bool = True) -> None:
 def _needs_acl(parent: str, above: os.stat_result) -> bool:
     """Whether `parent` may have a writer whom a mode and one of our groups cannot admit."""
     if above.st_mode & stat.S_IWOTH:
-        return bool(_acl(parent))  # It may bar someone.
+        return bool(_acl(parent)) or not above.st_mode & stat.S_IWGRP  # It may bar someone.
     if above.st_uid not in (0, os.geteuid()):  # Its owner need not be of its group.
         return True
     is_ours = above.st_gid in (os.getegid(), *os.getgroups())

@@ -59,10 +59,12 @@ def close(cache: str) -> None:
     rights.admit_writers(top)
     for folder in glob.glob(os.path.join(glob.escape(top), "*")):
         with suppress(OSError):
+            if (status := os.lstat(folder)).st_uid != os.geteuid():
+                continue
             notes = Path(folder).glob("*.json") if processes.umask() & _READ else ()
             modes = [_close_note(cache, note) for note in notes]
             readers = functools.reduce(int.__or__, modes, ~processes.umask())
-            _settle(folder, _readers(readers))
+            _settle(folder, _readers(readers & status.st_mode))  # It is never opened further.
 
 
 def _close_note(cache: str, note: Path) -> int:
