@@ -80,7 +80,7 @@ def _is_of(builder: Any, folder: str, digest: str) -> bool:
 def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
     """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told.
 
-    A cast can hide a change. So if the build is known to be of other bytes, the values must be equal without it.
+    A cast can hide a change. So if the build is of other bytes, the values must be equal without it.
     """
     if replaced_archives.has_stale_extraction(builder):
         return False
