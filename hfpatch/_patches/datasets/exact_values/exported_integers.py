@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import weakref
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import pandas
 import pyarrow
@@ -54,12 +54,13 @@ def _wide_integers(array: Any) -> Iterator[Any]:
 def _leaves(column: Any) -> Iterator[Any]:
     if not any(map(types.is_integer, arrays.parts(column.type))):
         return iter(())
-    parts = column.chunks if arrays.is_nested(column.type) else [column]
-    return (leaf for part in parts for leaf in _wide_integers(part))
+    if not arrays.is_nested(column.type):
+        return _wide_integers(column)
+    return (pyarrow.chunked_array(list(leaf)) for leaf in zip(*map(_wide_integers, column.chunks)))
 
 
-def _large_one(column: Any) -> int | None:
-    ends = (end for leaf in _leaves(column) for end in pyarrow.compute.min_max(leaf).as_py().values())
+def _large_one(leaves: Iterable[Any]) -> int | None:
+    ends = (end for leaf in leaves for end in pyarrow.compute.min_max(leaf).as_py().values())
     return next((end for end in ends if abs(end or 0) > _EXACT_AS_FLOAT), None)
 
 
@@ -69,7 +70,7 @@ def _large_integer(table: Any, name: str) -> int | None:
     if seen is None:
         _looked_at[:] = [(weakref.ref(table), seen := {})]
     if name not in seen:
-        seen[name] = _large_one(table.column(name))
+        seen[name] = _large_one(_leaves(table.column(name)))
     return seen[name]
 
 
@@ -88,10 +89,10 @@ def kept(rows: Any, table: Any, method: str) -> object:
     exact = {}
     with or_stock("keep the digits of exported integers"):
         for name, column in zip(rows.column_names, rows.columns):
-            if not any(leaf.null_count for leaf in _leaves(column)):
+            if not (with_nulls := [leaf for leaf in _leaves(column) if leaf.null_count]):
                 continue
             # The first batch gives an SQL table its types, so there the later ones count too.
-            large = _large_integer(table, name) if method == "to_sql" else _large_one(column)
+            large = _large_integer(table, name) if method == "to_sql" else _large_one(with_nulls)
             if large and (values := (_for_sql if method == "to_sql" else _as_objects)(column)) is not None:
                 exact[name] = values
                 what = "it exported integers that have nulls as integers"
