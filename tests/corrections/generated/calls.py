@@ -3,6 +3,7 @@
 Run as a module, it makes each seed's call in a fork, and writes the file `results`.
 """
 
+import array
 import contextlib
 import csv
 import gzip
@@ -29,6 +30,8 @@ def json_numbers(chance, datasets):
     options = {"field": "rows"} if form == "field" else {}
     if not wrap and (kind := chance.choice((None, None, "int64", "float64", "float32"))):
         options["features"] = datasets.Features(s=datasets.Value(kind), n=datasets.Value("int64"))
+        for row in (row for rows in written.values() for row in rows if kind == "float32" and row["s"]):
+            row["s"] = array.array("f", [row["s"]])[0]
     loaded = datasets.load_dataset("json", data_files=files, cache_dir="cache", **options)
     return {split: list(rows) for split, rows in loaded.items()}, written
 
