@@ -39,6 +39,9 @@ def _fill(own: Any, given: Any, place: str) -> Any:
         own[key] = (
             states.copied(value) if key.startswith(states.OURS) else _fill(own[key], value, f"{place}/{key}")
         )
+    # An interleave may have lost the source whose turn it was.
+    if "is_exhausted" in own and "ex_iterable_idx" in own:
+        own["ex_iterable_idx"] %= len(own["is_exhausted"])
     return own
 
 
