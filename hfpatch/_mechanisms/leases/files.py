@@ -92,6 +92,16 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
+def write_whole(path: str, text: str) -> None:
+    """Put a small file in place by a rename, so that nobody reads half of it."""
+    draft = _filenames.scratch(path, os.urandom(8).hex())
+    try:
+        Path(draft).write_text(text, encoding="ascii")
+        os.replace(draft, path)
+    finally:
+        remove(draft)
+
+
 def sweep(prefix: str) -> None:
     """Delete all that starts with `prefix`. Renamed first, so its owner cannot publish half of it."""
     for path in glob.glob(glob.escape(prefix) + "*"):

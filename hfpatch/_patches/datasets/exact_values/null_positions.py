@@ -15,11 +15,7 @@ from hfpatch._engine.patch import Call, Change, Hook, Release
 from hfpatch._patches.datasets.exact_values import FEATURES, PATCH, arrays
 
 
-def _write(call: Call) -> object:
-    rows = call.get("l_arr")
-    is_missing = [row is None for row in rows]
-    if sum(is_missing) < 2 or all(is_missing):
-        return call()
+def _say() -> None:
     _decisions.corrected(
         PATCH,
         "it kept each None in its row",
@@ -28,6 +24,14 @@ def _write(call: Call) -> object:
         _decisions.SAME_NAME,
         "a column of arrays",
     )
+
+
+def _write(call: Call) -> object:
+    rows = call.get("l_arr")
+    is_missing = [row is None for row in rows]
+    if sum(is_missing) < 2 or all(is_missing):
+        return call()
+    _say()
     ends = numpy.cumsum([0, *(0 if row is None else len(row) for row in rows)])
     offsets = pyarrow.array(ends, pyarrow.int32(), mask=numpy.array([*is_missing, False]))
     return pyarrow.ListArray.from_arrays(offsets, pyarrow.concat_arrays([r for r in rows if r is not None]))
@@ -38,14 +42,7 @@ def _read(call: Call) -> object:
     column = call.args[0]
     if column.null_count < 2 or column.type.shape[0] is None:
         return call()
-    _decisions.corrected(
-        PATCH,
-        "it kept each None in its row",
-        "rows",
-        "each None stays in its row, where stock moves all but the first",
-        _decisions.SAME_NAME,
-        "a column of arrays",
-    )
+    _say()
     is_there, rows = arrays.present(column.storage), numpy.full((len(column), *column.type.shape), numpy.nan)
     if is_there.any():
         kept = column.storage.filter(pyarrow.array(is_there))

@@ -11,7 +11,7 @@ import json
 import os
 import stat
 import sys
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, Mapping
 
 from hfpatch import _filenames
@@ -89,14 +89,9 @@ class Notes:
         )
         if note == self._read(path):
             return
-        draft = _filenames.scratch(path, os.urandom(8).hex())
-        try:
-            with suppress(OSError):
-                note_rights.make_folder(self.cache, self._folder)
-                Path(draft).write_text(json.dumps(note), encoding="ascii")
-                os.replace(draft, path)
-        finally:
-            files.remove(draft)
+        with suppress(OSError):
+            note_rights.make_folder(self.cache, self._folder)
+            files.write_whole(path, json.dumps(note))
 
     def folders_of_other_calls(self, config: str | None = None) -> set[object]:
         """The entries of this dataset that are known to be something else's.

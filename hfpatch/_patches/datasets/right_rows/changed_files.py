@@ -31,8 +31,7 @@ def _digest(builder: Any) -> str | None:
     splits = getattr(builder.config, "data_files", None)
     if not splits or not type(builder).__module__.startswith("datasets."):
         return None
-    count = sum(1 for _ in rebuilds.local_files(builder))
-    if not 0 < count == sum(map(len, splits.values())):
+    if not rebuilds.has_only_local_files(builder):
         return None
     is_at_risk = _is_of_card(builder) or replaced_archives.extracted(builder)
     return contents.digest(splits) if is_at_risk else None
@@ -99,9 +98,8 @@ def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
     if has > contents.BUDGET:
         return None
     comparison = Call(all, (_splits_are_equal(builder, folder, list(info["splits"]), is_of_others),), {})
-    return bool(
-        comparison.within(rebuilds.building, rebuilds.Build(None, True, False))
-    )  # It warns of nothing.
+    silent = rebuilds.Build(folder=None, is_renamed=True, extracts_anew=False)  # It warns of nothing.
+    return bool(comparison.within(rebuilds.building, silent))
 
 
 def _splits_are_equal(builder: Any, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:

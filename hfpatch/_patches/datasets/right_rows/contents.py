@@ -61,8 +61,5 @@ def matches(target: str) -> dict[str, bool]:
 
 def note(target: str, known: Mapping[str, bool]) -> None:
     """A cache that cannot be written to keeps no record."""
-    draft = _filenames.scratch(target, os.urandom(8).hex())
     with suppress(OSError):
-        Path(draft).write_text(json.dumps({"version": FORMAT, "matches": known}))
-        os.replace(draft, _filenames.sources(target))
-    files.remove(draft)
+        files.write_whole(_filenames.sources(target), json.dumps({"version": FORMAT, "matches": known}))

@@ -27,7 +27,7 @@ def _load(call: Call) -> object:
         if lost := [key for key in late if key not in taken and builder.config.features is None]:
             warn_once(f"the JSON keys {lost} are left out, as the first row lacks them. Pass `features`.")
         if taken:
-            rebuilds.say_as_it_is_read(*_fault(builder, taken)[:3])
+            rebuilds.say_as_it_is_read(_fault(builder, taken))
         rows[0].update(dict.fromkeys(taken))
         for row in rows if field is not None else ():
             row.update(dict.fromkeys(rows[0].keys() - row.keys()))

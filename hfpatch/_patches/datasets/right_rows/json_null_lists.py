@@ -32,7 +32,7 @@ def parse(call: Call) -> object:
 def _read_again(table: Any, lines: bytes, options: object) -> object:
     for name in (name for name in table.column_names if not _is_valid(table[name])):
         if (builder := json_heads.reading.get()) is not None:
-            rebuilds.say_as_it_is_read(_KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}")
+            rebuilds.say_as_it_is_read(rebuilds.Fault(_KEY, _CHANGE, rebuilds.column(builder, name)))
     types = pyarrow.json.ParseOptions(explicit_schema=table.schema)
     table = pyarrow.json.read_json(io.BytesIO(lines), read_options=options, parse_options=types)
     # A list that holds nothing but nulls has no type to give.

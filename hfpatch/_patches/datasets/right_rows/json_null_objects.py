@@ -21,9 +21,7 @@ def cast(call: Call) -> object:
         if column.null_count and pyarrow.types.is_struct(column.type) and _is_text(builder, name):
             _decisions.fired("right-rows", "it kept a null among JSON objects that become strings")
             if not column[0].is_valid:  # Otherwise stock fails.
-                rebuilds.say_as_it_is_read(
-                    _KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}"
-                )
+                rebuilds.say_as_it_is_read(rebuilds.Fault(_KEY, _CHANGE, rebuilds.column(builder, name)))
             texts = iter(call.function(builder, pyarrow.table({name: column.drop_null()}))[name].to_pylist())
             spread = [next(texts) if is_valid else None for is_valid in column.is_valid().to_pylist()]
             table = table.set_column(index, name, pyarrow.array(spread, pyarrow.string()))
@@ -40,7 +38,7 @@ def _starts_with_null(builder: Any, folder: str) -> rebuilds.Fault | None:
         rows = [row for row in json_heads.rows(head.decode(errors="replace")) if isinstance(row, dict)]
         for name in {name for row in rows for name, value in row.items() if isinstance(value, dict)}:
             if rows[0].get(name) is None and _is_text(builder, name):
-                return rebuilds.Fault(_KEY, _CHANGE, f"the column {name!r} of {rebuilds.source(builder)}")
+                return rebuilds.Fault(_KEY, _CHANGE, rebuilds.column(builder, name))
     return None
 
 

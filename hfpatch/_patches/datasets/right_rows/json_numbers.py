@@ -84,7 +84,7 @@ def _corrected(builder: Any, table: Any, text: str | bytes, is_rounded: bool) ->
     for name in suspects:
         values = _column(document if builder.config.field is None else document[builder.config.field], name)
         if fault := _change(builder, name, table[name], values):
-            rebuilds.say_as_it_is_read(*fault[1][:3])
+            rebuilds.say_as_it_is_read(fault[1])
             table = table.set_column(table.column_names.index(name), name, fault[0])
     return table
 
@@ -120,7 +120,7 @@ def _change(builder: Any, name: str, column: Any, values: list[Any]) -> tuple[An
         return None
     key = _INTEGERS if isinstance(found.new, int) else _FLOATS
     change = f"it has {found.new!r}, where stock reads {found.old!r}"
-    return found.column, rebuilds.Fault(key, change, f"the column {name!r} of {rebuilds.source(builder)}")
+    return found.column, rebuilds.Fault(key, change, rebuilds.column(builder, name))
 
 
 def _is_json(builder: Any) -> bool:
@@ -128,11 +128,16 @@ def _is_json(builder: Any) -> bool:
     return not rebuilds.source(builder).endswith((".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar"))
 
 
-def _as_stock_reads(text: str, has_field: bool) -> Any:
+def _is_rounded(builder: Any) -> bool:
+    """Whether stock writes the rows out again, with ten decimals, before it makes a table of them."""
+    return builder.config.field is not None or gates.loaded("datasets") >= (4, 7)
+
+
+def _as_stock_reads(builder: Any, text: str) -> Any:
     module = sys.modules[_JSON]
-    if has_field or gates.loaded("datasets") >= (4, 7):
+    if _is_rounded(builder):
         text = module.ujson_dumps(hooks.stock(module.ujson_loads)(text))
-    if has_field or gates.loaded("datasets") < (4, 7):
+    if builder.config.field is not None or gates.loaded("datasets") < (4, 7):
         return pyarrow.Table.from_pandas(module.pandas_read_json(io.StringIO(text)), preserve_index=False)
     return pyarrow.Table.from_pylist(json.loads(text))
 
@@ -147,11 +152,10 @@ def _numbers(value: object) -> Iterator[object]:
 
 def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault | None:
     """What `cast` would do to the first `values` of a column."""
-    text, has_field = json.dumps([{name: each} for each in values]), builder.config.field is not None
-    is_rounded = has_field or gates.loaded("datasets") >= (4, 7)
+    text = json.dumps([{name: each} for each in values])
     with suppress(ValueError, TypeError, OverflowError):  # Stock has its own answer to such rows.
-        read = _as_stock_reads(text, has_field)
-        if exact_numbers.suspects(read, text if is_rounded else None) and (
+        read = _as_stock_reads(builder, text)
+        if exact_numbers.suspects(read, text if _is_rounded(builder) else None) and (
             found := _change(builder, name, read[name], values)
         ):
             return found[1]
@@ -164,7 +168,7 @@ def _may_have_misread_number(builder: Any, text: str) -> bool:
     loads = hooks.stock(module.ujson_loads)
     with suppress(ValueError):
         read = loads(f"[{','.join(floats)}]")
-        if builder.config.field is not None or gates.loaded("datasets") >= (4, 7):
+        if _is_rounded(builder):
             read = (json.loads if builder.config.field is None else loads)(module.ujson_dumps(read))
         return read != list(map(float, floats)) or _LONG_INTEGER.search(text) is not None
     return True

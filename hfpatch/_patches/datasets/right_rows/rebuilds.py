@@ -120,9 +120,9 @@ def _folder_of(builder: Any) -> str | None:
     return folder if folder.startswith(str(builder._cache_dir_root)) and "://" not in folder else None
 
 
-def say_as_it_is_read(key: str, change: str, subject: str) -> None:
+def say_as_it_is_read(fault: Fault) -> None:
     """For a fault that shows only as the files are read. A build keeps the words for the later loads."""
-    current = building.get()
+    current, key, change, subject = building.get(), fault.key, fault.change, fault.subject
     if current is not None and current.is_renamed:  # `prepare` says that its rows differ.
         return
     if current is not None and current.folder is not None and (key, subject) not in current.said:
@@ -145,6 +145,15 @@ def source(builder: Any) -> str:
     """Its files, in words."""
     first, *others = [str(file) for files in builder.config.data_files.values() for file in files]
     return first.partition("?")[0] + (f" and {len(others)} more" if others else "")
+
+
+def column(builder: Any, name: str) -> str:
+    return f"the column {name!r} of {source(builder)}"
+
+
+def has_only_local_files(builder: Any) -> bool:
+    """False if it has no files at all."""
+    return 0 < sum(1 for _ in local_files(builder)) == sum(map(len, builder.config.data_files.values()))
 
 
 def is_of(builder: object, loader: str) -> bool:

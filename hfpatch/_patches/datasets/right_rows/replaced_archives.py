@@ -41,7 +41,7 @@ def _output_path(call: Call) -> object:
             contents.note(output, {digest: True})
         elif os.access(folder, os.W_OK) and _is_stale(archive, digest, output):
             change = "it has the files that the archive holds now, where stock keeps those of an earlier one"
-            rebuilds.say_as_it_is_read("a replaced archive", change, archive)
+            rebuilds.say_as_it_is_read(rebuilds.Fault("a replaced archive", change, archive))
             return os.path.join(folder, hashlib.sha256(f"{name} {digest}".encode()).hexdigest())
     return output
 

@@ -25,12 +25,11 @@ def _fill(own: Any, given: Any, place: str) -> Any:
     if given is None or not isinstance(own, (dict, list)) or "previous_state" in place.rpartition("/")[2]:
         return states.copied(given)
     if isinstance(own, list):
-        if len(own) < len(given):  # Stock passes over the others.
-            warn_once(_misfit(f"it has {len(given)} sources at {place}, and the stream has {len(own)}"))
-        if len(own) > len(given):
-            raise IndexError(
-                _misfit(f"it has {len(given)} sources at {place}, and the stream has {len(own)}")
-            )
+        if len(own) != len(given):
+            misfit = _misfit(f"it has {len(given)} sources at {place}, and the stream has {len(own)}")
+            if len(own) > len(given):
+                raise IndexError(misfit)
+            warn_once(misfit)  # Stock passes over the others.
         own[:] = [_fill(mine, each, place) for mine, each in zip(own, given)]
         return own
     for key, value in given.items():
