@@ -25,8 +25,8 @@ from measure import Bench
 import hfpatch
 from hfpatch._commands.scenarios import hub
 from hfpatch._engine import gates
-from hfpatch._mechanisms.host import memory
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._host import memory
+from hfpatch._table import PATCHES
 
 CPUS = hfpatch.usable_cpus()
 RESUME = {"HFPATCH_ENABLE": "map-resume"}
@@ -268,7 +268,7 @@ def online(bench):
     with hub.listening(hub.Repository()) as url:
         env = dict.fromkeys(("HF_ENDPOINT", "http_proxy", "https_proxy"), url)
         env.update(no_proxy="127.0.0.1", HF_HOME=str(bench.folder / "home"))
-        others = ",".join(name for name in CATALOG if name != "offline-cache")
+        others = ",".join(name for name in PATCHES if name != "offline-cache")
         for what, disabled, limit in (("offline-cache alone", others, 1.03), ("all patches", "", None)):
             result = bench.in_turns(job="online", rows=100, env={**env, "HFPATCH_DISABLE": disabled})
             report(f"{what}, time over stock", result["seconds"], at_most=limit)

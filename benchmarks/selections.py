@@ -169,7 +169,7 @@ def least(runs, name):
 
 
 def main():
-    from hfpatch._patches.catalog import CATALOG  # Not at the top, since stock runs import this file.
+    from hfpatch._table import PATCHES
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -180,7 +180,7 @@ def main():
     parser.add_argument("--calls", nargs="+", metavar="NAME", default=CALLS, choices=CALLS)
     parser.add_argument("--alone", action="store_true", help="turn all other patches off")
     options = parser.parse_args()
-    disabled = ",".join(set(CATALOG) - {"fast-rows", "fast-loads"}) if options.alone else ""
+    disabled = ",".join(set(PATCHES) - {"fast-rows", "fast-loads"}) if options.alone else ""
     floors = sorted({FLOORS[name] for name in options.calls if name in FLOORS})
     measured = []
     with tempfile.TemporaryDirectory() as folder:

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     import os
     from contextlib import AbstractContextManager
 
-    from hfpatch._engine.registry import Status
+    from hfpatch._engine.status import Status
 del TYPE_CHECKING
 
-# The target modules of `_patches/catalog.py`, which is loaded only when one of them is.
+# The target modules of `_table`, which is loaded only when one of them is.
 _WATCHED = (
     "datasets",
     "datasets.builder",
@@ -35,11 +35,20 @@ _WATCHED = (
 
 
 def _on_import(module: str, ran: bool) -> None:
-    from hfpatch._engine import registry
-    from hfpatch._patches.catalog import CATALOG, OBSERVER
+    try:
+        if "hfpatch._table" not in _sys.modules:
+            _trigger.check_files_unchanged()
+        from hfpatch._engine import registry, status  # noqa: F401 (It must answer whatever happens later.)
+        from hfpatch._table import TABLE
+    except (ImportError, OSError) as error:
+        import logging
 
-    registry.on_import(CATALOG, module, ran)
-    registry.observe(CATALOG, OBSERVER, module, ran)
+        _trigger.uninstall()
+        logging.getLogger("hfpatch").warning(
+            "hfpatch cannot be loaded (%s). The job runs as on stock.", error
+        )
+        return
+    registry.on_import(TABLE, module, ran)
 
 
 def activate() -> None:
@@ -61,15 +70,15 @@ def deactivate() -> None:
 
 def status() -> "list[Status]":
     """One record a patch: ``name``, ``target``, ``version``, ``state``, ``reason``, ``replaces``."""
-    from hfpatch._engine import registry
-    from hfpatch._patches.catalog import CATALOG
+    from hfpatch._engine import status
+    from hfpatch._table import TABLE
 
-    return registry.status(CATALOG)
+    return status.of_all(TABLE)
 
 
 def usable_cpus() -> int:
     """Return how many CPUs this process can use, given its affinity mask and cgroup quotas."""
-    from hfpatch._mechanisms.host import cpus
+    from hfpatch._host import cpus
 
     return cpus.measure().usable
 
@@ -87,7 +96,7 @@ def once(path: "str | os.PathLike[str]") -> "AbstractContextManager[bool]":
     in ``<path>.hfpatch-done``; delete that file to run the block again.
     """
     from hfpatch._engine import settings
-    from hfpatch._mechanisms.leases import marker
+    from hfpatch._sharing.leases import marker
 
     return marker.once(path, settings.current())
 

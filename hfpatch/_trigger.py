@@ -66,6 +66,24 @@ class _Loader:
 _FINDER = _Finder()
 
 
+def _stamp() -> object:
+    """The time and size of this file, which any installer replaces. It is read without importing `os`."""
+    folder = sys.modules["hfpatch"].__path__[0]
+    try:
+        return __spec__.loader.path_stats(f"{folder}/_trigger.py")  # type: ignore[union-attr]
+    except (OSError, AttributeError):  # The file has gone, or lies in an archive.
+        return None
+
+
+_FIRST_STAMP = _stamp()
+
+
+def check_files_unchanged() -> None:
+    """The modules of two releases of hfpatch must never run together."""
+    if _stamp() != _FIRST_STAMP:
+        raise ImportError("hfpatch's files were replaced, removed or closed to this user after the job began")
+
+
 def installed() -> bool:
     return bool(_watched)
 

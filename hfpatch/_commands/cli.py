@@ -14,7 +14,7 @@ from hfpatch._commands.cluster import report
 from hfpatch._commands.environment import check, vex
 from hfpatch._commands.journals import summary, why
 from hfpatch._engine import settings
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,10 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 )
             return report.main(options.cache_dir, options.json, options.timeout)
         if options.command == "verify":
-            names = [name for typed in options.patches for name in settings.patch_names(typed, CATALOG)]
+            names = [name for typed in options.patches for name in settings.patch_names(typed, PATCHES)]
             for name in names:
-                if name != "all" and name not in CATALOG:
-                    parser.error(f"{name!r} is no patch. Choose from {', '.join(CATALOG)}.")
+                if name != "all" and name not in PATCHES:
+                    parser.error(f"{name!r} is no patch. Choose from {', '.join(PATCHES)}.")
             return verify.main([] if "all" in names else names, options.json, options.cache_dir)
         if options.command == "run":
             words = options.words[1:] if options.words[:1] == ["--"] else options.words
@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         "Runs offline, in child processes, and cleans up. Exits with 1 if a run with hfpatch fails, "
         "or if there was nothing to check.",
     )
-    command.add_argument("patches", nargs="*", metavar="PATCH", help=f"default: all of {', '.join(CATALOG)}")
+    command.add_argument("patches", nargs="*", metavar="PATCH", help=f"default: all of {', '.join(PATCHES)}")
     command.add_argument("--json", action="store_true", help="print one JSON document at the end")
     command.add_argument(
         "--cache-dir", metavar="DIR", help="work in a new folder inside DIR, to try its filesystem"

@@ -19,14 +19,14 @@ from hfpatch._commands.run import python_path
 from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Scenario
 from hfpatch._engine import settings
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.host.textfiles import read
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._host import processes
+from hfpatch._host.textfiles import read
+from hfpatch._table import PATCHES
 
 _AT_ONCE = 2  # scenarios
 _HANG_SECONDS = 4.0  # Stock has hung once it takes this much more than twice the patched run's time.
 _MARK = "HFVERIFY_FOLDER"  # inherited by every process of a run, whichever session it moves to
-_CURES = [name for name in CATALOG if not name.startswith("newer-")]
+_CURES = [name for name in PATCHES if not name.startswith("newer-")]
 _LAUNCHERS = ("RANK", "LOCAL_", "WORLD_SIZE", "MASTER_", "SLURM_", "OMPI_", "PMI_", "MPI_", "TORCHELASTIC_")
 
 

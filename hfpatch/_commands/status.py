@@ -17,8 +17,8 @@ from typing import Any
 import hfpatch
 from hfpatch._commands import enable
 from hfpatch._engine import registry, settings
-from hfpatch._mechanisms.host import cpus
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._host import cpus
+from hfpatch._table import PATCHES, TABLE
 
 
 def main(as_json: bool) -> int:
@@ -29,7 +29,7 @@ def main(as_json: bool) -> int:
 
 
 def _report() -> dict[str, Any]:
-    broken = {name: _import_targets(name) for name in CATALOG}
+    broken = {name: _import_targets(name) for name in PATCHES}
     patches = [
         dataclasses.replace(record, state="failed", reason=problem)
         if (problem := broken[record.name]) and record.state == "pending"
@@ -37,7 +37,7 @@ def _report() -> dict[str, Any]:
         for record in hfpatch.status()
     ]
     machine = cpus.measure()
-    chosen = {"disable": registry.disabled(CATALOG), "enable": registry.enabled(CATALOG)}
+    chosen = {"disable": registry.disabled(TABLE), "enable": registry.enabled(TABLE)}
     values = {**dataclasses.asdict(settings.current()), **chosen}
     return {
         "hfpatch": hfpatch.__version__,
@@ -60,8 +60,8 @@ def _report() -> dict[str, Any]:
 def _import_targets(name: str) -> str | None:
     """Only an import shows whether a patch applies. Return what stopped one, if anything did."""
     problem = None
-    for target in CATALOG[name].targets:
-        if not target.auxiliary and util.find_spec(target.module.partition(".")[0]):
+    for target in TABLE.targets_of(name):
+        if not target.auxiliary and util.find_spec(target.package):
             try:
                 importlib.import_module(target.module)
             except Exception as error:

@@ -16,7 +16,7 @@ from hfpatch._commands import runner, tables
 from hfpatch._commands.environment import check
 from hfpatch._commands.scenarios import SCENARIOS
 from hfpatch._engine import registry
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import TABLE
 
 _ROW = "{:<19} {:<32} {:<24} {:<22} {}"
 _COLOURS = {"cured": 32, "FAILED": 31}
@@ -67,7 +67,7 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
                 line = _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict))
                 print(line, flush=True)
             if not patched.ok:
-                disabled = scenario.patch in registry.disabled(CATALOG)
+                disabled = scenario.patch in registry.disabled(TABLE)
                 why = f"{scenario.patch} is off in HFPATCH_DISABLE." if disabled else patched.output[-3000:]
                 print(f"{scenario.name} failed with hfpatch. {why}", file=sys.stderr, flush=True)
 

@@ -24,6 +24,7 @@ def wrapt() -> Any:
     return _import("wrapt", SimpleNamespace(resolve_path=_resolve_path, apply_patch=setattr))
 
 
+@functools.lru_cache(maxsize=None)
 def version_class() -> Any:
     return _import("packaging.version", SimpleNamespace(Version=_version)).Version
 

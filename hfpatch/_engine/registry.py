@@ -1,200 +1,210 @@
-"""Decides which patches of a catalog apply, applies them, and records what happened."""
+"""Decides which patches of the table apply, applies them, and keeps what became of each."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
 import threading
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from hfpatch import _journal, _trigger
-from hfpatch._engine import dependencies, gates, hooks, settings, supplies
-from hfpatch._engine.gates import Patch, Target
-from hfpatch._engine.patch import Assign, Change, Hook, Release, Shared, Supply
+from hfpatch._engine import dependencies, gates, loading, settings, stubs, supplies
+from hfpatch._engine.rows import UPKEEP, Fix, How, Patch, Step, Table, Target
+from hfpatch._engine.settings import Settings
 from hfpatch._log import log, warn_once
 
-Catalog = Mapping[str, Patch]
+PENDING, APPLIED, SKIPPED, FAILED = "pending", "applied", "skipped", "failed"
+DISABLED = "disabled by HFPATCH_DISABLE"
+_OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
 
 
-@dataclass(frozen=True)
-class Status:
-    name: str
-    target: str
-    version: str | None
-    state: str  # pending, applied, skipped or failed
+class Outcome(NamedTuple):
+    """Of one patch on one target."""
+
+    state: str
     reason: str
     replaces: tuple[str, ...] = ()
 
 
-_DISABLED = "disabled by HFPATCH_DISABLE"
-_OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
-
-_outcomes: dict[tuple[str, str], tuple[str, str, tuple[str, ...]]] = {}  # by patch name and target module
+_outcomes: dict[loading.Part, Outcome] = {}
 _undo = ExitStack()
 _lock = threading.RLock()
 
 
-def is_applied(name: str, module: str = "datasets") -> bool:
-    return _outcomes.get((name, module), ("",))[0] == "applied"
-
-
-def on_import(catalog: Catalog, module: str, ran: bool) -> None:
+def on_import(table: Table, module: str, ran: bool) -> None:
     """Apply the patches for `module`. Nothing is raised, unless HFPATCH_STRICT asks for it."""
-    patches = sorted(catalog.values(), key=lambda patch: bool(patch.requires))  # What they require is first.
-    for patch, target in ((each, target) for each in patches for target in each.targets):
-        key = (patch.name, module)
-        if target.module != module or key in _outcomes or not (ran or target.early):
-            continue
-        try:
-            if refusal := _switched_off(catalog, patch) or _apply(patch, target, ran):
-                _outcomes[key] = ("skipped", refusal, ())
-        except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
-            _outcomes[key] = ("failed", reason, ())
-            message = f"{patch.name} could not be applied to {target.distribution} ({reason})"
-            if settings.current().strict:
-                raise RuntimeError(f"hfpatch: {message}, and HFPATCH_STRICT is on.") from error
-            warn_once(f"{message}. The job goes on without this patch.")
+    due = {fix.patch: fix.target for fix in table.fixes if fix.target.module == module}
+    due = {name: target for name, target in due.items() if ran or target.early}
+    # What a patch requires comes before it.
+    patches = sorted(table.patches.values(), key=lambda patch: bool(patch.requires))
+    config = settings.current()
+    if _observes(table, config) and table.observer is not None:
+        patches.append(table.observer)
+    for patch in patches:
+        if patch.name in due and (patch.name, module) not in _outcomes:
+            _try(table, config, patch, due[patch.name], ran)
 
 
-def observe(catalog: Catalog, observer: Patch, module: str, ran: bool) -> None:
-    """With HFPATCH_OBSERVE, `observer` is applied in the place of the `catalog`."""
-    if not settings.current().observe or len(disabled(catalog)) == len(catalog):
-        return
+def _observes(table: Table, config: Settings) -> bool:
+    if not config.observe or len(disabled(table, config)) == len(table.patches):
+        return False
     if _journal.folder() is None:
         warn_once("HFPATCH_OBSERVE is on, but HFPATCH_JOURNAL names no folder. Nothing is recorded.")
-    else:
-        on_import({observer.name: observer}, module, ran)
+    return _journal.folder() is not None
+
+
+def _try(table: Table, config: Settings, patch: Patch, target: Target, ran: bool) -> None:
+    try:
+        if refusal := switched_off(table, patch, config) or _apply(table, config, patch, target, ran):
+            _outcomes[patch.name, target.module] = Outcome(SKIPPED, refusal)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        _outcomes[patch.name, target.module] = Outcome(FAILED, reason)
+        message = f"{patch.name} could not be applied to {target.distribution} ({reason})"
+        if config.strict:
+            raise RuntimeError(f"hfpatch: {message}, and HFPATCH_STRICT is on.") from error
+        warn_once(f"{message}. The job goes on without this patch.")
 
 
 def undo_all() -> None:
     with _lock:
+        loading.forget_all()
         _undo.close()
         _outcomes.clear()
 
 
-def disabled(catalog: Catalog) -> tuple[str, ...]:
-    return settings.chosen(settings.current().disable, catalog, "HFPATCH_DISABLE")
+def disabled(table: Table, config: Settings | None = None) -> tuple[str, ...]:
+    return settings.chosen((config or settings.current()).disable, table.patches, "HFPATCH_DISABLE")
 
 
-def enabled(catalog: Catalog) -> tuple[str, ...]:
-    by_name = [name for name, patch in catalog.items() if patch.by_name]
-    return settings.chosen(settings.current().enable, catalog, "HFPATCH_ENABLE", by_name)
+def enabled(table: Table, config: Settings | None = None) -> tuple[str, ...]:
+    by_name = [name for name, patch in table.patches.items() if patch.by_name]
+    return settings.chosen((config or settings.current()).enable, table.patches, "HFPATCH_ENABLE", by_name)
 
 
-def is_switched_off(reason: str) -> bool:
-    """Whether it is a setting, and not the releases, that has a patch skipped for this `reason`."""
-    return reason.startswith((_DISABLED, "opt-in", "it needs"))
-
-
-def _switched_off(catalog: Catalog, patch: Patch) -> str | None:
-    if patch.only_looks:
+def switched_off(table: Table, patch: Patch, config: Settings | None = None) -> str | None:
+    """The setting that keeps `patch` off, in words, if there is one."""
+    if patch is table.observer:
         return None
-    if patch.name in disabled(catalog):
-        return _DISABLED
-    if patch.name not in enabled(catalog) and patch.opt_in:
+    if patch.name in disabled(table, config):
+        return DISABLED
+    if patch.name not in enabled(table, config) and patch.opt_in:
         return f"opt-in: set HFPATCH_ENABLE={patch.name}"
     for name in patch.requires:
-        if not _is_on(catalog, catalog[name]):
+        if not is_on(table, table.patches[name]):
             return f"it needs {name}, which is not applied"
     return None
 
 
-def _apply(patch: Patch, target: Target, ran: bool) -> str | None:
-    """Apply `target`, or return why not."""
-    package = target.module.partition(".")[0]
-    version = gates.version(target.distribution, package)
+def is_on(table: Table, patch: Patch) -> bool:
+    """Whether `patch` is applied, or may be once its library is imported."""
+    outcomes = (outcome(table, patch, target) for target in table.targets_of(patch.name))
+    return any(each.state in (APPLIED, PENDING) or each.reason == _OBSERVED for each in outcomes)
+
+
+def outcome(table: Table, patch: Patch, target: Target) -> Outcome:
+    from importlib import util
+
+    if (patch.name, target.module) in _outcomes:
+        return _outcomes[patch.name, target.module]
+    if sys.modules.get(target.package) is None and util.find_spec(target.package) is None:
+        return Outcome(SKIPPED, f"{target.distribution} is not installed")
+    refusal = switched_off(table, patch) if _trigger.installed() else "hfpatch is deactivated"
+    return Outcome(SKIPPED, refusal) if refusal else Outcome(PENDING, f"{target.module} is not imported yet")
+
+
+def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bool) -> str | None:
+    """Apply the patch's rows for `target`, or return why not."""
+    version = gates.version(target.distribution, target.package)
     # Many projects have a folder of their own called `datasets`.
-    if version is None or (ran and not hasattr(sys.modules[package], "__version__")):
-        return f"{sys.modules[package]!r} has no version, so it is not the library"
-    if refusal := gates.refusal(target, version):
-        if gates.release(version)[0] > target.newest_major:
-            warn_once(f"{refusal}, so it is not patched. Upgrade hfpatch.")
-        return refusal
-    if settings.current().observe and not patch.only_looks:
+    if version is None or (ran and not hasattr(sys.modules[target.package], "__version__")):
+        return f"{sys.modules[target.package]!r} has no version, so it is not the library"
+    refusals = {
+        number: gates.refusal(fix, version)
+        for number, fix in enumerate(table.fixes)
+        if fix.patch in (patch.name, UPKEEP) and fix.target.module == target.module
+    }
+    own = [refusal for number, refusal in refusals.items() if table.fixes[number].patch == patch.name]
+    if all(own):
+        if gates.is_too_new(target, version):
+            warn_once(f"{own[0]}, so it is not patched. Upgrade hfpatch.")
+        return own[0]
+    if config.observe and patch is not table.observer:
         _journal.record("would", patch=patch.name, library=target.distribution, release=version)
         return _OBSERVED
     if ran and target.early:
-        warn_once(f"{patch.name} came too late to help. Import hfpatch before {package}.")
+        warn_once(f"{patch.name} came too late to help. Import hfpatch before {target.package}.")
         return f"{target.module} was imported before hfpatch"
-
-    # All importing comes before the lock: a thread that waits for it may hold an import lock.
-    dependencies.wrapt()
-    known = set(vars(sys.modules[package]))
-    code = importlib.import_module(f"{patch.folder}.{patch.name.replace('-', '_')}")
-    declared: Sequence[Change] = code.CHANGES[target.module](gates.release(version))
-    changes = list(_resolved([*declared, *target.common], gates.release(version)))
-    for module in {change.module for change in changes} - set(sys.modules):
-        importlib.import_module(module)
-    if target.module == package:
-        supplies.hide_submodules(package, known)
-    with _lock, ExitStack() as undo:
-        if (patch.name, target.module) not in _outcomes and _trigger.installed():
-            for change in changes:
-                _install(change, undo, patch.name)
-            _undo.push(undo.pop_all())
-            names = tuple(sorted({f"{change.module}.{change.path}" for change in changes}))
-            _outcomes[patch.name, target.module] = ("applied", patch.cures, names)
-            if not patch.only_looks:
-                _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
-            log.info("applied %s to %s %s", patch.name, target.distribution, version)
+    fixes = {number: table.fixes[number] for number, refusal in refusals.items() if refusal is None}
+    if _install(patch, target, version, fixes, config):
+        if patch is not table.observer:
+            _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
+        log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
 
 
-def _resolved(changes: Sequence[Change], release: Release) -> Iterator[Hook | Assign | Supply]:
-    for change in changes:
-        if isinstance(change, Shared):
-            yield from getattr(importlib.import_module(change.owner), change.hooks)(release)
-        else:
-            yield change
+def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], config: Settings) -> bool:
+    """`fixes` are by their numbers in the table. Return False if another thread has done this."""
+    # All importing comes before the lock: a thread that waits for it may hold an import lock.
+    dependencies.wrapt()
+    known = set(vars(sys.modules[target.package]))
+    steps = [
+        (step, stubs.Entry((number, index), (fix.patch, target.module), fix.name_of(step), step.how))
+        for number, fix in fixes.items()
+        for index, step in enumerate(fix.steps)
+        if gates.is_needed(step, version)
+    ]
+    names: dict[str, list[str]] = {}  # of the code, by patch
+    for fix in fixes.values():
+        names.setdefault(fix.patch, []).append(fix.file)
+    for step, entry in steps:
+        names[entry.part[0]].append(entry.name)
+        if step.module not in sys.modules:
+            importlib.import_module(step.module)
+        if step.how in (How.SETS, How.SUPPLIES, How.RUNS):
+            loading.find(entry.name)
+    # The upkeep hides our stubs from fingerprints, so it must be there whatever else fails to load.
+    for owner in names if config.strict else names.keys() & {UPKEEP}:
+        for name in names[owner]:
+            loading.find(name)
+    if target.module == target.package:
+        supplies.hide_submodules(target.package, known)
+
+    with _lock, ExitStack() as undo:
+        if (patch.name, target.module) in _outcomes or not _trigger.installed():
+            return False
+        values = undo.enter_context(ExitStack())
+        has_upkeep = (UPKEEP, target.module) in _outcomes
+        for step, entry in steps:
+            if entry.part[0] != UPKEEP or not has_upkeep:
+                _change(step, entry, undo, values)
+        _undo.push(undo.pop_all())
+        replaces = tuple(sorted({f"{step.module}.{step.path}" for step, _ in steps}))
+        for name in names.keys() - ({UPKEEP} if has_upkeep else set()):
+            part, undone = (name, target.module), values if name == patch.name else ExitStack()
+            _outcomes[part] = Outcome(APPLIED, patch.cures, replaces)
+            loading.expect(part, names[name], functools.partial(_fail, part, undone))
+    return True
 
 
-def _install(change: Hook | Assign | Supply, undo: ExitStack, patch: str) -> None:
-    if isinstance(change, Hook):
-        hooks.install(change, undo)
-    elif isinstance(change, Assign):
-        hooks.assign(change, undo)
+def _change(step: Step, entry: stubs.Entry, undo: ExitStack, values: ExitStack) -> None:
+    if step.how is How.SETS:
+        stubs.assign(step, loading.find(entry.name), values)
+    elif step.how is How.SUPPLIES:
+        supplies.install(step, loading.find(entry.name), values, entry.part[0])
+    elif step.how is How.RUNS:
+        loading.find(entry.name)()
     else:
-        supplies.install(change, undo, patch)
+        stubs.install(step, entry, undo)
 
 
-def status(catalog: Catalog) -> list[Status]:
-    return [_summarize(catalog, patch) for patch in catalog.values()]
-
-
-def _summarize(catalog: Catalog, patch: Patch) -> Status:
-    """One record for a patch with several targets: the state that matters most, with its reasons."""
-    parts = {target: _describe(catalog, patch, target) for target in patch.targets}
-    replaces = tuple(name for part in parts.values() for name in part[2])
-    parts = {target: part for target, part in parts.items() if not target.auxiliary or part[0] == "failed"}
-    state = min((part[0] for part in parts.values()), key=["failed", "applied", "pending", "skipped"].index)
-    reason = "; ".join(dict.fromkeys(part[1] for part in parts.values()))
-    others = [name for name in patch.included_in if _is_on(catalog, catalog[name])]
-    if others and reason == _DISABLED:
-        reason += f", but {patch.included} comes with {' and '.join(others)}"
-    versions = [gates.version(target.distribution, target.module.partition(".")[0]) for target in parts]
-    version = ", ".join(version or "-" for version in versions) if any(versions) else None
-    return Status(patch.name, ", ".join(t.distribution for t in parts), version, state, reason, replaces)
-
-
-def _is_on(catalog: Catalog, patch: Patch) -> bool:
-    states = (_describe(catalog, patch, target) for target in patch.targets)
-    return any(state in ("applied", "pending") or reason == _OBSERVED for state, reason, _ in states)
-
-
-def _describe(catalog: Catalog, patch: Patch, target: Target) -> tuple[str, str, tuple[str, ...]]:
-    from importlib import util
-
-    package = target.module.partition(".")[0]
-    if (patch.name, target.module) in _outcomes:
-        return _outcomes[patch.name, target.module]
-    if sys.modules.get(package) is None and util.find_spec(package) is None:
-        return "skipped", f"{target.distribution} is not installed", ()
-    refusal = _switched_off(catalog, patch) if _trigger.installed() else "hfpatch is deactivated"
-    return ("skipped", refusal, ()) if refusal else ("pending", f"{target.module} is not imported yet", ())
+def _fail(part: loading.Part, values: ExitStack, reason: str) -> None:
+    """The patch's code cannot be loaded. Its stubs pass over its steps, but its values must be undone."""
+    _outcomes[part] = Outcome(FAILED, reason)
+    values.close()
 
 
 def _after_fork() -> None:

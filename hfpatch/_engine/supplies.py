@@ -1,4 +1,4 @@
-"""Attributes that a dependency has dropped, given back to one package and to nobody else.
+"""Attributes that a dependency has dropped, given back to `datasets` and to nobody else.
 
 The dependency gets a module ``__getattr__`` that looks at who is asking. Unlike a private view of
 the module, this also serves ``from dependency import name`` and code that runs during an import.
@@ -10,20 +10,20 @@ import sys
 from contextlib import ExitStack
 
 from hfpatch import _decisions
-from hfpatch._engine.patch import Supply
+from hfpatch._engine.rows import Step
 
 
-def install(supply: Supply, undo: ExitStack, patch: str) -> None:
-    namespace = vars(sys.modules[supply.module])
+def install(step: Step, value: object, undo: ExitStack, patch: str) -> None:
+    namespace = vars(sys.modules[step.module])
     previous = namespace.get("__getattr__")
-    live = [supply]
+    live = [step]
 
     def lookup(name: str) -> object:
-        if live and name == supply.path and _asking_package() == supply.seen_by:
-            _decisions.fired(patch, f"it supplied {supply.module}.{name}")
-            return supply.value
+        if live and name == step.path and _asking_package() == "datasets":
+            _decisions.fired(patch, f"it supplied {step.module}.{name}")
+            return value
         if previous is None:
-            raise AttributeError(f"module {supply.module!r} has no attribute {name!r}")
+            raise AttributeError(f"module {step.module!r} has no attribute {name!r}")
         return previous(name)
 
     def restore() -> None:

@@ -17,10 +17,10 @@ import time
 
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine import settings
-from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
-from hfpatch._mechanisms.leases.claim import Outcome
-from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+from hfpatch._sharing.leases.cache_file import CacheFile, Work
+from hfpatch._sharing.leases.claim import Outcome
+from hfpatch._sharing.leases.lease import Lease
+from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
 ROWS = 24
 

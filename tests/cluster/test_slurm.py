@@ -146,9 +146,7 @@ def test_the_manuals_script_shares_one_map_between_two_nodes(tmp_path):
 def test_the_cpu_share_under_srun(options, expected):
     if "none" in options and os.cpu_count() != 2:
         expected = [os.cpu_count(), 2, os.cpu_count() // 2]
-    code = (
-        "from hfpatch._mechanisms.host import cpus; m = cpus.measure(); print([m.usable, m.ranks, m.share])"
-    )
+    code = "from hfpatch._host import cpus; m = cpus.measure(); print([m.usable, m.ranks, m.share])"
     seen = sh(f"srun --nodes=2 {options} python -c '{code}'").splitlines()
     assert len(seen) >= 2 and all(json.loads(line) == expected for line in seen), seen
 

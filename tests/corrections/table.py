@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hfpatch._commands import ledger
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "ledger.md"
 START = "## Counts\n"
@@ -21,7 +21,7 @@ def row(entry):
         entry.upstream
         and f"[{entry.upstream}](https://github.com/huggingface/datasets/issues/{entry.upstream})"
     )
-    patch = entry.patch and f"`{entry.patch}`{' (opt-in)' if CATALOG[entry.patch].opt_in else ''}."
+    patch = entry.patch and f"`{entry.patch}`{' (opt-in)' if PATCHES[entry.patch].opt_in else ''}."
     symptom = entry.symptom + (" *Read.*" if entry.checked == "read" else "")
     cure = " ".join(filter(None, (patch or "None.", entry.left)))
     cells = (symptom, entry.since, entry.fixed or "Not yet", link or "", cure)

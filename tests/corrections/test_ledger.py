@@ -10,7 +10,7 @@ from jobs import needs, release
 from corrections import load, table
 from hfpatch._commands import ledger, runner
 from hfpatch._engine import gates
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES
 
 PYSEC, TAR = "PYSEC-2026-3716", "CVE-2007-4559"
 
@@ -26,7 +26,7 @@ def test_each_entry_has_a_cure_or_a_reason():
     entries = ledger.entries()
     assert len({entry.name for entry in entries}) == len(entries)
     for entry in entries:
-        assert entry.patch in CATALOG if entry.patch else entry.left, entry
+        assert entry.patch in PATCHES if entry.patch else entry.left, entry
         assert entry.affects(entry.since) and entry.checked in ("run", "read"), entry
 
 
@@ -47,7 +47,7 @@ def test_check_shows_the_faults_of_this_release_with_the_worst_first(tmp_path):
     assert {each["name"] for each in shown} == {e.name for e in ledger.entries() if e.affects(version)}
     order = [ledger.KINDS.index(each["kind"]) for each in shown]
     assert order == sorted(order)
-    by_patch = {patch: {e["cured"] for e in shown if e["patch"] == patch} for patch in (*CATALOG, None)}
+    by_patch = {patch: {e["cured"] for e in shown if e["patch"] == patch} for patch in (*PATCHES, None)}
     assert by_patch["safe-files"] == {"yes"} and by_patch["strict-paths"] == by_patch[None] == {"no"}
     assert by_patch["exact-values"] <= {"no"}
     assert shown[0]["symptom"] in check(tmp_path).stdout

@@ -211,7 +211,7 @@ def test_nothing_fetches_a_cards_pattern_before_it_is_judged(jobs, place, source
 def judge(places, path):
     import datasets  # noqa: F401
 
-    from hfpatch._patches.datasets.security.safe_files import cards
+    from hfpatch._fixes.security import cards
 
     return [cards._guarded(path, "").outsider(place) is None for place in places]
 

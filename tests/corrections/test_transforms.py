@@ -7,7 +7,7 @@ import shutil
 import pytest
 from jobs import needs, release
 
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES
 
 pytestmark = [pytest.mark.brief, needs("datasets")]
 
@@ -39,7 +39,7 @@ def right_calls(folder):
 
 
 def test_right_calls_keep_their_bytes_and_fingerprints(jobs):
-    only = {"HFPATCH_DISABLE": ",".join(set(CATALOG) - {"right-rows"})}
+    only = {"HFPATCH_DISABLE": ",".join(set(PATCHES) - {"right-rows"})}
     results = []
     for options in ({"stock": True}, {"env": only}):  # In one folder, since some fingerprints hold its path.
         results.append(jobs.run(right_calls, folder=jobs.folder / "data", **options).value)

@@ -98,7 +98,7 @@ def test_ordinary_batches_get_only_the_quick_look(jobs):
         import datasets
         from datasets import Features, Sequence, Value
 
-        from hfpatch._patches.datasets.exact_values import nested_casts
+        from hfpatch._fixes.values import nested_casts
 
         data, looks = datasets.Dataset.from_dict({"a": [[1], [2, 3]], "b": [{"c": ["x"]}] * 2}), []
         closer = nested_casts._cast

@@ -17,7 +17,7 @@ from jobs import ROOT, release
 
 from differential import generate, templates
 from hfpatch._commands import runner
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES
 
 ABSENT = "(absent)"
 TEMPORARY = re.compile(r"(?<=[/ '])(tmp|\.hfpatch-[0-9a-f]{16})([0-9a-f]{12})?[a-z0-9_]{8}\b")  # random names
@@ -177,7 +177,7 @@ class Comparison:
             if self._source:
                 environ["PYTHONPATH"] = f"{self._source}:{environ['PYTHONPATH']}"
             self._servers = {}
-            others = ",".join(name for name in CATALOG if not name.startswith("newer-"))
+            others = ",".join(name for name in PATCHES if not name.startswith("newer-"))
             self.journal = self._home / "journal"
             observing = {"HFPATCH_OBSERVE": "1", "HFPATCH_JOURNAL": str(self.journal)}
             sides = {

@@ -20,4 +20,4 @@ def module(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def one_thread_plays_several_processes(monkeypatch):
-    monkeypatch.setattr("hfpatch._mechanisms.leases.lease.Lease.has_interrupted_its_holder", lambda _: False)
+    monkeypatch.setattr("hfpatch._sharing.leases.lease.Lease.has_interrupted_its_holder", lambda _: False)

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from hfpatch._mechanisms.proofs import proof
+from hfpatch._sharing.proofs import proof
 
 IMPORTS = """
 import argparse, collections, copy, dataclasses, datetime, enum, functools, hashlib, itertools, json, logging

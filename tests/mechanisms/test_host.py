@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from hfpatch._mechanisms.host import cpus, memory, mounts
-from hfpatch._mechanisms.workers import autoscaler
+from hfpatch._host import cpus, memory, mounts
+from hfpatch._pools.workers import autoscaler
 
 V2 = {"proc/self/cgroup": "0::/jobs/7/step", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 none rw"}
 V1 = {

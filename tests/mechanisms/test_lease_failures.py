@@ -13,12 +13,12 @@ import pytest
 import hfpatch
 from hfpatch import _log
 from hfpatch._engine.settings import Settings
-from hfpatch._mechanisms.host import backoff
-from hfpatch._mechanisms.leases import build, files, lease
-from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
-from hfpatch._mechanisms.leases.claim import Claim, Outcome
-from hfpatch._mechanisms.leases.holder import _Unchanged
-from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+from hfpatch._host import backoff
+from hfpatch._sharing.leases import build, files, lease
+from hfpatch._sharing.leases.cache_file import CacheFile, Work
+from hfpatch._sharing.leases.claim import Claim, Outcome
+from hfpatch._sharing.leases.holder import _Unchanged
+from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
 CALLS = [
     "mkdir",

@@ -17,15 +17,15 @@ from jobs import earlier_release
 import hfpatch
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine.settings import Settings
-from hfpatch._mechanisms.host import backoff, libc, processes, textfiles
-from hfpatch._mechanisms.leases import arrow_stream, files, holder
-from hfpatch._mechanisms.leases import lease as leases
-from hfpatch._mechanisms.leases.cache_file import CacheFile, Work
-from hfpatch._mechanisms.leases.claim import Claim, Outcome
-from hfpatch._mechanisms.leases.claims import Claims
-from hfpatch._mechanisms.leases.lease import Lease
-from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
-from hfpatch._mechanisms.workers import task_queue
+from hfpatch._host import backoff, libc, processes, textfiles
+from hfpatch._pools.workers import task_queue
+from hfpatch._sharing.leases import arrow_stream, files, holder
+from hfpatch._sharing.leases import lease as leases
+from hfpatch._sharing.leases.cache_file import CacheFile, Work
+from hfpatch._sharing.leases.claim import Claim, Outcome
+from hfpatch._sharing.leases.claims import Claims
+from hfpatch._sharing.leases.lease import Lease
+from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
 QUICK = Settings(lease_seconds=0.3)
 

@@ -7,10 +7,10 @@ import types
 
 import pytest
 
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import pieces, waiting_room
-from hfpatch._mechanisms.leases.claim import Outcome
-from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
+from hfpatch._host import processes
+from hfpatch._sharing.leases import pieces, waiting_room
+from hfpatch._sharing.leases.claim import Outcome
+from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
 TIMING = types.SimpleNamespace(lease_seconds=60.0, stall_seconds=600.0)
 SPANS = FIRST, SECOND, THIRD = [(0, 1), (1, 2), (2, 3)]

@@ -11,7 +11,7 @@ import warnings
 import pytest
 from proving import prove, work_of
 
-from hfpatch._mechanisms.proofs import proof
+from hfpatch._sharing.proofs import proof
 
 PURE = {
     "text": "{'y': re.sub(r'\\s+', ' ', row['x']).strip().lower().split()}",

@@ -10,7 +10,7 @@ import pytest
 from jobs import needs
 from proving import prove, work_of
 
-from hfpatch._mechanisms.proofs import listed, tokenizers
+from hfpatch._sharing.proofs import listed, tokenizers
 
 pytestmark = [needs("datasets"), pytest.mark.brief]
 
@@ -207,7 +207,7 @@ class TestTokenizers:
     def test_its_key_is_the_same_in_a_new_process(self, jobs):
         job = """
             import tokenizers, transformers
-            from hfpatch._mechanisms.proofs import proof
+            from hfpatch._sharing.proofs import proof
 
             backend = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0, "<|endoftext|>": 1}, []))
             backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()

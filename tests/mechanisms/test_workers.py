@@ -9,8 +9,8 @@ import time
 import pytest
 
 from hfpatch._commands.scenarios import harness
-from hfpatch._mechanisms.host import cpus, memory
-from hfpatch._mechanisms.workers import autoscaler, pool, supervisor
+from hfpatch._host import cpus, memory
+from hfpatch._pools.workers import autoscaler, pool, supervisor
 
 
 @pytest.mark.parametrize(

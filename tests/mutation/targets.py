@@ -10,7 +10,7 @@ _CACHE_NAMES = "tests/patches/test_cache_names.py::"
 TESTS = {
     # Sharing
     **{
-        f"_mechanisms/proofs/{name}.py": _PROOFS
+        f"_sharing/proofs/{name}.py": _PROOFS
         for name in (
             "bytecode",
             "calls",
@@ -23,23 +23,23 @@ TESTS = {
             "tokenizers",
         )
     },
-    "_mechanisms/leases/waiting_room.py": _ROOMS,
-    "_patches/datasets/caches/sharing.py": [_DECISIONS + "test_each_turn_of_a_holder_and_a_waiter"],
+    "_sharing/leases/waiting_room.py": _ROOMS,
+    "_caches/sharing.py": [_DECISIONS + "test_each_turn_of_a_holder_and_a_waiter"],
     # Deleting
     "_commands/caches/clean.py": _CLEAN,
     "_commands/caches/survey.py": _CLEAN,
-    "_mechanisms/leases/pieces.py": _ROOMS,
+    "_sharing/leases/pieces.py": _ROOMS,
     # Naming caches
-    "_patches/datasets/caches/work.py": _NAMES,
-    "_patches/datasets/caches/tables.py": _NAMES,
-    "_patches/datasets/backports/duplicate_files.py": [
+    "_caches/work.py": _NAMES,
+    "_caches/tables.py": _NAMES,
+    "_fixes/hub/duplicate_files.py": [
         _CACHE_NAMES + "test_only_a_load_that_drops_a_duplicate_gets_another_cache"
     ],
-    "_patches/datasets/backports/readonly_data.py": [
+    "_caches/readonly_data.py": [
         _CACHE_NAMES + "test_a_cache_goes_elsewhere_only_if_it_must_be_written_where_it_cannot"
     ],
     # Retrying
-    "_patches/datasets/backports/hub_retry.py": [
+    "_fixes/hub/hub_retry.py": [
         "tests/patches/test_hub_retry.py::test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever"
     ],
 }

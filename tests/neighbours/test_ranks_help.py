@@ -173,7 +173,7 @@ def test_a_main_process_whose_neighbours_are_parked_has_the_nodes_cpus(jobs):
     def job(folder):
         import accelerate
 
-        from hfpatch._mechanisms.host import cpus
+        from hfpatch._host import cpus
 
         state = accelerate.PartialState(cpu=True)
         with state.main_process_first():

@@ -1,4 +1,4 @@
-"""What a patch can do and be gated on, tried with made-up patches on a made-up library."""
+"""What a row can do and be gated on, tried with made-up fixes on a made-up library."""
 
 import textwrap
 
@@ -6,8 +6,8 @@ import pytest
 
 LIBRARY = {
     "dep/__init__.py": "__version__ = '21.0'",
-    "lib/__init__.py": "__version__ = '1.0'\nfrom lib import core",
-    "lib/core.py": """
+    "datasets/__init__.py": "__version__ = '2.0'\nfrom datasets import core\nfrom datasets.core import work",
+    "datasets/core.py": """
         import dep
         def work(x):
             return x
@@ -16,114 +16,137 @@ LIBRARY = {
             return Gone
         """,
     "other.py": "import dep\nsees = hasattr(dep, 'Gone')",
+    "made/steps.py": """
+        import contextlib
+        GONE = int
+        def a(call):
+            call.set("x", call.get("x") + "a")
+            return call()
+        def b(call):
+            call.set("x", call.get("x") + "b")
+            return call()
+        @contextlib.contextmanager
+        def c(call):
+            call.set("x", call.get("x") + "c")
+            yield
+        def d(stock):
+            return lambda x: stock(x + "d")
+        """,
 }
 
 SCRIPT = """
 import sys
 sys.path.insert(0, {folder!r})
-{before}
 import hfpatch
-from hfpatch._engine.gates import Needs, Patch, Target
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._engine.rows import *
+from hfpatch._table import TABLE
 
 hfpatch.deactivate()
-CATALOG.clear()
-for name, target in {targets!r}.items():
-    CATALOG[name] = Patch(name, "made", "a fault", (eval(target),))
-hfpatch._WATCHED = ("lib", "lib.core")
+{before}
+hfpatch.__path__.append({folder!r})
+TABLE.fixes[:] = [{rows}]
+TABLE.patches.clear()
+TABLE.patches.update({{name: Patch(name, "a fault") for name in sorted(fix.patch for fix in TABLE.fixes)}})
+hfpatch._WATCHED = ("datasets", "datasets.core")
 hfpatch.activate()
-import lib
+import datasets
 show = lambda: [print(r.name, r.state, r.reason, r.replaces) for r in hfpatch.status()]
 """
 
-TARGET = "Target('lib', 'lib', (1,), 1, {})"
+WORK = "datasets.core:work(x)"
+HOW = {"a": "WRAPS", "b": "WRAPS", "c": "ENTERS", "d": "DECORATES"}
 
 
-def run(jobs, patches, then, before="", core=""):
-    """`patches` has the source of each patch's target, and of its list of changes."""
+def row(patch, *steps, gates=""):
+    return f"Fix({patch!r}, Kind.CURE, 'made.steps', [{', '.join(steps)}], {gates})"
+
+
+def step(name, attribute=WORK):
+    return f"Step({attribute!r}, {name!r}, How.{HOW.get(name, 'WRAPS')})"
+
+
+def run(jobs, rows, then, before="", core="", env=None):
     files = {name: textwrap.dedent(text) for name, text in LIBRARY.items()}
-    files["lib/core.py"] += core
-    for name, (_, changes) in patches.items():
-        files[f"made/{name}.py"] = (
-            "from hfpatch._engine.patch import *\n"
-            f"CHANGES = dict.fromkeys(['lib', 'lib.core'], lambda release: {changes})"
-        )
+    files["datasets/core.py"] += core
     for name, text in files.items():
         (jobs.folder / name).parent.mkdir(exist_ok=True)
         (jobs.folder / name).write_text(text)
-    targets = {name: target for name, (target, _) in patches.items()}
-    script = SCRIPT.format(folder=str(jobs.folder), before=before, targets=targets)
-    return jobs.start(script + textwrap.dedent(then)).wait(check=False).output
+    script = SCRIPT.format(folder=str(jobs.folder), before=before, rows=", ".join(rows))
+    return jobs.start(script + textwrap.dedent(then), env=env).wait(check=False).output
 
 
-def append(letter):
-    return TARGET.format(""), f"[Hook('lib.core', 'work', lambda call: call() + {letter!r})]"
+@pytest.mark.parametrize("order", ["ab", "ba", "a", "cab", "acb", "cd", "bad"])
+def test_steps_run_in_the_order_of_their_rows_and_are_undone(jobs, order):
+    then = "show(); held = datasets.work; print(held('')); hfpatch.deactivate(); print(repr(held('')))"
+    shown = "".join(f"{name} applied a fault ('datasets.core.work',)\n" for name in sorted(order))
+    assert run(jobs, [row(name, step(name)) for name in order], then) == f"{shown}{order}\n''\n"
 
 
-OWNER = """
-from hfpatch._engine.patch import Hook
-from hfpatch._engine.registry import is_applied
-def work(call):
-    return call() + "".join(name for name in "ba" if is_applied(name, "lib"))
-def hooks(release):
-    return [Hook("lib.core", "work", work)]
-"""
+@pytest.mark.parametrize(("disabled", "effect"), [("none", "ab"), ("x", "ba"), ("x,y", "b")])
+def test_a_step_that_two_patches_name_runs_once_if_either_is_applied(jobs, disabled, effect):
+    rows = [row("x", step("a")), row("b", step("b")), row("y", step("a"))]
+    assert run(jobs, rows, "print(datasets.work(''))", env={"HFPATCH_DISABLE": disabled}) == f"{effect}\n"
 
 
-@pytest.mark.parametrize(("names", "effect"), [("ab", "ba"), ("ba", "ba"), ("a", "a")])
-def test_an_owner_runs_the_applied_patches_in_its_own_order_and_is_undone(jobs, names, effect):
-    (jobs.folder / "owner.py").write_text(OWNER)
-    patches = dict.fromkeys(names, (TARGET.format(""), "[Shared('owner', 'hooks')]"))
-    then = "show(); held = lib.core.work; print(held('')); hfpatch.deactivate(); print(repr(held('')))"
-    shown = "".join(f"{name} applied a fault ('lib.core.work',)\n" for name in names)
-    assert run(jobs, patches, then) == f"{shown}{effect}\n''\n"
+def test_a_second_stub_on_one_function_fails_the_second_patch(jobs):
+    rows = [row("a", step("a")), row("b", step("b", "datasets:work(x)"))]
+    output = run(jobs, rows, "show(); print(datasets.work(''))")
+    assert "b failed TypeError: datasets.work has a stub already" in output and output.endswith("\na\n")
 
 
-def test_a_second_hook_on_one_attribute_fails_the_second_patch(jobs):
-    output = run(jobs, {name: append(name) for name in "ab"}, "show(); print(lib.core.work(''))")
-    assert (
-        "a applied a fault ('lib.core.work',)\nb failed TypeError: lib.core.work has another hook" in output
-    )
-    assert output.endswith("\na\n")
+def test_a_patch_with_a_step_that_cannot_be_loaded_runs_none_and_takes_its_values_back(jobs):
+    broken = row("a", step("a"), step("gone", "datasets.core:lazily"), "Step('dep:VALUE', 'GONE', How.SETS)")
+    then = "import dep; print(dep.VALUE.__name__, datasets.work(''), hasattr(dep, 'VALUE')); show()"
+    output = run(jobs, [broken, row("b", step("b"))], then)
+    assert output.count("a could not be loaded") == 1 and "\nint b False\na failed AttributeError" in output
+    strict = run(jobs, [broken], "print('imported')", env={"HFPATCH_STRICT": "1"})
+    assert "a could not be applied" in strict and "imported\n" not in strict
 
 
-SUPPLY = ("Target('lib', 'lib.core', (1,), 1, early=True)", "[Supply('dep', 'Gone', int, 'lib')]")
+SUPPLY = row(
+    "a",
+    "Step('dep:Gone', 'GONE', How.SUPPLIES)",
+    gates="target=DATASETS._replace(module='datasets.core', early=True)",
+)
 
 
 def test_an_early_patch_supplies_a_dropped_name_to_its_target_alone_and_is_undone(jobs):
     core = "class Uses(dep.Gone): pass"
-    assert "has no attribute 'Gone'" in run(jobs, {}, "", core=core)
+    assert "has no attribute 'Gone'" in run(jobs, [], "", core=core)
     then = """
         import dep, other
-        print(lib.core.Uses(3), lib.core.lazily().__name__, other.sees, hasattr(dep, "Gone"))
+        print(datasets.core.Uses(3), datasets.core.lazily().__name__, other.sees, hasattr(dep, "Gone"))
         show()
         hfpatch.deactivate()
         print("__getattr__" in vars(dep))
-        lib.core.lazily()
+        datasets.core.lazily()
         """
-    output = run(jobs, {"a": SUPPLY}, then, core=core)
+    output = run(jobs, [SUPPLY], then, core=core)
     assert output.startswith("3 int False False\na applied a fault ('dep.Gone',)\nFalse\n")
     assert "cannot import name 'Gone'" in output
 
 
 def test_an_early_patch_that_comes_too_late_says_so(jobs):
-    assert run(jobs, {"a": SUPPLY}, "show()", before="import lib").partition("] ")[2] == (
-        "hfpatch: a came too late to help. Import hfpatch before lib.\n"
-        "a skipped lib.core was imported before hfpatch ()\n"
+    assert run(jobs, [SUPPLY], "show()", before="import datasets").partition("] ")[2] == (
+        "hfpatch: a came too late to help. Import hfpatch before datasets.\n"
+        "a skipped datasets.core was imported before hfpatch ()\n"
     )
 
 
 @pytest.mark.parametrize(
-    ("gate", "state"),
+    ("gates", "state"),
     [
-        ("(Needs('dep', (21,)), Needs('python', (3, 8)), Needs('wrapt')), lambda: None", "applied"),
-        ("(Needs('dep', (22,)),)", "skipped not needed with dep 21.0"),
-        ("(Needs('dep', before=(21,)),)", "skipped not needed with dep 21.0"),
-        ("(Needs('no-such-library'),)", "skipped no-such-library is not installed"),
-        ("(Needs('python', (4,)),)", "skipped not needed with python 3."),
+        ("needs=[Needs('dep', '21'), Needs('python', '3.8'), Needs('wrapt')], probe=lambda: None", "applied"),
+        ("needs=[Needs('dep', '22')]", "skipped not needed with dep 21.0"),
+        ("needs=[Needs('dep', before='21')]", "skipped not needed with dep 21.0"),
+        ("needs=[Needs('no-such-library')]", "skipped no-such-library is not installed"),
+        ("needs=[Needs('python', '4')]", "skipped not needed with python 3."),
         ("probe=lambda: 'nothing is broken'", "skipped nothing is broken"),
+        ("releases=('2.0.1', None)", "skipped not needed with datasets 2.0"),
+        ("faults=[Fault('f', 'crash', ('1', '2.0.0'), '')]", "skipped not needed with datasets 2.0"),
+        ("faults=[Fault('f', 'crash', ('3', None), ''), Fault('g', 'hang', ('2', '2.1'), '')]", "applied"),
     ],
 )
-def test_a_patch_is_loaded_only_if_its_gates_pass(jobs, gate, state):
-    output = run(jobs, {"a": (TARGET.format(gate), "[]")}, "show(); print('made.a' in sys.modules)")
+def test_a_fix_is_loaded_only_if_its_gates_pass(jobs, gates, state):
+    output = run(jobs, [row("a", gates=gates)], "show(); print('hfpatch.made.steps' in sys.modules)")
     assert output.startswith(f"a {state}") and output.endswith(f"{state == 'applied'}\n")

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from hfpatch._commands.caches import clean, survey
-from hfpatch._mechanisms.host import processes
+from hfpatch._host import processes
 
 DAY = 86400
 TOKEN, OTHER = "0123456789abcdef", "fedcba9876543210"

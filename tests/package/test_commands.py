@@ -12,7 +12,7 @@ from jobs import needs
 
 from hfpatch._commands import runner
 from hfpatch._commands.scenarios import harness
-from hfpatch._mechanisms.host import processes
+from hfpatch._host import processes
 
 pytestmark = needs("datasets")
 

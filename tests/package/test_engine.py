@@ -1,7 +1,6 @@
 """Importing, gating and settings. A made-up `torch` stands for libraries of shapes that no release has."""
 
 import dataclasses
-import importlib
 import logging
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 import hfpatch
 from hfpatch import _log
 from hfpatch._engine import registry, settings
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._table import PATCHES, TABLE
 
 LOADER = """
 class DataLoader:
@@ -35,12 +34,8 @@ def test_the_import_is_light(jobs):
     assert ended.output == "[]\nTrue\n"
 
 
-def test_the_trigger_the_catalog_and_the_patch_files_agree():
-    assert {target.module for patch in CATALOG.values() for target in patch.targets} == set(hfpatch._WATCHED)
-    for name, patch in CATALOG.items():
-        code = importlib.import_module(f"{patch.folder}.{name.replace('-', '_')}")
-        assert set(code.CHANGES) == {target.module for target in patch.targets}
-        assert code.__doc__.startswith(f"{name}: ")
+def test_the_trigger_watches_the_targets_of_the_table():
+    assert {fix.target.module for fix in TABLE.fixes} == set(hfpatch._WATCHED)
 
 
 def with_torch(jobs, version, loader=LOADER, env=None, before=""):
@@ -119,7 +114,7 @@ def test_a_missing_library_is_skipped(jobs):
         ("DISABLE", ' "Pool_Exit, cache-lock" ', ("pool-exit", "cache-lock")),
         ("DISABLE", "'pool-exit';'cache lock',", ("pool-exit", "cache-lock")),
         ("DISABLE", "pool-exit cache-lock", ("pool-exit", "cache-lock")),
-        ("DISABLE", "ALL", tuple(CATALOG)),
+        ("DISABLE", "ALL", tuple(PATCHES)),
         ("MAX_WORKERS", " '8' ", 8),
         ("MAX_WORKERS", "", None),
         ("MAX_WORKERS", "Automatic", None),
@@ -131,7 +126,7 @@ def test_a_missing_library_is_skipped(jobs):
 def test_settings_are_read_as_people_type_them(monkeypatch, caplog, variable, typed, value):
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
     read = (
-        registry.disabled(CATALOG) if variable == "DISABLE" else getattr(settings.current(), variable.lower())
+        registry.disabled(TABLE) if variable == "DISABLE" else getattr(settings.current(), variable.lower())
     )
     assert read == value
     assert not caplog.records
@@ -153,7 +148,7 @@ def test_a_bad_setting_gets_one_warning_and_the_default(monkeypatch, caplog, var
     monkeypatch.setattr(_log, "_said", set())
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
     for _ in range(2):
-        assert registry.disabled(CATALOG) == ()
+        assert registry.disabled(TABLE) == ()
         assert dataclasses.replace(settings.current(), disable="") == settings.Settings()
     [record] = caplog.records
     assert record.levelno == logging.WARNING

@@ -12,29 +12,25 @@ FILES = {
     if path.name != "sitecustomize.py"
 }
 LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_decisions", "_faults", "_policy")
+BASE = ("_engine", "_host", "_stock", *LEAVES)
 MAY_IMPORT = {
-    "_trigger": (),
-    **dict.fromkeys(LEAVES, LEAVES),
-    "_engine": ("_trigger", *LEAVES),
-    "_mechanisms.host": LEAVES,
-    **{
-        f"_mechanisms.{name}": ("_mechanisms.host", *LEAVES)
-        for name in ("workers", "leases", "ranks", "proofs")
-    },
-    "_patches.accelerate.main_first": ("_patches.datasets.ranks", "_engine", "_mechanisms", *LEAVES),
-    "_patches.datasets.drift": ("_engine", *LEAVES),
-    "_patches.datasets.backports": ("_patches.datasets.mapped_files", "_engine", *LEAVES),
-    "_patches.catalog": ("_engine.gates", "_engine.patch"),
-    **{
-        f"_patches.{name}": ("_engine", "_mechanisms", *LEAVES)
-        for name in ("datasets", "accelerate", "torch", "tfds")
-    },
+    **dict.fromkeys(("_trigger", "_stock"), ()),
+    **dict.fromkeys((*LEAVES, "_host"), LEAVES),
+    "_engine": ("_trigger", "_stock", *LEAVES),
+    **dict.fromkeys(("_sharing.leases", "_sharing.proofs", "_pools.workers"), ("_host", *LEAVES)),
+    "_sharing": BASE,
+    "_pools": ("_sharing", *BASE),
+    "_caches": ("_pools", "_sharing", *BASE),
+    "_neighbours": ("_pools", "_sharing", *BASE),
+    "_fixes": ("_sharing", *BASE),
+    "_patches": ("_fixes",),
+    "_table": ("_fixes", "_patches", "_caches", "_pools", "_sharing", "_neighbours", "_engine"),
 }
 
 
 @functools.lru_cache(maxsize=None)
 def imports(module):
-    """What it imports, inside functions and for type checkers too."""
+    """What it imports, also inside functions, for type checkers, and by a name in a string."""
     found, pending = set(), [ast.parse(FILES[module].read_text())]
     while pending:
         node = pending.pop()
@@ -43,9 +39,21 @@ def imports(module):
         elif isinstance(node, ast.ImportFrom):
             names = (f"{node.module}.{alias.name}" for alias in node.names)
             found.update(name if name in FILES else node.module for name in names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            found.update(named_by(node.value))
         else:
             pending.extend(ast.iter_child_nodes(node))
     return found
+
+
+def named_by(text):
+    """The module that `text` names as a row does, or as `importlib` wants it."""
+    name = text.partition(":")[0]
+    return {
+        each
+        for each in (name, f"hfpatch.{name}")
+        if each in FILES and each not in ("hfpatch", "hfpatch.__main__")
+    }
 
 
 def inside(module, *packages):
@@ -74,25 +82,26 @@ def test_there_is_no_circle():
     assert [module for module in FILES if module in reach(module)] == []
 
 
-def test_only_patches_and_commands_import_a_patched_library():
+def test_a_circle_through_a_name_in_a_string_is_seen(tmp_path, monkeypatch):
+    (tmp_path / "circle.py").write_text('LATER = "_table.transforms:FIXES"')
+    monkeypatch.setitem(FILES, "hfpatch._fixes.transforms.long_take", tmp_path / "circle.py")
+    monkeypatch.setitem(globals(), "imports", imports.__wrapped__)
+    assert "hfpatch._table.transforms" in reach("hfpatch._table.transforms")
+
+
+def test_what_is_loaded_without_a_library_imports_none():
     libraries = {"datasets", "torch", "accelerate", "transformers", "tensorflow_datasets"}
     for module in FILES:
-        if not inside(module, "_patches", "_commands"):
+        if not inside(module, "_fixes", "_caches", "_neighbours", "_commands"):
             assert not {name.partition(".")[0] for name in imports(module)} & libraries, module
 
 
-def test_a_patch_of_datasets_draws_on_no_other_concern():
-    concerns = [
-        f"_patches.datasets.{path.name}" for path in (ROOT / "hfpatch/_patches/datasets").glob("[a-z]*/")
-    ]
-    concerns = [concern for concern in concerns if not concern.endswith(".py")]
-    assert len(concerns) >= 4
-    for concern in concerns:
-        others = set(concerns) - {concern, "_patches.datasets.ranks"}  # Shards are offered to the ranks.
-        drawn = {other for module in FILES if inside(module, concern) for other in imports(module)}
-        assert not [other for other in drawn if inside(other, *others)], concern
-    pool_exit = reach("hfpatch._patches.datasets.pools.pool_exit")
-    assert not [module for module in pool_exit if inside(module, "_mechanisms.leases")]
+def test_a_fix_draws_on_no_other_part_of_datasets():
+    for module in (module for module in FILES if inside(module, "_fixes")):
+        part = ".".join(module.split(".")[1:3])
+        others = {other for other in imports(module) if inside(other, "_fixes") and not inside(other, part)}
+        assert not others, module
+    assert not [module for module in reach("hfpatch._pools.pool") if inside(module, "_sharing.leases")]
 
 
 def test_one_module_names_the_files_that_hfpatch_writes():

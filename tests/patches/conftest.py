@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from jobs import release
 
-from hfpatch._mechanisms.host import cgroups, textfiles
+from hfpatch._host import cgroups, textfiles
 
 collect_ignore_glob = [] if release("datasets") else ["test_*.py"]
 

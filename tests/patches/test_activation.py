@@ -113,7 +113,11 @@ def test_disabling_all_loads_no_patch(jobs):
         import datasets
 
         hfpatch.status()
-        loaded = [name for name in sys.modules if name.startswith(("hfpatch._patches.datasets", "wrapt"))]
+        loaded = [
+            name
+            for name in sys.modules
+            if name.startswith(("hfpatch._fixes", "hfpatch._caches", "hfpatch._pools", "wrapt"))
+        ]
         return loaded, "hfpatch" in datasets.Dataset.map.__code__.co_filename
 
     assert jobs.run(job, stock=True).value == [[], False]
@@ -137,16 +141,16 @@ def test_workers_have_the_patches(jobs, method):
     assert "[True, True]" in patched.wait().output and "[False, False]" in stock.wait().output
 
 
-def test_the_order_of_the_catalog_makes_no_difference(jobs):
+def test_the_order_of_the_patches_makes_no_difference(jobs):
     def job(folder):
-        from hfpatch._engine import hooks
-        from hfpatch._patches.catalog import CATALOG
+        from hfpatch._engine import stubs
+        from hfpatch._table import PATCHES
 
         data, seen = harness.numbers(folder), []
         for seed in range(6):
             hfpatch.deactivate()
-            for name in random.Random(seed).sample(sorted(CATALOG), len(CATALOG)):
-                CATALOG[name] = CATALOG.pop(name)
+            for name in random.Random(seed).sample(sorted(PATCHES), len(PATCHES)):
+                PATCHES[name] = PATCHES.pop(name)
             hfpatch.activate()
 
             def count(batch, tally=folder / str(seed)):
@@ -155,7 +159,9 @@ def test_the_order_of_the_catalog_makes_no_difference(jobs):
 
             work = harness.watched(seed, count)
             rows = harness.ranks(2, lambda _, work=work: len(data.map(work, batched=True, num_proc=3)))
-            hooked = {hook.path for hook in hooks._installed.values()}
+            hooked = {
+                f"{s.attribute} {[each.place for each in s.entries]}" for s in stubs._installed.values()
+            }
             states = {record.state for record in hfpatch.status() if record.target == "datasets"}
             seen.append([rows, harness.tally(folder / str(seed), 0), sorted(states), sorted(hooked)])
         return seen

@@ -238,7 +238,7 @@ def test_every_pool_works_in_a_daemon_and_its_workers_end_with_it(jobs):
         assert harness.wait_until(lambda: len(list(folder.glob("pid-*"))) == 2)
         os.kill(second.pid, signal.SIGKILL)
         stats = [folder / f"/proc/{path.name[4:]}/environ" for path in folder.glob("pid-*")]
-        from hfpatch._mechanisms.host.textfiles import read
+        from hfpatch._host.textfiles import read
 
         ended = harness.wait_until(lambda: not any(map(read, stats)), 20)
         return len((folder / "out.json").read_text().split()), (folder / "still").read_text(), ended

@@ -181,7 +181,7 @@ def test_a_rank_whose_shard_raises_between_two_of_another_ranks_does_not_hang(jo
     def job(folder):
         import datasets
 
-        from hfpatch._mechanisms.leases.claims import Claims
+        from hfpatch._sharing.leases.claims import Claims
 
         rows = {"shard": [0, 1, 2], "text": ["", "", "x" * 1000]}
         datasets.Dataset.from_dict(rows).save_to_disk(str(folder / "data"))
@@ -214,7 +214,7 @@ def test_a_shard_whose_worker_fails_before_it_begins_is_free_at_once(jobs):
     """Were the leases kept, each rank could come to wait for the other's failed shard."""
 
     def job(folder):
-        from hfpatch._mechanisms.workers.task_pickle import Unpickled
+        from hfpatch._pools.workers.task_pickle import Unpickled
 
         data, finish = harness.numbers(folder), Unpickled.finish
 
@@ -245,7 +245,7 @@ def test_a_shard_whose_worker_fails_before_it_begins_is_free_at_once(jobs):
 @needs("datasets", 2, 10)
 def test_a_rank_that_cannot_start_a_worker_goes_on_sharing(jobs):
     def job(folder):
-        from hfpatch._mechanisms.workers.worker_set import WorkerSet
+        from hfpatch._pools.workers.worker_set import WorkerSet
 
         data, start = harness.numbers(folder), WorkerSet.start
 
@@ -548,8 +548,8 @@ def test_a_stock_job_and_a_patched_one_share_a_cache(jobs):
 def test_a_dead_hosts_64_shards_are_all_timed_before_the_first_is_taken_over(jobs):
     def job(folder):
         from hfpatch import _filenames
-        from hfpatch._mechanisms.leases.holder import Holder
-        from hfpatch._mechanisms.leases.lease import Lease
+        from hfpatch._sharing.leases.holder import Holder
+        from hfpatch._sharing.leases.lease import Lease
 
         data, evicted, evict = harness.numbers(folder), [], Holder._evict
         encode, records = Lease._encode, []

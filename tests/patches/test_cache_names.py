@@ -67,7 +67,7 @@ def test_a_cache_goes_elsewhere_only_if_it_must_be_written_where_it_cannot(jobs)
         import datasets
 
         from hfpatch import _filenames
-        from hfpatch._patches.datasets.backports import readonly_data
+        from hfpatch._caches import readonly_data
 
         def place(name, load_from_cache_file=None, num_proc=None, keep_in_memory=False):
             """The patch reads these arguments from the frame of stock's transform."""

@@ -131,7 +131,7 @@ def test_a_cache_hit_and_a_map_in_memory_take_no_proof(jobs):
     def job(folder):
         import datasets
 
-        from hfpatch._mechanisms.proofs import proof
+        from hfpatch._sharing.proofs import proof
 
         data, taken, prove = harness.numbers(folder), [], proof.prove
         proof.prove = lambda *args, **options: taken.append(1) or prove(*args, **options)
@@ -149,7 +149,7 @@ def test_a_rank_that_has_waited_does_not_find_its_peers_next_map_cached(jobs, nu
     def job(folder, num_proc):
         import numpy
 
-        from hfpatch._mechanisms.host import backoff
+        from hfpatch._host import backoff
 
         def slow(batch):
             time.sleep(3)
@@ -453,22 +453,22 @@ def test_at_most_15_of_the_frames_under_a_shared_map_are_ours(jobs):
 
 
 STEPS = [
-    "_patches.datasets.backports.any_num_proc:choose",
-    "_patches.datasets.backports.daemon_workers:allowed_children",
-    "_patches.datasets.caches.sharing:Sharing.__init__",
-    "_patches.datasets.caches.sharing:Sharing.is_cached",
-    *(f"_patches.datasets.caches.reuse:Reuse.{name}" for name in ("__init__", "fetch", "file")),
-    "_patches.datasets.caches.tables:digest",
-    "_patches.datasets.caches.journaling:record",
-    "_patches.datasets.pools.cap:capped",
-    "_mechanisms.proofs.proof:prove",
-    "_mechanisms.leases.claim:Claim.poll",
+    "_caches.any_num_proc:choose",
+    "_pools.daemon_workers:allowed_children",
+    "_caches.sharing:Sharing.__init__",
+    "_caches.sharing:Sharing.is_cached",
+    *(f"_caches.reuse:Reuse.{name}" for name in ("__init__", "fetch", "file")),
+    "_caches.tables:digest",
+    "_caches.journaling:record",
+    "_pools.cap:capped",
+    "_sharing.proofs.proof:prove",
+    "_sharing.leases.claim:Claim.poll",
     *(
-        f"_mechanisms.leases.cache_file:CacheFile.{name}"
+        f"_sharing.leases.cache_file:CacheFile.{name}"
         for name in ("__init__", "claim", "create", "publish", "vouch")
     ),
     *(
-        f"_mechanisms.leases.waiting_room:WaitingRoom.{name}"
+        f"_sharing.leases.waiting_room:WaitingRoom.{name}"
         for name in ("is_open", "enter", "has_waiters", "receipt", "wait_for_peers", "leave")
     ),
 ]
@@ -516,7 +516,7 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
 
 def test_the_jobs_own_timeout_is_not_taken_for_a_fault_of_ours(jobs):
     def job(folder):
-        from hfpatch._mechanisms.proofs import flow
+        from hfpatch._sharing.proofs import flow
 
         def give_up(*_):
             raise RuntimeError("too slow")

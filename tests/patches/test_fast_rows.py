@@ -238,7 +238,7 @@ def joins(rows, length, form, each=None):
     import numpy
     import pyarrow
 
-    from hfpatch._patches.datasets.speed.fast_rows import chunks
+    from hfpatch._fixes.selections import chunks
 
     lists = [numpy.zeros(1 if n in (0, rows // 2, rows - 1) else length, "int32") for n in range(rows)]
     data = datasets.Dataset(pyarrow.table({"a": each or lists})).with_format(form)

@@ -79,8 +79,8 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
         with hub.serving(lambda path: asked.append(path) or (answers and answers.pop())) as datasets:
             import types
 
-            from hfpatch._engine.patch import Call
-            from hfpatch._patches.datasets.backports import hub_retry
+            from hfpatch._engine.call import Call
+            from hfpatch._fixes.hub import hub_retry
 
             client = importlib.import_module(
                 next(name for name in hub_retry._TRANSPORTS if name in sys.modules)
@@ -133,7 +133,7 @@ def test_stocks_fall_back_on_its_cache_comes_at_once_and_only_where_it_serves_th
 
             import huggingface_hub.utils._http
 
-            from hfpatch._patches.datasets.backports import hub_retry
+            from hfpatch._fixes.hub import hub_retry
 
             # A newer client has retries of its own, which end at once here. The Hub relents when we wait.
             huggingface_hub.utils._http.time = types.SimpleNamespace(**{**vars(time), "sleep": abs})
@@ -199,8 +199,8 @@ def test_a_refusal_in_a_thread_of_a_look_up_is_not_waited_out_before_stock_has_t
 
         asked = []
         with hub.serving(refuse) as datasets:
-            from hfpatch._engine.patch import Call
-            from hfpatch._patches.datasets.backports import hub_retry
+            from hfpatch._engine.call import Call
+            from hfpatch._fixes.hub import hub_retry
 
             client = next(sys.modules[name] for name in hub_retry._TRANSPORTS if name in sys.modules)
             hub_retry.look_up(Call(stock, (), {}))

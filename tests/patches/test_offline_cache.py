@@ -367,7 +367,7 @@ def test_two_calls_share_a_key_only_if_their_arguments_are_equal():
     import datasets  # noqa: F401
     from pyarrow import array
 
-    from hfpatch._patches.datasets.offline.notes import Notes
+    from hfpatch._fixes.hub.notes import Notes
 
     def key(value):
         return Notes({"path": hub.ID, "option": value})._key

@@ -150,7 +150,7 @@ def test_a_lease_that_cannot_be_read_does_not_restart_the_build(jobs):
 
         import datasets  # noqa: F401
 
-        from hfpatch._mechanisms.leases import files
+        from hfpatch._sharing.leases import files
 
         def unreadable(path):
             raise OSError(errno.EIO, os.strerror(errno.EIO))

@@ -159,7 +159,7 @@ def test_an_in_memory_dataset_is_not_copied_for_each_shard(jobs, method):
         import numpy
         import pyarrow
 
-        from hfpatch._mechanisms.workers import task_pickle
+        from hfpatch._pools.workers import task_pickle
 
         multiprocess.set_start_method(method, force=True)
         data = datasets.Dataset(pyarrow.table({"x": numpy.arange(500_000)}))

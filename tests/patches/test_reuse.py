@@ -224,7 +224,7 @@ def test_any_change_to_the_work_or_its_input_computes_it_again(jobs, is_large):
         path.write_bytes(old.replace((201).to_bytes(8, "little"), (202).to_bytes(8, "little")))
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert again(datasets.load_from_disk(str(place))) == 240
-        sys.modules["hfpatch._patches.datasets.mapped_files"].replaced.clear()  # as in a later process
+        sys.modules["hfpatch._caches.mapped_files"].replaced.clear()  # as in a later process
         later = datasets.load_from_disk(str(place))
         assert [again(later), again(later)] == [240 * IS_LARGE, 0]
     """
@@ -313,7 +313,7 @@ def test_without_hard_links_a_result_is_copied_with_stocks_bytes(jobs, num_proc)
         def refuse(*_):
             raise OSError(errno.EPERM, "no hard links")
         os.link = refuse
-        sys.modules["hfpatch._patches.datasets.caches.tables"]._SMALL_BYTES = -(2**20)  # All count as large.
+        sys.modules["hfpatch._caches.tables"]._SMALL_BYTES = -(2**20)  # All count as large.
         (first, _), (second, work) = run(0, num_proc={num_proc}), run(1, num_proc={num_proc})
         assert work == 0 and not file_of(first).samefile(file_of(second))
         assert [work_of(2, cut=3, data=each) for each in (first, second)] == [240, 0]
@@ -420,9 +420,9 @@ def test_off_means_off(jobs, variables):
 
 @pytest.mark.parametrize("num_proc", [None, 2])
 def test_reuse_needs_no_other_patch(jobs, num_proc):
-    from hfpatch._patches.catalog import CATALOG
+    from hfpatch._table import PATCHES
 
-    others = ",".join(name for name in CATALOG if not name.startswith(("stable-", "newer-")))
+    others = ",".join(name for name in PATCHES if not name.startswith(("stable-", "newer-")))
     body = f"assert [work_of(rank, num_proc={num_proc}) for rank in (0, 1)] == [240, 0]"
     script(jobs, body, env={"HFPATCH_DISABLE": others})
 

@@ -15,7 +15,7 @@ from jobs import earlier_release, needs
 
 import hfpatch
 from hfpatch._commands.scenarios import harness, hub
-from hfpatch._mechanisms.leases import pieces
+from hfpatch._sharing.leases import pieces
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other users")]
 
@@ -196,7 +196,7 @@ def test_a_member_of_the_group_whom_an_acl_bars_cannot_write_in_our_folder(jobs)
         os.setgroups([2000]), os.setgid(user), os.setuid(user)
         return os.access(folder, os.W_OK)
 
-    from hfpatch._mechanisms.leases import rights  # not above, where the jobs on 0.3.0 would import it
+    from hfpatch._sharing.leases import rights
 
     cache = make_cache(jobs, "acl")
     subprocess.run(["setfacl", "-m", "g::rwx,u:1003:rx", cache], check=True)

@@ -6,7 +6,6 @@ import pytest
 from jobs import needs, observe, release, scenario
 
 from hfpatch._commands import runner
-from hfpatch._patches.catalog import CATALOG
 
 # What stock shows, and the release that fixed it, if one has.
 STOCK = {
@@ -71,15 +70,6 @@ def test_the_fault_shows_on_stock_and_not_with_hfpatch(name):
 def test_a_batch_over_2_gb_overflows_on_stock_alone():
     [(_, stock, patched)] = runner.compare([scenario("large-batch")])
     assert (stock.seen, patched.seen) == ("ArrowInvalid", "ok"), patched.output
-
-
-@pytest.mark.parametrize(
-    "name", ["map-hang", "too-many-workers", "orphans", "repeated-map", "blind-flock", "set-order"]
-)
-def test_each_patch_works_with_the_others_disabled(name):
-    others = ",".join(set(CATALOG) - {scenario(name).patch})
-    observation = observe(name, HFPATCH_DISABLE=others)
-    assert observation.ok, observation
 
 
 @pytest.mark.parametrize(

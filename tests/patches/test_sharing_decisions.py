@@ -16,17 +16,17 @@ pytestmark = needs("datasets")
 
 def test_each_turn_of_a_holder_and_a_waiter(jobs):
     def job(folder):
-        from hfpatch._mechanisms.leases.lease import Lease
+        from hfpatch._sharing.leases.lease import Lease
 
         Lease.has_interrupted_its_holder = lambda _: False  # One thread plays all the ranks.
         from dataclasses import replace
 
         import datasets
 
+        from hfpatch._caches.sharing import Sharing
+        from hfpatch._caches.stock_hashes import StockHashes
         from hfpatch._engine import settings
-        from hfpatch._mechanisms.leases.waiting_room import WaitingRoom
-        from hfpatch._patches.datasets.caches.sharing import Sharing
-        from hfpatch._patches.datasets.caches.stock_hashes import StockHashes
+        from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
         data, waits, cases = harness.numbers(folder, 2), [], []
         WaitingRoom.wait_for_peers = lambda room, key, extra_seconds: waits.append(extra_seconds > 0)
@@ -262,9 +262,9 @@ def test_the_work_has_another_name_whenever_its_rows_could_differ(jobs):
         import pyarrow
         from datasets.table import InMemoryTable
 
-        from hfpatch._mechanisms.proofs import proof
-        from hfpatch._mechanisms.proofs.evidence import Unproven
-        from hfpatch._patches.datasets.caches import tables, work
+        from hfpatch._caches import tables, work
+        from hfpatch._sharing.proofs import proof
+        from hfpatch._sharing.proofs.evidence import Unproven
 
         saved = harness.numbers(folder / "a", 4)
         here = str(folder / "a/numbers")

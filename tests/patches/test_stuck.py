@@ -17,7 +17,7 @@ def job(folder, where, stuck):
     import datasets
 
     def stuck_here():
-        harness.wait_until(lambda: reports, 2 if "hfpatch._patches.datasets" not in sys.modules else 20)
+        harness.wait_until(lambda: reports, 20 if "hfpatch._pools" in sys.modules else 2)
 
     def rows(parts=()):
         for number in range(6):

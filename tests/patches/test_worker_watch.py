@@ -302,7 +302,7 @@ def test_asking_a_busy_worker_for_its_stack_never_crashes_it(jobs, has_older_thr
         import multiprocessing
         import threading
 
-        from hfpatch._mechanisms.workers import signals, stacks
+        from hfpatch._pools.workers import signals, stacks
 
         def descend(depth):
             return sum(descend(depth - 1) for _ in range(2)) if depth else 1

@@ -364,7 +364,7 @@ def test_a_late_worker_sees_the_job_as_it_was_when_the_map_began(jobs, own_pickl
 @pytest.mark.brief
 def test_a_slow_finalizer_finishes_where_stock_waits_for_it(jobs):
     def job(folder):
-        from hfpatch._mechanisms.workers import worker_set
+        from hfpatch._pools.workers import worker_set
 
         class Flushing:
             used = False
@@ -387,8 +387,8 @@ def test_a_slow_finalizer_finishes_where_stock_waits_for_it(jobs):
 
 def test_a_job_whose_children_are_suspended_first_goes_on(jobs):
     def job(folder):
-        from hfpatch._mechanisms.host import processes
-        from hfpatch._mechanisms.workers import launch
+        from hfpatch._host import processes
+        from hfpatch._pools.workers import launch
 
         def work(batch):
             harness.tally(folder / "began")

@@ -12,7 +12,7 @@ from hfpatch import _filenames
 from hfpatch._commands import tables
 from hfpatch._commands.caches import contents, survey
 from hfpatch._commands.caches.survey import Kind
-from hfpatch._mechanisms.leases import arrow_stream
+from hfpatch._sharing.leases import arrow_stream
 
 _HOLDER = ("user", "host", "pid", "rank", "job")
 _SUMS = ("files", "data_bytes", "transform_bytes")

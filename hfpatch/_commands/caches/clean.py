@@ -17,8 +17,8 @@ from hfpatch import _filenames
 from hfpatch._commands import tables
 from hfpatch._commands.caches import survey
 from hfpatch._commands.caches.survey import Item, Kind
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import files
+from hfpatch._host import processes
+from hfpatch._sharing.leases import files
 
 _UNLEASED_SECONDS = 60.0  # A transform takes no lease in its first moments, so its new files speak for it.
 

@@ -16,8 +16,8 @@ from hfpatch import _filenames
 from hfpatch._commands import tables
 from hfpatch._commands.caches import contents, survey
 from hfpatch._commands.caches.survey import Kind
-from hfpatch._mechanisms.host import mounts, open_files
-from hfpatch._mechanisms.leases import entries
+from hfpatch._host import mounts, open_files
+from hfpatch._sharing.leases import entries
 
 _DAY = 86400.0
 _NO_ATIME = (

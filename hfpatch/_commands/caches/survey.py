@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, Iterator
 
 from hfpatch import _filenames
-from hfpatch._mechanisms.host import processes
-from hfpatch._mechanisms.leases import arrow_stream, entries, files, holder
+from hfpatch._host import processes
+from hfpatch._sharing.leases import arrow_stream, entries, files, holder
 
 OLD_SECONDS = 7 * 86400.0  # A job may be suspended, or wait in the queue with its pieces, for days.
 

@@ -17,15 +17,15 @@ from hfpatch._commands.cluster.group import Group
 from hfpatch._commands.run import python_path
 from hfpatch._commands.scenarios import harness
 from hfpatch._engine import settings
-from hfpatch._mechanisms.host import mounts
-from hfpatch._mechanisms.leases.claim import Claim, Outcome
-from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._host import mounts
+from hfpatch._sharing.leases.claim import Claim, Outcome
+from hfpatch._sharing.leases.lease import Lease
 
 _ROWS, _SHARDS = 240, 4
 _HOLD = """
 import sys
 from hfpatch._engine import settings
-from hfpatch._mechanisms.leases.lease import Lease
+from hfpatch._sharing.leases.lease import Lease
 lease = Lease(sys.argv[1], settings.current())
 print(lease.attempt(), flush=True)
 sys.stdin.read()

@@ -14,8 +14,8 @@ from typing import Any, Callable, Mapping
 
 from hfpatch import _filenames
 from hfpatch._engine import settings
-from hfpatch._mechanisms.host import mounts
-from hfpatch._mechanisms.leases import files
+from hfpatch._host import mounts
+from hfpatch._sharing.leases import files
 
 # Each launcher's rank and number of ranks, the innermost first.
 _LAUNCHERS = (

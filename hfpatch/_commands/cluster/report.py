@@ -14,7 +14,7 @@ import hfpatch
 from hfpatch._commands import tables
 from hfpatch._commands.cluster.checks import CHECKS, Finding
 from hfpatch._commands.cluster.group import Group, NotMet
-from hfpatch._mechanisms.host import mounts
+from hfpatch._host import mounts
 
 _ROW = "{:<29} {:<12} {}"
 

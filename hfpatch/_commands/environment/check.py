@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -16,8 +16,8 @@ import hfpatch
 from hfpatch._commands import ledger, runner, tables
 from hfpatch._commands.environment import pins
 from hfpatch._engine import gates, registry, settings
-from hfpatch._mechanisms.host.textfiles import read
-from hfpatch._patches.catalog import CATALOG
+from hfpatch._host.textfiles import read
+from hfpatch._table import PATCHES, TABLE
 
 _NEIGHBOURS = ("transformers", "accelerate", "torch")
 _LIMIT_SECONDS = 120
@@ -92,7 +92,7 @@ def problem(library: str, failure: dict[str, Any]) -> dict[str, Any]:
 
 def _faults(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """Those whose patch applies to these releases, whether or not it is on."""
-    for name, patch in CATALOG.items():
+    for name, patch in PATCHES.items():
         own = [record for record in records if record["name"] == name]
         if any(record["state"] == "applied" for record in own):
             reason = "HFPATCH_OBSERVE is on" if settings.current().observe else None
@@ -109,7 +109,7 @@ def _entries(patches: set[str]) -> Iterator[dict[str, Any]]:
             cured, reason = "no", entry.left
         elif entry.patch in patches:
             cured, reason = "partly" if entry.left else "yes", entry.left
-        elif CATALOG[entry.patch].opt_in and entry.patch not in registry.enabled(CATALOG):
+        elif PATCHES[entry.patch].opt_in and entry.patch not in registry.enabled(TABLE):
             cured, reason = "no", f"It needs HFPATCH_ENABLE={entry.patch}."
         else:
             cured, reason = "no", f"{entry.patch} is not applied."
@@ -118,14 +118,13 @@ def _entries(patches: set[str]) -> Iterator[dict[str, Any]]:
 
 
 def _is_held_back(record: dict[str, Any]) -> bool:
-    if not registry.is_switched_off(record["reason"]):
-        return "is newer than" in record["reason"]
-    targets = (target for target in CATALOG[record["name"]].targets if not target.auxiliary)
-    return any(
-        (found := gates.version(target.distribution))
-        and not gates.refusal(replace(target, probe=None), found)
-        for target in targets
-    )
+    """Whether a setting, or a library that is too new, keeps off a patch that these releases need."""
+    fixes = [fix for fix in TABLE.fixes_of(record["name"]) if not fix.target.auxiliary]
+    found = [(fix, version) for fix in fixes if (version := gates.version(fix.target.distribution))]
+    if registry.switched_off(TABLE, PATCHES[record["name"]]):
+        # A probe needs its library to be imported, which this process does not risk.
+        return any(gates.refusal(fix._replace(probe=None), version) is None for fix, version in found)
+    return any(gates.is_too_new(fix.target, version) for fix, version in found)
 
 
 def _row(entry: dict[str, Any]) -> tuple[object, ...]:

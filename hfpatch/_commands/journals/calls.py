@@ -8,7 +8,7 @@ from typing import Any, Iterator
 from hfpatch import _launcher
 from hfpatch._commands.journals import reader
 from hfpatch._decisions import COMPUTED, SHARED
-from hfpatch._mechanisms.host import processes
+from hfpatch._host import processes
 
 _NOTES = ("fired", "declined", "resumed")
 _WORST_FIRST = ("hung", "killed", "unfinished", "running", "finished")

@@ -1,6 +1,7 @@
 """The ledger of stock's faults: which releases have each, and whether hfpatch cures it.
 
-The entries are the lines of the JSON Lines files in this folder, one file for each part of `datasets`.
+A fault that has a cure is in the row of its fix, in `_table`. The others are the lines of the JSON Lines
+files in this folder, one file for each part of `datasets`.
 """
 
 from __future__ import annotations
@@ -8,8 +9,11 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hfpatch._engine.gates import release
+from hfpatch._engine.rows import Fault
+from hfpatch._table import TABLE
 
 KINDS = ("wrong data", "lost data", "security", "crash", "hang")  # the worst first
 _PARTS = ("loaders", "security", "streams", "transforms", "values")
@@ -35,8 +39,20 @@ class Entry:
 
 
 def entries() -> list[Entry]:
-    """All of them, the worst first. Raises OSError if a file is missing."""
-    files = [Path(__file__).with_name(f"{part}.jsonl") for part in _PARTS]
-    rows = [json.loads(line) for file in files for line in file.read_text("utf-8").splitlines()]
-    found = [Entry(**{**row, "advisories": tuple(row.get("advisories", ()))}) for row in rows]
-    return sorted(found, key=lambda entry: KINDS.index(entry.kind))
+    """All of them, the worst first. Raises OSError if a file is missing or empty."""
+    rows = [row for part in _PARTS for row in _read(Path(__file__).with_name(f"{part}.jsonl"))]
+    left = [Entry(**{**row, "advisories": tuple(row.get("advisories", ()))}) for row in rows]
+    cured = [_entry(fault, fix.patch) for fix in TABLE.fixes for fault in fix.faults]
+    return sorted([*cured, *left], key=lambda entry: KINDS.index(entry.kind))
+
+
+def _read(file: Path) -> list[dict[str, Any]]:
+    if not (lines := file.read_text("utf-8").splitlines()):
+        raise OSError(f"The ledger's file {file} is empty. Install hfpatch again.")
+    return list(map(json.loads, lines))
+
+
+def _entry(fault: Fault, patch: str) -> Entry:
+    facts = fault._asdict()
+    kind, (since, fixed) = facts.pop("harm"), facts.pop("releases")
+    return Entry(**facts, kind=kind, since=since, fixed=fixed, patch=patch)

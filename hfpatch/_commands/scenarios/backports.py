@@ -8,7 +8,7 @@ from typing import Any
 
 from hfpatch._commands.scenarios import builds, harness, hub
 from hfpatch._commands.scenarios.harness import Result, Scenario, expect
-from hfpatch._mechanisms.host import libc
+from hfpatch._host import libc
 
 
 def duplicate_file(folder: Path) -> Result:

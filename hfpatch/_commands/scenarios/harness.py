@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Callable, Tuple
 
 from hfpatch import _filenames
-from hfpatch._mechanisms.host import memory
+from hfpatch._host import memory
 
 LIMIT_SECONDS = 150
 ARMED = "armed"

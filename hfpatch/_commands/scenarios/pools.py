@@ -11,7 +11,7 @@ from typing import Iterator
 
 from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Result, Scenario
-from hfpatch._mechanisms.host import processes
+from hfpatch._host import processes
 
 
 class Late:

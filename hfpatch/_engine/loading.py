@@ -1,0 +1,147 @@
+"""Imports the code of an applied patch when a call first needs it.
+
+A patch is loaded whole. If that fails, none of its steps ever runs, and its calls go on as on stock.
+There is no lock here: Python's own lock on each module makes one thread wait for another's import.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
+
+from hfpatch import _trigger
+from hfpatch._engine.call import Call
+from hfpatch._faults import raise_if_from_signal_handler
+from hfpatch._log import warn_once
+
+Part = Tuple[str, str]  # a patch's name, and the module of one of its targets
+
+_FORK_WAITS_SECONDS = 30
+_REMEDY = "HFPATCH_STRICT=1 loads every patch at import."
+
+
+class _Code(NamedTuple):
+    names: Sequence[str]
+    fail: Callable[[str], None]  # is given the reason
+
+
+_unloaded: dict[Part, _Code] = {}
+_loaded: set[Part] = set()
+_found: dict[str, Any] = {}  # by name
+_modules: dict[str, ModuleType] = {}  # ours
+_threads: set[int] = set()  # those that are loading now
+_was_forked_midway = False
+
+
+def is_applied(patch: str, module: str = "datasets") -> bool:
+    """Whether the patch is in force. The answer cannot change later, since this loads its code."""
+    part = (patch, module)
+    if part in _unloaded:
+        _load(part)
+    return part in _loaded
+
+
+def is_unloaded(part: Part) -> bool:
+    return part in _unloaded
+
+
+def load_all() -> None:
+    for part in list(_unloaded):
+        is_applied(*part)
+
+
+def expect(part: Part, names: Sequence[str], fail: Callable[[str], None]) -> None:
+    _unloaded[part] = _Code(names, fail)
+
+
+def forget_all() -> None:
+    _unloaded.clear()
+    _loaded.clear()
+
+
+def find(name: str) -> Any:
+    """What "file:name" stands for, or the module itself for "file"."""
+    if name not in _found:
+        _found[name] = _resolve(name)
+    return _found[name]
+
+
+def _load(part: Part) -> None:
+    if (code := _unloaded.get(part)) is None:  # Another thread has just loaded it.
+        return
+    missing = [name for name in code.names if name not in _found]
+    if missing and threading.get_ident() in _threads:
+        # The interrupted import goes on only after this call, so it cannot be waited for.
+        problem = "a signal handler or a finalizer has interrupted the loading of a patch"
+        warn_once(f"{problem}. Its own calls go on as on stock. {_REMEDY}")
+        return
+    try:
+        if missing:
+            _found.update(_import(missing))
+        _loaded.add(part)
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        reason = f"{type(error).__name__}: {error}"
+        code.fail(reason)
+        warn_once(
+            f"{part[0]} could not be loaded ({reason}). The job goes on without it, and without any other "
+            f"patch that cannot be loaded. {_REMEDY}",
+            "loading",
+        )
+    _unloaded.pop(part, None)
+
+
+def _import(names: Sequence[str]) -> dict[str, Any]:
+    if _was_forked_midway:
+        raise ImportError("this process was forked while another thread was loading a patch")
+    try:
+        _threads.add(threading.get_ident())
+        # A job's tests may restore an earlier `sys.modules`, and two copies of a module would share no state.
+        sys.modules.update(_modules)
+        _trigger.check_files_unchanged()
+        found = {name: _resolve(name) for name in names}
+        _trigger.check_files_unchanged()
+        _modules.update(
+            (name, each) for name, each in sys.modules.copy().items() if name.startswith("hfpatch.")
+        )
+        return found
+    finally:
+        _threads.discard(threading.get_ident())
+
+
+def _resolve(name: str) -> Any:
+    file, _, member = name.partition(":")
+    module = importlib.import_module(f"hfpatch.{file}")
+    return getattr(module, member) if member else module
+
+
+def load_for_child(call: Call) -> object:
+    """A step before `multiprocessing` forks. Otherwise each worker would load the patches for itself."""
+    load_all()
+    return call()
+
+
+def _before_fork() -> None:
+    """A child would wait for ever on the lock of a module that another thread is importing."""
+    deadline = time.monotonic() + _FORK_WAITS_SECONDS
+    while _threads - {threading.get_ident()} and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _after_fork() -> None:
+    global _was_forked_midway
+    if others := _threads - {threading.get_ident()}:
+        _was_forked_midway = True
+        _threads.difference_update(others)
+
+
+# The job may change its working folder before a patch is loaded.
+sys.modules["hfpatch"].__path__[:] = map(os.path.abspath, sys.modules["hfpatch"].__path__)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

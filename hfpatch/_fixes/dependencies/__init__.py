@@ -1,0 +1,1 @@
+"""An old `datasets` beside newer releases of what it imports."""

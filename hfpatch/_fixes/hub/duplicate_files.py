@@ -1,0 +1,95 @@
+"""duplicate-files: a file that two of the default patterns match is loaded once.
+
+A folder's splits are found with several patterns, whose matches are joined. So `train/train.jsonl` can
+be loaded twice, silently. Patterns and files that the user gave are left as they are.
+See https://github.com/huggingface/datasets/issues/6272
+"""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Iterator
+
+from datasets import data_files
+
+from hfpatch import _decisions
+from hfpatch._engine import gates
+from hfpatch._engine.call import Call, setting
+
+_WHAT = "it loaded a file once that matches twice"
+
+_dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
+_repeated: set[str] = set()  # every file that has matched twice
+_renamed: set[str] = set()  # the hashes that name a cache without duplicates
+
+
+def resolve(call: Call) -> object:
+    files, first = call(), {}  # type: Any, dict[str, int]
+    patterns = call.get("patterns", call.args[0])  # Those of a card's config resolve themselves.
+    defaults = [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
+    if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
+        return files
+    repeated = [file for index, file in enumerate(files) if first.setdefault(str(file), index) != index]
+    if not repeated or _may_be_links(call, repeated[0]):
+        return files
+    if patterns in defaults:
+        others = f", as do {len(repeated) - 1} more files" if len(repeated) > 1 else ""
+        change = f"it matches two default patterns{others}. Stock loads it twice; this job, once"
+        _decisions.corrected("duplicate-files", _WHAT, "load", change, _decisions.NEW_NAME, str(repeated[0]))
+    _decisions.fired("duplicate-files", _WHAT)
+    _repeated.update(map(str, repeated))
+    if (dropped := _dropped.get()) is not None:
+        dropped.extend(repeated)
+    kept = list(first.values())
+    return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
+
+
+def _may_be_links(call: Call, file: object) -> bool:
+    """Before 2.7 a local file is listed by its real path, so several links to one look like duplicates."""
+    if gates.loaded("datasets") >= (2, 7) or not isinstance(file, Path):
+        return False
+    return any(path.is_symlink() for path in Path(call.get("base_path") or ".").rglob("*"))
+
+
+def _rename(named: Any) -> None:
+    """The name of a cache can leave out its files, so stock's may hold the duplicates."""
+    if named.hash not in _renamed:
+        named.hash = hashlib.sha1(f"{named.hash} without duplicates".encode()).hexdigest()
+        _renamed.add(named.hash)
+
+
+def find_dataset(call: Call) -> object:
+    dropped: list[object] = []
+    with setting(_dropped, dropped):
+        module = call()
+    # Before 2.16 only a card's configs are named without their files.
+    if dropped and (
+        gates.loaded("datasets") >= (2, 16) or module.builder_configs_parameters.metadata_configs
+    ):
+        _rename(module)
+        module.builder_kwargs.update({"hash": module.hash} if "hash" in module.builder_kwargs else {})
+    return module
+
+
+def configure(call: Call) -> object:
+    dropped: list[object] = []
+    with setting(_dropped, dropped):
+        config = call()
+    if dropped:
+        _rename(call.args[0])
+    return config
+
+
+@contextmanager
+def build(call: Call) -> Iterator[None]:
+    """The row counts in a dataset's card may have been taken with the duplicates, so they prove nothing."""
+    builder = call.args[0]
+    by_split = builder.config.data_files if _repeated else None
+    if isinstance(by_split, dict) and any(
+        str(file) in _repeated for files in by_split.values() for file in files
+    ):
+        builder.info.splits = None
+    yield

@@ -1,0 +1,92 @@
+"""Builders that stand in for the one that a call gave online, and need no network."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import glob
+import importlib
+import os
+from typing import Any
+
+from datasets import DatasetInfo
+
+from hfpatch._engine import gates
+from hfpatch._fixes.hub.entries import Entry
+
+CAN_STREAM = gates.loaded("datasets") >= (2, 16)
+_ASK_FOR_ROWS = ("download_and_prepare", "as_dataset", "as_streaming_dataset")
+
+
+def reader(entry: Entry) -> Any:
+    """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do."""
+    info = DatasetInfo.from_dict(copy.deepcopy(dict(entry.info)))
+    name = str(info.builder_name)
+    # The files start with the dataset's name, or before 2.14 with the builder's.
+    prefix = getattr(info, "dataset_name", None) or name
+    files = os.path.join(glob.escape(entry.path), f"{glob.escape(prefix)}-*.arrow")
+    if entry.is_built() and not glob.glob(files):
+        prefix = name
+    if CAN_STREAM:
+        made = _packaged("cache").Cache(cache_dir=entry.cache, dataset_name=prefix)
+    else:
+        made = _packaged("parquet").Parquet(cache_dir=entry.cache)
+        made.download_and_prepare, made.as_streaming_dataset = _nothing_to_prepare, _cannot_stream
+    made.info, made.name, made.dataset_name = info, name, prefix
+    made.config.name, made.config.version = info.config_name, info.version
+    made.config_id, made.hash = [*entry.folder.split("/"), None, None, None][1:4:2]
+    made._cache_dir = made._output_dir = entry.path
+    made._relative_data_dir = functools.partial(_folder, entry.folder)
+    return made
+
+
+def _packaged(name: str) -> Any:
+    return importlib.import_module(f"datasets.packaged_modules.{name}.{name}")
+
+
+def _folder(folder: str, *_: object, **__: object) -> str:
+    return folder
+
+
+def _nothing_to_prepare(*places: object, **options: object) -> None:
+    if gates.loaded("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
+        raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
+
+
+def _cannot_stream(*_: object, **__: object) -> None:
+    raise ConnectionError("Before datasets 2.16, a dataset that is loaded offline cannot be streamed.")
+
+
+def unbuilt(entry: Entry, loaded: Entry | None, stocks: Any, error: Exception | None) -> Any:
+    """It describes an entry that has no rows. Asked for rows, it turns to `loaded`, or does as stock did."""
+    made = reader(entry)
+    if stocks is not None:
+        # A job that works offline on stock can count on these, which a builder lacks until it has built.
+        made.info.splits = made.info.splits or stocks.info.splits
+        made.info.features = made.info.features or stocks.info.features
+    source = reader(loaded) if loaded is not None else stocks
+    for name in _ASK_FOR_ROWS:
+        if source is None and error is not None:
+            setattr(made, name, functools.partial(_fail, error))
+        else:
+            setattr(made, name, functools.partial(_ask, made, source, name))
+    return made
+
+
+def _fail(error: Exception, *_: object, **__: object) -> None:
+    raise error
+
+
+def _ask(builder: Any, source: Any, method: str, *args: object, **kwargs: object) -> object:
+    """It calls only `source`, so it does not matter if the job has kept or wrapped this method."""
+    result = getattr(source, method)(*args, **kwargs)
+    if method != "as_streaming_dataset":  # From here on the builder describes the rows that it gives.
+        vars(builder).update(
+            {name: value for name, value in vars(source).items() if name not in _ASK_FOR_ROWS}
+        )
+    return result
+
+
+def turn_into(builder: Any, other: Any) -> None:
+    """The caller goes on with this very object."""
+    builder.__class__, builder.__dict__ = type(other), dict(vars(other))

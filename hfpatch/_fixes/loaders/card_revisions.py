@@ -1,0 +1,49 @@
+"""On 2.14 and 2.15 a config in a Hub card gives the rows of its first load, whatever the revision.
+
+Stock names the build by the card's patterns alone. The build lists the files that it was made from, with
+their commit. It is passed over if the Hub has other files at this load's commit.
+"""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from pathlib import Path
+from typing import Any, Iterable
+
+from datasets import config
+from huggingface_hub import HfFileSystem
+
+from hfpatch._faults import suppress
+from hfpatch._fixes.loaders import rebuilds
+
+_AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
+
+
+def _blobs(builder: Any, files: Iterable[str]) -> dict[str, object]:
+    """The Hub's id of each file's bytes, by its path in the repository."""
+    found = [match for file in files if (match := _AT_COMMIT.fullmatch(file))]
+    folder = posixpath.commonpath([posixpath.dirname(f"{match[1]}/{match[2]}") for match in found])
+    hub = HfFileSystem(endpoint=config.HF_ENDPOINT, token=builder.token)
+    listed = hub.find(folder, detail=True, expand_info=False)
+    # Some releases of the client leave the commit out of the names that they list.
+    ids = {re.sub("@[0-9a-f]{40}", "", name, count=1): about["blob_id"] for name, about in listed.items()}
+    return {match[2]: ids[f"{match[1].partition('@')[0]}/{match[2]}"] for match in found}
+
+
+@rebuilds.finds_wrong_builds
+def _is_of_other_files(builder: Any, folder: str) -> rebuilds.Fault | None:
+    info = Path(folder, "dataset_info.json")
+    if not (builder.repo_id and builder.BUILDER_CONFIGS and info.is_file()):
+        return None
+    had = set(json.loads(info.read_bytes()).get("download_checksums") or ())
+    has = {str(file) for files in builder.config.data_files.values() for file in files}
+    if not had or had <= has or not all(map(_AT_COMMIT.fullmatch, had | has)):
+        return None
+    now = _blobs(builder, has)
+    with suppress(FileNotFoundError):  # That commit has been squashed away.
+        if _blobs(builder, had) == now:
+            return None
+    change = "it has the rows of this revision, where stock gives those of the one that it loaded first"
+    return rebuilds.Fault(f"blobs {sorted(now.items())}", change, builder.repo_id, is_staleness=True)

@@ -1,0 +1,150 @@
+"""A build is not used once its local files hold other bytes.
+
+From 2.14 stock names the build of a card's config by the card alone, or by the files of its first config.
+The build of an archive may have been made from the extraction of an earlier one. A new build records a digest
+of its files. One that stock has made is compared with the files once.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import re
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterator
+
+import datasets
+import pyarrow
+from datasets import streaming, table
+
+from hfpatch._engine.call import Call, setting
+from hfpatch._faults import or_stock
+from hfpatch._fixes.loaders import contents, rebuilds, replaced_archives
+
+_PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.
+
+
+def _digest(builder: Any) -> str | None:
+    """None for a build that stock names by all that counts, or that has downloads."""
+    splits = getattr(builder.config, "data_files", None)
+    if not splits or not type(builder).__module__.startswith("datasets."):
+        return None
+    if not rebuilds.has_only_local_files(builder):
+        return None
+    is_at_risk = _is_of_card(builder) or replaced_archives.extracted(builder)
+    return contents.digest(splits) if is_at_risk else None
+
+
+def _is_of_card(builder: Any) -> bool:
+    """From 2.16 a folder with no card has a config too. The times of its files name that build."""
+    cards = (Path(str(builder.base_path), name) for name in ("README.md", ".huggingface.yaml"))
+    return bool(builder.BUILDER_CONFIGS) and any(map(os.path.isfile, cards))
+
+
+def _record(folder: str) -> str:
+    return os.path.join(folder, "files")
+
+
+@contextmanager
+def build(call: Call) -> Iterator[None]:
+    current, digest = rebuilds.building.get(), None
+    if current is None or current.folder is None or current.is_renamed:
+        yield
+        return
+    with or_stock("digest the files of a build"):
+        digest = _digest(call.args[0])
+    yield
+    if digest is not None:
+        contents.note(_record(current.folder), {digest: True})
+
+
+@rebuilds.finds_wrong_builds
+def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
+    if (digest := _digest(builder)) is None:
+        return None
+    is_stale = Path(folder, "dataset_info.json").is_file() and not _is_of(builder, folder, digest)
+    change = "it has the rows that the files hold now, and stock's build has others"
+    return rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder), True, is_shown=is_stale)
+
+
+def _is_of(builder: Any, folder: str, digest: str) -> bool:
+    known = contents.matches(_record(folder))
+    if digest not in known:
+        found = _compare(builder, folder, is_of_others=any(known.values()))
+        known[digest] = not any(known.values()) if found is None else found
+        contents.note(_record(folder), known)
+    return known[digest]
+
+
+def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
+    """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told.
+
+    A cast can hide a change. So if the build is of other bytes, the values must be equal without it.
+    """
+    if replaced_archives.has_stale_extraction(builder):
+        return False
+    if not _is_of_card(builder):
+        return None
+    info = json.loads(Path(folder, "dataset_info.json").read_bytes())
+    sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
+    had, has = info.get("download_size") or 0, sum(sizes.values())
+    if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
+        # Such a loader may skip files, but none of its own kind.
+        endings = tuple(getattr(builder, "EXTENSIONS", ()))
+        least = sum(size for file, size in sizes.items() if file.lower().endswith(endings))
+        return False if had and not least <= had <= has else None
+    if had not in (0, has):
+        return False
+    if has > contents.BUDGET:
+        return None
+    silent = rebuilds.Build(folder=None, is_renamed=True, extracts_anew=False)  # It warns of nothing.
+    with setting(rebuilds.building, silent):
+        return all(_splits_are_equal(builder, folder, list(info["splits"]), is_of_others))
+
+
+def _splits_are_equal(builder: Any, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:
+    """Parse the files again. The builder is still being made, so a copy does that."""
+    twin = object.__new__(type(builder))
+    vars(twin).update(vars(builder), info=copy.deepcopy(builder.info))
+    streaming.extend_dataset_builder_for_streaming(twin)  # as stock is about to; it reads compressed files so
+    with tempfile.TemporaryDirectory() as scratch:
+        manager = datasets.DownloadManager(download_config=datasets.DownloadConfig(cache_dir=scratch))
+        manager.record_checksums = False
+        splits = twin._split_generators(manager)
+        yield [str(split.name) for split in splits] == names
+        for split in splits:
+            files = _files_of_split(builder, folder, str(split.name))
+            built = pyarrow.concat_tables(
+                pyarrow.ipc.open_stream(file.read_bytes()).read_all() for file in files
+            )
+            yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)), is_strict)
+
+
+def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
+    prefixes = "|".join(map(re.escape, (builder.dataset_name, builder.name)))
+    pattern = re.compile(rf"({prefixes})-{re.escape(split)}(-\d+-of-\d+)?\.arrow")
+    return sorted(path for path in Path(folder).iterdir() if pattern.fullmatch(path.name))
+
+
+def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
+    start = 0
+    for rows in tables:
+        try:
+            new, old = table.table_cast(rows, built.schema), built.slice(start, len(rows))
+        except (TypeError, ValueError, pyarrow.ArrowException):
+            return False
+        if not _are_equal(new, old) or (is_strict and not _are_equal(rows, old.select(rows.column_names))):
+            return False
+        start += len(rows)
+    return start == len(built)
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    """By their values, whatever their types. To Arrow and to Python, NaN is not NaN."""
+    if one.equals(other):
+        return True
+    values, others = one.to_pydict(), other.to_pydict()
+    return bool(values == others or repr(values) == repr(others))

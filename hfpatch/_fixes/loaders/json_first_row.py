@@ -1,0 +1,97 @@
+"""Before 2.12 the columns of a JSON array are the keys of its first row, and the others are silently lost.
+
+With `field`, a later row that lacks one of those is a `KeyError`.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from hfpatch._engine.call import Call
+from hfpatch._fixes.loaders import json_heads, rebuilds
+from hfpatch._log import warn_once
+
+
+def load(call: Call) -> object:
+    document, builder = call(), json_heads.reading.get()
+    if builder is None:
+        return document
+    field = builder.config.field
+    rows = document.get(field) if isinstance(document, dict) and field is not None else document
+    if isinstance(rows, list) and (late := _late_keys(rows)) is not None:
+        taken = _to_take(late, rows, builder)
+        if lost := [key for key in late if key not in taken and builder.config.features is None]:
+            warn_once(f"the JSON keys {lost} are left out, as the first row lacks them. Pass `features`.")
+        if taken:
+            rebuilds.say_as_it_is_read(_fault(builder, taken))
+        rows[0].update(dict.fromkeys(taken))
+        for row in rows if field is not None else ():
+            row.update(dict.fromkeys(rows[0].keys() - row.keys()))
+    return document
+
+
+def _late_keys(rows: list[Any]) -> list[str] | None:
+    """None if all rows have the same keys, or are no objects."""
+    if not rows or set(map(type, rows)) != {dict}:
+        return None
+    first = rows[0].keys()
+    others = [row for row in rows if row.keys() != first]
+    return list({key: None for row in others for key in row if key not in first}) if others else None
+
+
+def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
+    """Not those that might make a load fail which works on stock, as when another file lacks them."""
+    if builder.config.features is not None:
+        features = builder.config.features
+        return [key for key in late if _fits_feature(key, rows, features)]
+    if not _is_one_file(builder):
+        return []
+    if builder.info.features is not None:  # From a card, or from the build that is being replaced
+        return [key for key in late if _fits_feature(key, rows, builder.info.features)]
+    return [key for key in late if _fits_arrow(key, [row.get(key) for row in rows])]
+
+
+def _is_one_file(builder: Any) -> bool:
+    """An archive may hold several, and stock knows one by its content. So the name must say JSON."""
+    files = [str(file) for files in builder.config.data_files.values() for file in files]
+    return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
+
+
+def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
+    from datasets.table import table_cast
+
+    try:
+        column = pyarrow.table({key: [row.get(key) for row in rows]})
+        table_cast(column, type(features)({key: features[key]}).arrow_schema)
+    except Exception:  # There is no such feature, or it refuses, each kind in its own way.
+        return False
+    return True
+
+
+def _fits_arrow(key: str, values: list[object]) -> bool:
+    """Whether the column can be written to the cache, and to Parquet for an export or a push."""
+    try:
+        column = pyarrow.table({key: values}).combine_chunks()  # Over 2 GB, text stays in several chunks.
+        empty = column.to_batches()[0].slice(0, 0)
+        empty.serialize()
+        pyarrow.parquet.write_table(pyarrow.Table.from_batches([empty]), pyarrow.BufferOutputStream())
+    except (pyarrow.ArrowException, OverflowError, UnicodeError):
+        return False
+    return True
+
+
+@rebuilds.finds_wrong_builds
+def _loses_keys(builder: Any, folder: str) -> rebuilds.Fault | None:
+    for rows in json_heads.of_documents(builder):
+        if taken := _to_take(_late_keys(rows) or [], rows, builder):
+            return _fault(builder, taken)
+    return None
+
+
+def _fault(builder: Any, keys: list[str]) -> rebuilds.Fault:
+    change = f"it has the values of {keys}, which stock drops as the first row lacks them"
+    return rebuilds.Fault("late keys", change, rebuilds.source(builder))

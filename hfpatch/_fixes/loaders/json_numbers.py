@@ -1,0 +1,185 @@
+"""From 2.20 the numbers of a JSON array or `field` pass through pandas, which changes some.
+
+It parses a float inexactly, writes one with ten decimals, so that 1e-12 becomes 0, and takes integers with
+a null among them for floats. Stock reads each file first. Only if its table or the text shows one of these
+is the text parsed again, and the exact numbers put in their places.
+From 4.7 to 5.0.0 the same decoder also trips over a byte order mark.
+See https://github.com/huggingface/datasets/pull/8243
+"""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import io
+import json
+import re
+import sys
+from contextvars import ContextVar
+from typing import Any, Callable, Iterator
+
+import pyarrow
+
+from hfpatch._engine import gates, stubs
+from hfpatch._engine.call import Call
+from hfpatch._faults import or_stock, suppress
+from hfpatch._fixes.loaders import exact_numbers, json_heads, rebuilds
+
+_JSON = "datasets.packaged_modules.json.json"
+_FLOATS, _INTEGERS = "inexact floats", "rounded integers"
+_FLOAT, _LONG_INTEGER = (
+    re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)"),
+    re.compile("[0-9]{16}"),
+)
+
+# The text that stock is making a table of, and whether it rounds its floats to ten decimals on the way
+_document: ContextVar[tuple[str | bytes, bool] | None] = ContextVar("document", default=None)
+
+
+def noting_text(stock: Callable[[Any], object]) -> Callable[[Any], object]:
+    def ujson_loads(text: Any) -> object:
+        if text[:1] != b"{":  # From 4.7 this is called for each of the JSON Lines too.
+            text = text[3:] if text[:3] == codecs.BOM_UTF8 else text
+            if isinstance(text, str) or text[:1] == b"[":
+                _document.set((text, True))
+        return stock(text)
+
+    return ujson_loads
+
+
+class _Text(io.TextIOBase):
+    """A file that is read at once. `StringIO` would copy the text, at four bytes a character."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def read(self, size: int | None = -1) -> str:
+        return self._text
+
+
+def read_with_pandas(call: Call) -> object:
+    if isinstance(call.args[0], io.StringIO):  # It holds the `field` of a document, written out again.
+        return call()
+    _document.set(None)
+    frame = call.function(_Text(text := call.args[0].read()), **call.kwargs)
+    _document.set((text, False))
+    return frame
+
+
+def cast(call: Call) -> object:
+    """Stock has made a table of a file, and is about to give it the features."""
+    if (document := _document.get()) is not None:
+        _document.set(None)
+        with or_stock("keep the digits of JSON numbers"):
+            call.args = (call.args[0], _corrected(call.args[0], call.args[1], *document), *call.args[2:])
+    return call()
+
+
+def _corrected(builder: Any, table: Any, text: str | bytes, is_rounded: bool) -> object:
+    suspects = exact_numbers.suspects(table, text if is_rounded else None)
+    try:
+        document: Any = json.loads(text, object_hook=_without_texts) if suspects else None
+    except ValueError:  # pandas is more lenient.
+        return table
+    for name in suspects:
+        values = _column(document if builder.config.field is None else document[builder.config.field], name)
+        if fault := _change(builder, name, table[name], values):
+            rebuilds.say_as_it_is_read(fault[1])
+            table = table.set_column(table.column_names.index(name), name, fault[0])
+    return table
+
+
+def _without_texts(members: dict[str, object]) -> dict[str, object]:
+    """Stock still holds its own copy of them."""
+    return {key: value for key, value in members.items() if type(value) is not str}
+
+
+def _column(rows: Any, name: str) -> list[Any]:
+    if isinstance(rows, dict):
+        return list(values.values() if isinstance(values := rows.get(name, ()), dict) else values)
+    if rows and isinstance(rows[0], list) and name.isdecimal():
+        return [row[int(name)] if int(name) < len(row or ()) else None for row in rows]
+    return [row.get(name) if isinstance(row, dict) else row for row in rows]
+
+
+def _change(builder: Any, name: str, column: Any, values: list[Any]) -> tuple[Any, rebuilds.Fault] | None:
+    """The exact column and what differs, unless nothing does, or the load might fail for it."""
+    found = exact_numbers.exact(column, values)
+    if found is None:
+        return None
+    features = builder.config.features or builder.info.features
+    if features is not None and name in features:
+        with suppress(pyarrow.ArrowException):
+            kind = features.arrow_schema.field(name).type
+            if found.column.cast(kind).equals(column.cast(kind, safe=False)):
+                return None  # As when the feature has single precision.
+            found = found._replace(fits_as_before=True)
+    elif features is None and sum(map(len, builder.config.data_files.values())) == 1:
+        found = found._replace(fits_as_before=found.fits_as_before or _is_json(builder))
+    if not found.fits_as_before:
+        return None
+    key = _INTEGERS if isinstance(found.new, int) else _FLOATS
+    change = f"it has {found.new!r}, where stock reads {found.old!r}"
+    return found.column, rebuilds.Fault(key, change, rebuilds.column(builder, name))
+
+
+def _is_json(builder: Any) -> bool:
+    """An archive may hold several files."""
+    return not rebuilds.source(builder).endswith((".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar"))
+
+
+def _is_rounded(builder: Any) -> bool:
+    """Whether stock writes the rows out again, with ten decimals, before it makes a table of them."""
+    return builder.config.field is not None or gates.loaded("datasets") >= (4, 7)
+
+
+def _as_stock_reads(builder: Any, text: str) -> Any:
+    module = sys.modules[_JSON]
+    if _is_rounded(builder):
+        text = module.ujson_dumps(stubs.stock(module.ujson_loads)(text))
+    if builder.config.field is not None or gates.loaded("datasets") < (4, 7):
+        return pyarrow.Table.from_pandas(module.pandas_read_json(io.StringIO(text)), preserve_index=False)
+    return pyarrow.Table.from_pylist(json.loads(text))
+
+
+def _numbers(value: object) -> Iterator[object]:
+    if isinstance(value, (list, dict)):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(member)
+    elif isinstance(value, float) or (isinstance(value, int) and abs(value) > exact_numbers.EXACT_AS_FLOAT):
+        yield value
+
+
+def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault | None:
+    """What `cast` would do to the first `values` of a column."""
+    text = json.dumps([{name: each} for each in values])
+    with suppress(ValueError, TypeError, OverflowError):  # Stock has its own answer to such rows.
+        read = _as_stock_reads(builder, text)
+        if exact_numbers.suspects(read, text if _is_rounded(builder) else None) and (
+            found := _change(builder, name, read[name], values)
+        ):
+            return found[1]
+    return None
+
+
+def _may_have_misread_number(builder: Any, text: str) -> bool:
+    """A quick look, since every load takes it."""
+    module, floats = sys.modules[_JSON], set(_FLOAT.findall(text))
+    loads = stubs.stock(module.ujson_loads)
+    with suppress(ValueError):
+        read = loads(f"[{','.join(floats)}]")
+        if _is_rounded(builder):
+            read = (json.loads if builder.config.field is None else loads)(module.ujson_dumps(read))
+        return read != list(map(float, floats)) or _LONG_INTEGER.search(text) is not None
+    return True
+
+
+@rebuilds.finds_wrong_builds
+def _changes_numbers(builder: Any, folder: str) -> rebuilds.Fault | None:
+    for rows in json_heads.of_documents(builder, functools.partial(_may_have_misread_number, builder)):
+        objects = [row if isinstance(row, dict) else {"text": row} for row in rows]
+        for name in dict.fromkeys(key for row in objects for key in row):
+            values = _column(objects, name)
+            if next(_numbers(values), None) is not None and (fault := _would_change(builder, name, values)):
+                return fault
+    return None

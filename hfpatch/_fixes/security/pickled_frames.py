@@ -1,0 +1,12 @@
+"""Before 5.2 the `pandas` loader unpickles its files, which runs whatever code they hold."""
+
+from __future__ import annotations
+
+from hfpatch._engine.call import Call
+from hfpatch._fixes.security import origins
+
+
+def split(call: Call) -> object:
+    for file in filter(origins.is_guarded, origins.data_files(call.args[0])):
+        raise origins.refusal(file, "the pandas loader would unpickle it, which can run any code")
+    return call()

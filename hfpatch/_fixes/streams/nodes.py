@@ -1,0 +1,57 @@
+"""Walks and copies a stream's tree of nodes."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable, Iterator
+
+from hfpatch._fixes.streams import STREAMS
+
+Node = Any  # one of stock's `_BaseExamplesIterable`, whose attributes differ by release
+
+
+def kind(node: Node) -> str:
+    """Such as "Mapped" or "Skip". It is empty for a plain source, and "?" for a class of the job's own."""
+    if type(node).__module__ != STREAMS:
+        return "?"
+    return type(node).__name__.replace("Iterable", "").replace("Examples", "")
+
+
+def children(node: Node) -> list[Node]:
+    if kind(node) == "?":
+        return []
+    return [node.ex_iterable] if hasattr(node, "ex_iterable") else list(getattr(node, "ex_iterables", ()))
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
+def shuffles(root: Node) -> list[Node]:
+    return [node for node in walk(root) if kind(node) == "BufferShuffled"]
+
+
+def shards(node: Node) -> int:
+    return int(node.num_shards if hasattr(node, "num_shards") else node.n_shards)
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of `node` over its changed children. A node of the job's own stays as it is."""
+    if kind(node) == "?":
+        return node
+    made = copy.copy(node)
+    if hasattr(node, "ex_iterable"):
+        made.ex_iterable = change(node.ex_iterable)
+    elif hasattr(node, "ex_iterables"):
+        made.ex_iterables = [change(child) for child in node.ex_iterables]
+    return made
+
+
+def copied(node: Node) -> Node:
+    """With no position. On 2.20 some nodes would otherwise keep theirs when a pass begins."""
+    made = with_children(node, copied)
+    if made is not node and hasattr(made, "_state_dict"):
+        made._state_dict = None
+    return made

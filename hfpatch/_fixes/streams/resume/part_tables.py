@@ -1,0 +1,52 @@
+"""A source of Arrow tables resumes in the middle of a table. Stock gives that whole table again.
+
+It is for 2.20 and 3.3, whose states have no room for a key of ours.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Tuple
+
+from hfpatch import _decisions
+from hfpatch._engine.call import Call
+from hfpatch._fixes.streams import nodes
+from hfpatch._fixes.streams.states import State
+
+ROW = "shard_example_idx"
+Tables = Iterator[Tuple[object, Any]]
+
+
+def source_of(node: nodes.Node) -> State | None:
+    """The state of the source whose table `node` has just passed on, with all of its rows and no others."""
+    while True:
+        kind = nodes.kind(node)
+        if kind in ("Arrow", "ShuffledDataSourcesArrow"):
+            return node._state_dict  # type: ignore[no-any-return]
+        if kind in ("Formatted", "Typed", "SelectColumns"):
+            node = node.ex_iterable
+        elif kind == "VerticallyConcatenatedMultiSources":
+            parts, number = node.ex_iterables, node._state_dict["ex_iterable_idx"]
+            if number >= len(parts):
+                return None
+            node = parts[number]
+        else:
+            return None
+
+
+def tables(call: Call) -> Tables:
+    node = call.args[0]
+    if not node._state_dict or not node._state_dict[ROW]:
+        yield from call()
+        return
+    # Stock passes over whole tables without saying how long they were. So here it starts the shard again.
+    state, left = node._state_dict, node._state_dict[ROW]
+    shard, state[ROW] = state["shard_idx"], 0
+    for key, table in (found := call()):
+        if state["shard_idx"] != shard or left < len(table):
+            if state["shard_idx"] == shard and left:
+                what, change = "it resumed in the middle of a table", f"stock would repeat {left} rows"
+                _decisions.corrected("stream-resume", what, "resume", change, _decisions.STREAM, "a stream")
+            yield key, table.slice(left) if state["shard_idx"] == shard and left else table
+            break
+        left -= len(table)
+    yield from found

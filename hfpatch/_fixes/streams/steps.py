@@ -1,0 +1,27 @@
+"""Ranks that each take every n-th row of a stream get their own rows.
+
+From 4.8.0 to 4.8.2 the count starts again in each Arrow table, so a rank can get all rows or none. Here they
+are counted one by one, as in 4.7, which needs nothing new in the state of the stream.
+See https://github.com/huggingface/datasets/pull/8081
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hfpatch import _decisions
+
+
+def _no_tables(node: Any) -> None:
+    if node.ex_iterable.iter_arrow:
+        _decisions.corrected(
+            "right-rows",
+            "it counted the rows of a rank across tables",
+            "split_dataset_by_node",
+            "each rank has every n-th row, where stock counts anew in each table",
+            _decisions.STREAM,
+            "a stream",
+        )
+
+
+NO_TABLES = property(_no_tables)

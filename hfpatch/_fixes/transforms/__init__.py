@@ -1,0 +1,1 @@
+"""The transforms of a `Dataset`, its saves and its uploads."""

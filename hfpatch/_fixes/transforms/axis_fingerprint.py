@@ -1,0 +1,40 @@
+"""Datasets that are joined along both axes get two fingerprints, and so not each other's caches.
+
+Before 5.2 the fingerprint leaves out `axis`. Both axes are possible only for datasets of one length that
+share no column. The axis that a process uses first for them keeps stock's fingerprint, and so its caches.
+"""
+
+from __future__ import annotations
+
+from datasets import Dataset, fingerprint
+
+from hfpatch import _decisions
+from hfpatch._engine.call import Call
+
+_first_axes: dict[str, object] = {}  # by stock's fingerprint
+
+
+def _fit_side_by_side(parts: object) -> bool:
+    if not isinstance(parts, (list, tuple)) or not all(isinstance(part, Dataset) for part in parts):
+        return False
+    parts = [part for part in parts if len(part)]
+    if len(parts) < 2 or any(len(part) != len(parts[0]) or part._indices is not None for part in parts):
+        return False  # Stock copies a selection for `axis=1`, which gives that its own fingerprint.
+    names = [name for part in parts for name in part.column_names]
+    return len(names) == len(set(names))
+
+
+def concatenate(call: Call) -> object:
+    axis, joined = call.get("axis", 0), call()
+    if _fit_side_by_side(call.get("dsets")) and _first_axes.setdefault(joined._fingerprint, axis) != axis:
+        _decisions.corrected(
+            "right-rows",
+            "it put the axis of a concatenation into its fingerprint",
+            "concatenate_datasets",
+            "stock gives both axes one fingerprint, and so each other's caches",
+            _decisions.NEW_NAME,
+        )
+        joined._fingerprint = fingerprint.update_fingerprint(
+            joined._fingerprint, "right-rows", {"axis": axis}
+        )
+    return joined

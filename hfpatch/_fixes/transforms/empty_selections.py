@@ -1,0 +1,61 @@
+"""A selection of no rows stays empty.
+
+Before 2.6 `map` hands it back with the whole table still under it. So `save_to_disk` writes every row that
+was filtered out, and `unique` lists their values. A second `filter` takes that table for its row numbers.
+2.0 also keeps the columns that the `map` is to remove.
+See https://github.com/huggingface/datasets/pull/5043 and https://github.com/huggingface/datasets/pull/5087
+"""
+
+from __future__ import annotations
+
+import copy
+
+from hfpatch import _decisions
+from hfpatch._engine import gates
+from hfpatch._engine.call import Call
+
+
+def map_rows(call: Call) -> object:
+    dataset = call.get("self")
+    if len(dataset):
+        return call()
+    if len(dataset.data):
+        _decisions.corrected(
+            "right-rows",
+            "it dropped the rows under an empty selection",
+            "map or save",
+            f"it has no rows, where stock would save all {len(dataset.data)} of the source",
+            _decisions.SAME_NAME,
+            "an empty selection",
+        )
+        empty = copy.copy(dataset)
+        empty._data, empty._indices = dataset.data.slice(0, 0), None
+        call.set("self", empty)
+    mapped, removed = call(), call.get("remove_columns")
+    if removed and gates.loaded("datasets") < (2, 1):
+        _decisions.corrected(
+            "right-rows",
+            "it removed the columns of an empty dataset",
+            "map",
+            f"it removes {removed!r}, which stock keeps",
+            _decisions.NEW_NAME,
+            "an empty dataset",
+        )
+        names = [removed] if isinstance(removed, str) else removed
+        return mapped.remove_columns([name for name in names if name in mapped.column_names])
+    return mapped
+
+
+def filter_rows(call: Call) -> object:
+    dataset, kept = call.get("self"), call()
+    if len(dataset) or not len(dataset.data):
+        return kept
+    _decisions.corrected(
+        "right-rows",
+        "it kept an empty selection empty",
+        "filter",
+        "it has no rows, where stock's has some again",
+        _decisions.NEW_NAME,
+        "an empty selection",
+    )
+    return dataset

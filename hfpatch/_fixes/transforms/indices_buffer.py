@@ -1,0 +1,27 @@
+"""`Dataset.from_buffer` reads the row numbers from `indices_buffer`.
+
+Before 5.2 it takes the first column of the data for them, which gives other rows or an error.
+"""
+
+from __future__ import annotations
+
+from datasets.table import InMemoryTable
+
+from hfpatch import _decisions
+from hfpatch._engine.call import Call
+
+
+def from_buffer(call: Call) -> object:
+    buffer = call.get("indices_buffer")
+    if buffer is None:
+        return call()
+    _decisions.corrected(
+        "right-rows",
+        "it read the row numbers from their own buffer",
+        "from_buffer",
+        "its rows are those of indices_buffer, where stock reads their numbers from the data",
+        _decisions.NEW_NAME,
+    )
+    call.set("indices_buffer", None)
+    whole, indices = call(), InMemoryTable.from_buffer(buffer)
+    return type(whole)(whole.data, info=whole.info, split=whole.split, indices_table=indices)

@@ -1,0 +1,59 @@
+"""`interleave_datasets` ends, and gives each row once when it is asked to.
+
+From 2.5 it never ends if it must use up a dataset whose probability is 0, and it takes the row of a
+neighbour when it draws an empty dataset. From 4.2 to 4.5, `all_exhausted_without_replacement` with no
+probabilities stops with the shortest dataset.
+See https://github.com/huggingface/datasets/pull/7955
+"""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import numpy
+from datasets import arrow_dataset
+
+from hfpatch import _decisions
+from hfpatch._engine import gates
+from hfpatch._engine.call import Call
+from hfpatch._log import warn_once
+
+_ONCE = "all_exhausted_without_replacement"
+
+
+def _in_turns(call: Call, lengths: Sequence[int]) -> object:
+    """All first rows, then all second rows, and so on."""
+    joined = arrow_dataset._concatenate_map_style_datasets(
+        call.get("datasets"), info=call.get("info"), split=call.get("split")
+    )
+    turns = numpy.concatenate([numpy.arange(length) for length in lengths])
+    _decisions.corrected(
+        "right-rows",
+        "it interleaved the rest of the longer datasets",
+        "interleave_datasets",
+        f"it has {sum(lengths)} rows, where stock stops with the shortest dataset",
+        _decisions.NEW_NAME,
+    )
+    return joined.select(numpy.argsort(turns, kind="stable").tolist())
+
+
+def interleave(call: Call) -> object:
+    strategy, chances = call.get("stopping_strategy"), call.get("probabilities")
+    lengths, release = [len(part) for part in call.get("datasets")], gates.loaded("datasets")
+    if chances is None:
+        if strategy == _ONCE and (4, 2) <= release < (4, 6) and len(set(lengths)) > 1:
+            return _in_turns(call, lengths)
+        return call()
+    if strategy in ("all_exhausted", _ONCE) and any(chance == 0 for chance in chances):
+        _decisions.fired("right-rows", "it refused an interleave that would never end")
+        raise ValueError(
+            f"interleave_datasets would never end: {strategy!r} goes on until each dataset is used up, "
+            "and one has the probability 0. Leave that one out."
+        )
+    mixed = call()
+    if 0 in lengths and any(chance and not length for chance, length in zip(chances, lengths)):
+        warn_once(
+            "an empty dataset was interleaved. Whenever it is drawn, datasets takes the first row of the "
+            "next one instead, so that row is repeated. Leave the empty dataset out."
+        )
+    return mixed

@@ -1,0 +1,50 @@
+"""An image of one channel keeps values that do not fit in a byte, as those of depth maps and masks.
+
+Before 2.9 stock casts each array to bytes, so 300 becomes 44 and 0.5 becomes 0. It also saves every image in
+memory as PNG, which clips large integers and cannot hold floats or CMYK. Only such images become TIFF.
+"""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy
+
+from hfpatch import _decisions
+from hfpatch._engine.call import Call
+
+
+def _as_tiff(image: Any) -> bytes:
+    _decisions.fired("exact-values", "it kept the values of an image")
+    image.save(buffer := io.BytesIO(), format="TIFF")
+    return buffer.getvalue()
+
+
+def _say(change: str) -> None:
+    _decisions.corrected(
+        "exact-values", "it kept the values of an image", "encoding", change, _decisions.SAME_NAME, "an image"
+    )
+
+
+def encode(call: Call) -> object:
+    value = call.get("value")
+    if not isinstance(value, numpy.ndarray) or value.ndim != 2 or value.dtype.kind not in "iuf":
+        return call()
+    if value.dtype == "uint8" or ((value >= 0) & (value <= 255) & (value == numpy.floor(value))).all():
+        return call()
+    import PIL.Image
+
+    _say(f"its values from {value.min()} to {value.max()} are kept, where stock casts them to bytes")
+    pixels = value.astype("float32" if value.dtype.kind == "f" else "int32")
+    return {"path": None, "bytes": _as_tiff(PIL.Image.fromarray(pixels))}
+
+
+def to_bytes(call: Call) -> object:
+    image = call.get("image")
+    if image.format is not None or image.mode not in ("F", "CMYK", "I"):
+        return call()
+    fits_png = image.mode == "I" and all(0 <= end < 2**16 for end in image.getextrema() or ())
+    if image.mode == "I" and not fits_png:  # Stock fails on the other modes.
+        _say(f"its values within {image.getextrema()} are kept, where stock clips them to 16 bits")
+    return call() if fits_png else _as_tiff(image)

@@ -1,0 +1,185 @@
+"""The part of newer-data that takes `Json` values in and out of a release from before 4.7."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, Callable, Iterator
+
+import numpy
+import pyarrow
+from datasets import Features
+from datasets.features import features as stock
+from datasets.io import json as json_io
+from datasets.io.json import JsonDatasetWriter
+
+from hfpatch._engine.call import Call, setting
+
+_loading: ContextVar[dict[str, object] | None] = ContextVar("loading", default=None)  # its `Json` columns
+
+
+class OurJson:
+    """Marks hfpatch's `Json`. A job may have a feature of its own with that name."""
+
+
+def _is_json(feature: object) -> bool:
+    return isinstance(feature, OurJson)
+
+
+def _item_feature(feature: object) -> object:
+    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
+
+
+def _has_json(feature: object) -> bool:
+    if isinstance(feature, dict):
+        return any(map(_has_json, feature.values()))
+    inner = _item_feature(feature)
+    return _is_json(feature) if inner is None else _has_json(inner)
+
+
+def _convert(change: Callable[[Any, Any], object], feature: object, value: Any) -> object:
+    """`value` with each of its `Json` parts changed. pandas holds a list as an array."""
+    if _is_json(feature):
+        return change(feature, value)
+    if not _has_json(feature):
+        return value
+    if isinstance(feature, dict) and isinstance(value, dict):
+        return {key: _convert(change, feature.get(key), each) for key, each in value.items()}
+    if _item_feature(feature) is not None and isinstance(value, (list, tuple, numpy.ndarray)):
+        return [_convert(change, _item_feature(feature), each) for each in value]
+    return value
+
+
+_encoded = functools.partial(_convert, lambda feature, value: feature.encode_example(value))
+_dumped = functools.partial(_convert, lambda _, value: None if value is None else json.dumps(value))
+_decoded = functools.partial(
+    _convert, lambda _, text: json.loads(text) if isinstance(text, (str, bytes)) else None
+)
+
+
+def _json_columns(features: Any) -> dict[str, object]:
+    return {name: feature for name, feature in features.items() if _has_json(feature)}
+
+
+def decode_nested(call: Call) -> object:
+    """Stock decodes a list only if that changes its first item, which may hold nothing but `None`."""
+    feature, value = call.get("schema"), call.get("obj")
+    if not _has_json(feature):
+        return call()
+    if isinstance(value, list):
+        options = {name: each for name, each in call.arguments().items() if name not in ("schema", "obj")}
+        return [stock.decode_nested_example(_item_feature(feature), item, **options) for item in value]
+    return None if value is None else call()
+
+
+def encoding_json(stock: Callable[..., object]) -> Callable[..., object]:
+    """Arrow would give decoded values one common shape, or fail to. It runs for each column of each batch."""
+
+    @functools.wraps(stock)
+    def to_arrow(self: Any, *args: object, **kwargs: object) -> object:
+        if _has_json(feature := self.type or self.try_type) and isinstance(self.data, list):
+            self.data = _encoded([feature], self.data)
+        return stock(self, *args, **kwargs)
+
+    return to_arrow
+
+
+def _decode_export(columns: dict[str, object], exported: Any) -> object:
+    """Takes rows, a dict of columns, a data frame, or batches of those."""
+    if isinstance(exported, list):
+        return [_decoded(columns, row) for row in exported]
+    if isinstance(exported, dict):
+        return _decoded({name: [feature] for name, feature in columns.items()}, exported)
+    if not hasattr(exported, "columns"):
+        return (_decode_export(columns, batch) for batch in exported)
+    for name, feature in columns.items():
+        values = [_decoded(feature, value) for value in exported[name]]
+        exported[name] = type(exported[name])(values, index=exported.index, dtype=object)
+    return exported
+
+
+def export(call: Call) -> object:
+    columns = _json_columns(call.args[0].features)
+    return _decode_export(columns, call()) if columns else call()
+
+
+def _described(schema: Any) -> dict[str, object]:
+    """The `Json` columns that the metadata of an Arrow schema tells of."""
+    text = (schema.metadata or {}).get(b"huggingface", b"")
+    if b'"Json"' not in text:
+        return {}
+    return _json_columns(Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
+
+
+class _Writer(JsonDatasetWriter):  # type: ignore[misc]
+    """Stock's would encode the stored text once more."""
+
+    def _batch_json(self, arguments: Any) -> object:
+        offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.
+        if index and orient in ("split", "table"):
+            options = {**options, "index": index[0]}
+        key = slice(offset, offset + self.batch_size)
+        rows = json_io.query_table(
+            self.dataset.data, key, self.dataset._indices
+        )  # exact-values hooks it there.
+        frame: Any = _decode_export(_json_columns(self.dataset.features), rows.to_pandas())
+        text = frame.to_json(orient=orient, lines=lines, **options)
+        return (text if text.endswith("\n") else f"{text}\n").encode(self.encoding)
+
+
+def make_writer(call: Call) -> None:
+    call()
+    if type(writer := call.args[0]) is JsonDatasetWriter and _json_columns(writer.dataset.features):
+        writer.__class__ = _Writer
+
+
+def load_tables(call: Call) -> object:
+    def steps(tables: Iterator[object]) -> Iterator[object]:
+        while True:
+            with setting(_loading, columns):
+                table = next(tables, None)
+            if table is None:
+                return
+            yield table
+
+    columns = _json_columns(call.args[0].info.features or {})
+    return steps(call()) if columns else call()
+
+
+def parse_lines(call: Call) -> object:
+    """Arrow would give all the values of a column the same keys, so it gets them as text."""
+    if (columns := _loading.get()) and isinstance(batch := call.args[0], io.BytesIO):
+        with suppress(ValueError):  # Stock has other ways for a file that is not one object a line.
+            rows = [
+                _dumped(columns, json.loads(line)) for line in batch.getvalue().splitlines() if line.strip()
+            ]
+            call.args = (io.BytesIO("\n".join(map(json.dumps, rows)).encode()), *call.args[1:])
+    return call()
+
+
+def from_schema(call: Call) -> object:
+    """An old pyarrow reads JSON from Parquet as bytes, and stock then drops the column's description."""
+    features, schema = call(), call.get("pa_schema")
+    if not (described := _described(schema)):
+        return features
+    for name, feature in described.items():
+        if name in features and _is_json_as_bytes(schema.field(name).type, stock.get_nested_type(feature)):
+            features[name] = feature
+    return type(features)(features)
+
+
+def _is_json_as_bytes(found: Any, described: Any) -> bool:
+    if found == described or (found == pyarrow.binary() and described == pyarrow.string()):
+        return True
+    return (
+        found.id == described.id
+        and 0 < found.num_fields == described.num_fields
+        and all(map(_is_json_as_bytes, _children(found), _children(described)))
+    )
+
+
+def _children(kind: Any) -> list[object]:
+    return [each.type for each in kind] if pyarrow.types.is_struct(kind) else [kind.value_type]

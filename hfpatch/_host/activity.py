@@ -1,0 +1,65 @@
+"""Whether this process's tree is getting anything done, as opposed to waiting or polling."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from hfpatch._host import processes
+from hfpatch._host.textfiles import read
+
+# Polling stays below these. Any write counts, since polling does not write.
+_CPU_FRACTION = 0.05
+_READ_RATE = 64 * 1024  # bytes a second
+_SERVICE_THREADS = ("pt_", "gloo", "NCCL")  # They serve the waiting ranks.
+
+
+class Activity:
+    """Made in the thread whose work is to be watched."""
+
+    def __init__(self) -> None:
+        # The threads and children that exist already may do the work's arithmetic, but their I/O is their
+        # own business, such as a tracker's that records metrics.
+        self._older_children = processes.descendants(os.getpid())
+        self._older = set(_threads(os.getpid())) - {str(threading.get_native_id())}
+        self._last, self._at = self._counters(), time.monotonic()
+
+    def advanced(self, unknown: bool = True) -> bool:
+        """Since the last call. `unknown` is the answer where there is no /proc."""
+        counters, seconds = self._counters(), time.monotonic() - self._at
+        cpu, bytes_read, written = (
+            sum(
+                max(0.0, now[kind] - self._last.get(thread, (0, 0, 0))[kind])
+                for thread, now in counters.items()
+            )
+            for kind in range(3)
+        )
+        self._last, self._at = counters, time.monotonic()
+        moved = written > 0 or bytes_read > _READ_RATE * seconds or cpu > _CPU_FRACTION * seconds
+        return moved if counters else unknown
+
+    def _counters(self) -> dict[str, tuple[float, ...]]:
+        ours = {
+            str(thread.native_id) for thread in threading.enumerate() if thread.name.startswith("hfpatch")
+        }
+        counters: dict[str, tuple[float, ...]] = {}
+        for pid in (os.getpid(), *processes.descendants(os.getpid())):
+            for thread in set(_threads(pid)) - ours:
+                folder = Path(f"/proc/{pid}/task/{thread}")
+                if not read(folder / "comm").startswith(_SERVICE_THREADS):
+                    io = (
+                        []
+                        if thread in self._older or pid in self._older_children
+                        else read(folder / "io").split()[1:4:2]
+                    )
+                    counters[thread] = (processes.cpu_seconds(pid, thread), *map(float, io or (0, 0)))
+        return counters
+
+
+def _threads(pid: int) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []

@@ -1,1 +1,0 @@
-"""How the cures work. None imports another, `host` aside, or the engine, or a patched library."""

@@ -1,0 +1,1 @@
+"""The patches for accelerate, transformers, torch and tensorflow-datasets."""

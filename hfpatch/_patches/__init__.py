@@ -1,1 +1,0 @@
-"""One folder for each library. `catalog.py` lists the patches, and each is the file of its name."""

@@ -1,1 +1,0 @@
-"""The patch for accelerate, and for the copy of its seam in transformers."""

@@ -1,1 +1,0 @@
-"""build-lock: building, downloading and extracting."""

@@ -1,1 +1,0 @@
-"""cache-lock: the files that transforms and `save_to_disk` write."""

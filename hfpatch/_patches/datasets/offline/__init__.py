@@ -1,1 +1,0 @@
-"""Loads on nodes that have no network."""

@@ -1,1 +1,0 @@
-"""ranks-help, which joins the shards of a `map` to the ranks that main-first holds."""

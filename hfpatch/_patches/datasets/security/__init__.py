@@ -1,1 +1,0 @@
-"""The patches that keep data from reaching outside its folder, or from running code."""

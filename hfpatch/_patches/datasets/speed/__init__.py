@@ -1,1 +1,0 @@
-"""The patches that give the same bytes sooner."""

@@ -1,1 +1,0 @@
-"""The patch for tensorflow-datasets."""
