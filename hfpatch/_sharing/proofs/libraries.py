@@ -46,9 +46,11 @@ _OPAQUE = (
     "_json",
     "_thread",
     "genericpath",
+    "huggingface_hub.hf_api",  # A tokenizer uses its client only to load and to upload, which are not listed.
     "inspect",
     "logging",
     "random",
+    "transformers.file_utils",  # Before transformers 4.18, the members of its enums.
     "typing",
 )
 # Calls fill these with what they would otherwise compute again. `reach.py` looks into `dispatch_table`.
@@ -214,6 +216,8 @@ def _is_followed(module: str) -> bool:
 def _is_known(module: str) -> bool:
     """`namedtuple` and Cython make up a module for their functions, or name none."""
     package = module.partition(".")[0]
+    if module == "requests.exceptions":  # An old transformers catches these where it loads a tokenizer.
+        return True
     if package in (*_AUTHORS, *sys.builtin_module_names, "") or package.startswith(
         ("namedtuple_", "_cython_")
     ):
