@@ -1,6 +1,7 @@
 """Appends this process's events to a file of its own, if HFPATCH_JOURNAL names a folder.
 
-docs/journal.md describes the format, which other hfpatch releases also read.
+docs/formats.md describes the format, which other hfpatch releases also read. A journal of 0.2.0 has only the
+events `start`, `cure`, `map`, `shard`, `wait` and `takeover`, without the keys `user`, `call` and `digests`.
 """
 
 from __future__ import annotations

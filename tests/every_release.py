@@ -3,7 +3,7 @@
     python tests/every_release.py [VERSION ...]
 
 Each release gets the dependencies of its day, in an environment that is then deleted. It stops if a
-default patch cannot be applied. The output is the tables in docs/compatibility.md. It needs uv and pip.
+default patch cannot be applied. docs/compatibility.md sums up the output. It needs uv and pip.
 """
 
 import datetime

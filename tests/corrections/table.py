@@ -1,4 +1,4 @@
-"""Writes the tables of docs/ledger.md from the ledger: `cd tests && python -m corrections.table`."""
+"""Writes the ledger's page and the index of patches from the table: `cd tests && python -m corrections.table`."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from hfpatch._commands import ledger
 from hfpatch._table import PATCHES
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "ledger.md"
+INDEX = PAGE.with_name("patches.md")
 START = "## Counts\n"
 RELEASES = ("2.14.7", "2.21.0", "3.6.0", "4.8.5", "5.2.0")
 
@@ -48,5 +49,16 @@ def page():
     return PAGE.read_text().partition(START)[0] + "\n".join(tables()) + "\n"
 
 
+def index():
+    """Each patch has one heading of its name, on some page of the manual."""
+    pages = {path.relative_to(INDEX.parent): path.read_text() for path in INDEX.parent.rglob("*.md")}
+    lines = ["## Index\n", "| Patch | Default | Cures |", "|---|---|---|"]
+    for name, patch in PATCHES.items():
+        [page] = [path for path, text in pages.items() if f"# {name}\n" in text]
+        lines.append(f"| [`{name}`]({page}#{name}) | {'Opt-in' if patch.opt_in else 'On'} | {patch.cures} |")
+    return INDEX.read_text().partition(lines[0])[0] + "\n".join(lines) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    INDEX.write_text(index())

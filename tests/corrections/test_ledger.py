@@ -36,7 +36,8 @@ def test_each_correction_of_values_or_rows_has_a_case():
     assert cured - tried == set() and tried <= {entry.name for entry in ledger.entries()}
 
 
-def test_the_manual_has_the_ledger_of_today():
+def test_the_manual_has_the_ledger_and_the_index_of_today():
+    assert table.INDEX.read_text() == table.index(), "run `python -m corrections.table` in tests"
     assert table.PAGE.read_text() == table.page(), "run `python -m corrections.table` in tests"
 
 

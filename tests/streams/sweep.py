@@ -1,4 +1,4 @@
-"""Runs the laws on several releases, stock and patched, and prints the table of docs/streams.md.
+"""Runs the laws on several releases, stock and patched, and prints how many pipelines break each.
 
     python tests/streams/sweep.py COUNT PYTHON [PYTHON ...]
 
