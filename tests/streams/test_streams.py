@@ -41,7 +41,8 @@ def test_the_law_holds(jobs, name, count):
     env = {**TESTS, **(SHUFFLE if "shuffle" in name else {})}
     stock, patched = jobs.both(broken, name=name, count=count, env=env)
     assert patched == {}
-    assert stock or "workers" in name or (name == "split" and not (2, 20) <= release() < (5, 1))
+    has_fault = "split" not in name or (2, 20) <= release() < (5, 1)
+    assert bool(stock) == has_fault, stock
 
 
 def checkpoints(folder, shuffles, states=None):
@@ -135,7 +136,7 @@ def test_reading_a_sibling_does_not_move_a_stream(jobs):
         return [row["x"] for row in resumed]
 
     stock, patched = jobs.both(job)
-    assert patched == list(range(6, 20)) and (stock != patched or release() >= (3, 3))
+    assert patched == list(range(6, 20)) and (stock == patched) == (release() >= (3, 3))
 
 
 @needs("datasets", 2, 20)
@@ -289,7 +290,7 @@ def test_workers_that_outnumber_the_shards_lose_no_rows(jobs):
         return [len(list(DataLoader(stream, batch_size=None, num_workers=3))) for stream in streams]
 
     stock, patched = jobs.both(job)
-    assert patched == [24, 6] and (stock != patched or release() >= (5, 1))
+    assert patched == [24, 6] and (stock == patched) == (release() >= (5, 1))
 
 
 @needs("datasets", 2, 13)
@@ -304,7 +305,7 @@ def test_a_split_keeps_the_options_of_a_filter(jobs):
         return [row["x"] for row in split_dataset_by_node(rows, 0, 2)]
 
     stock, patched = jobs.both(job)
-    assert patched == [2, 3] and (stock != patched or release() >= (3, 3))
+    assert patched == [2, 3] and (stock == patched) == (release() >= (3, 3))
 
 
 @needs("torch")
