@@ -65,7 +65,7 @@ def save(call: Call) -> object:
     def save_under_lease() -> None:
         attempt: Any = _attempt.get()
         state = os.path.join(folder, _STATE)
-        with attempt.exclusive(state, done, settings.current(), passes_stopped=True) as work:
+        with attempt.exclusive(state, done, settings.current(), lease_is_optional=True) as work:
             if work.staged and _can_replace(folder, parts, work):
                 try:
                     save_to(work.staging)

@@ -67,7 +67,8 @@ def _pause(headers: Any, attempt: int) -> float:
 def send(call: Call) -> Any:
     request = call.get("request")
     for attempt in itertools.count():
-        response, url = call(), str(request.url)
+        response = call()
+        url = str(request.url)
         if response.status_code not in _PATIENCE or not _is_our_read(request):
             _refused.pop(url, None)
             return response
@@ -77,10 +78,16 @@ def send(call: Call) -> Any:
         if time.monotonic() + pause > _refused.setdefault(url, time.monotonic()) + patience:
             return response
         # A context variable does not reach the threads in which stock asks about each file.
-        impatient = list(_first_tries) if (current := _try.get()) is None else [current] * (not current.waits)
-        for each in impatient:
+        current = _try.get()
+        if current is None:
+            tries_that_do_not_wait = list(_first_tries)
+        elif current.waits:
+            tries_that_do_not_wait = []
+        else:
+            tries_that_do_not_wait = [current]
+        for each in tries_that_do_not_wait:
             each.was_refused = True
-        if impatient:
+        if tries_that_do_not_wait:
             return response
         warn_once(
             f"the Hub answered {response.status_code}. Trying again, for up to {patience:.0f} s.", "hub-retry"

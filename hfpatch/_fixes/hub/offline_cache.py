@@ -107,13 +107,17 @@ def find_in_cache(call: Call) -> object:
     module = call()
     if made is not None and made.own is not None:
         with or_stock("look for the script that a load has used"):
-            owed = _noted(made.own)[0]
-            if owed is not None and owed.is_built() and (noted := scripts.module_of(owed, module)):
-                stocks = owed.folder.replace(noted.hash, module.hash)
-                if not _may_be_newer(made.own, made.own.arguments, owed, stocks):
+            to_return = _noted(made.own)[0]
+            if (
+                to_return is not None
+                and to_return.is_built()
+                and (noted := scripts.module_of(to_return, module))
+            ):
+                stocks_folder = to_return.folder.replace(noted.hash, module.hash)
+                if not _may_be_newer(made.own, made.own.arguments, to_return, stocks_folder):
                     _decisions.fired("offline-cache", "it found a load's script without the Hub")
-                    if stocks != owed.folder:
-                        _say_of_other_rows(made.own.arguments, owed, stocks)
+                    if stocks_folder != to_return.folder:
+                        _say_of_other_rows(made.own.arguments, to_return, stocks_folder)
                     return noted
     return module
 
@@ -208,12 +212,12 @@ def prepare(call: Call) -> object:
         return _build_or_load(call, own)
     result = call()
     with or_stock("note what a load resolved to"):
-        shown, loaded = ((own.read(kind) or {}).get("folder") for kind in (notes.BUILDER, notes.DATA))
-        if (
-            loaded is None or loaded != shown
-        ):  # Otherwise the newest builder has loaded, and this may be older.
-            loaded = entries.folder_of(builder)
-        own.write(notes.DATA, {"folder": loaded, "beside": entries.revisions(own.cache, loaded)})
+        last_resolved = (own.read(notes.BUILDER) or {}).get("folder")
+        folder = (own.read(notes.DATA) or {}).get("folder")
+        # If both notes name one folder, the newest builder has been built, and ours may be an older one.
+        if folder is None or folder != last_resolved:
+            folder = entries.folder_of(builder)
+        own.write(notes.DATA, {"folder": folder, "beside": entries.revisions(own.cache, folder)})
     return result
 
 
@@ -224,53 +228,57 @@ def _build_or_load(call: Call, own: Notes) -> object:
         return call()
     except Exception as error:
         raise_if_from_signal_handler(error)
-        loaded = entries.from_note(own.cache, own.read(notes.DATA))
-        if loaded is None or loaded.folder == entries.folder_of(builder):
+        last_built = entries.from_note(own.cache, own.read(notes.DATA))
+        if last_built is None or last_built.folder == entries.folder_of(builder):
             raise
     _decisions.fired("offline-cache", "it found a load's folder without the network")
     del _followed[id(builder)]
-    stand_ins.turn_into(builder, stand_ins.reader(loaded))
+    stand_ins.turn_into(builder, stand_ins.reader(last_built))
     return None
 
 
 def _noted(own: Notes) -> tuple[Entry | None, Entry | None]:
-    """The entry that the caller is owed, and the one that has the rows which this call last loaded.
+    """The entry to return to the caller, and the entry whose rows this call last loaded.
 
-    They differ where the last builder was of a newer revision than the last rows. It may never have built.
+    They differ if the call last resolved to a newer revision than it last built.
     """
-    shown = entries.from_note(own.cache, own.read(notes.BUILDER))
-    loaded = entries.from_note(own.cache, own.read(notes.DATA))
-    if loaded is None and shown is not None and shown.is_built():
-        loaded = shown
-    return loaded if _caller.get() == _LOAD else shown or loaded, loaded
+    last_resolved = entries.from_note(own.cache, own.read(notes.BUILDER))
+    last_built = entries.from_note(own.cache, own.read(notes.DATA))
+    if last_built is None and last_resolved is not None and last_resolved.is_built():
+        last_built = last_resolved
+    if _caller.get() == _LOAD:
+        return last_built, last_built
+    return last_resolved or last_built, last_built
 
 
 def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
     """None where stock's answer stands."""
-    owed, loaded = _noted(own)
-    loaded = loaded or _without_a_note(own, call, stock, is_known=own.read(notes.BUILDER) is not None)
-    if (owed := owed or loaded) is None:
+    to_return, last_built = _noted(own)
+    if last_built is None:
+        last_built = _without_a_note(own, call, stock, is_known=own.read(notes.BUILDER) is not None)
+    to_return = to_return or last_built
+    if to_return is None:
         return None
     if stock.error is None:
         folder = entries.folder_of(stock.answer)
-        if loaded is not None and _may_be_newer(own, call, loaded, folder):
+        if last_built is not None and _may_be_newer(own, call, last_built, folder):
             _warn_of_revision(call)
             return None
-        if owed.folder == folder and (owed.is_built() or scripts.is_of_script(stock.answer)):
+        if to_return.folder == folder and (to_return.is_built() or scripts.is_of_script(stock.answer)):
             return None
-        if _caller.get() != _LOAD and scripts.has_made(stock.answer, owed):
+        if _caller.get() != _LOAD and scripts.has_made(stock.answer, to_return):
             # The job may use any of the script's own attributes, which no stand-in has.
             _warn_of_revision(call)
             return None
     if _caller.get() == _STREAM and not stand_ins.CAN_STREAM:
         return None
-    log.info("offline-cache takes %s for this call", owed.path)
-    if stock.error is None and _caller.get() != _NAMES and owed.is_built():
-        _say_of_other_rows(call, owed, entries.folder_of(stock.answer))
+    log.info("offline-cache takes %s for this call", to_return.path)
+    if stock.error is None and _caller.get() != _NAMES and to_return.is_built():
+        _say_of_other_rows(call, to_return, entries.folder_of(stock.answer))
     _decisions.fired("offline-cache", "it found a load's folder without the Hub")
-    if owed.is_built():
-        return stand_ins.reader(owed)
-    return stand_ins.unbuilt(owed, loaded, stock.answer, stock.error)
+    if to_return.is_built():
+        return stand_ins.reader(to_return)
+    return stand_ins.unbuilt(to_return, last_built, stock.answer, stock.error)
 
 
 def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: bool) -> Entry | None:
@@ -293,20 +301,22 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: 
     return None
 
 
-def _may_be_newer(own: Notes, call: Mapping[str, Any], loaded: Entry, stocks: str) -> bool:
+def _may_be_newer(own: Notes, call: Mapping[str, Any], noted: Entry, stocks_folder: str) -> bool:
     """Whether the entry that stock takes may hold this call's revision, as it was later than the note."""
-    if re.fullmatch("[0-9a-f]{40}", str(call.get("revision"))) or stocks == loaded.folder:
+    if re.fullmatch("[0-9a-f]{40}", str(call.get("revision"))) or stocks_folder == noted.folder:
         return False
     beside = (own.read(notes.DATA) or {}).get("beside") or ()
     return (
-        stocks in entries.revisions(own.cache, loaded.folder)
-        and stocks not in beside
-        and stocks not in own.folders_of_other_calls(loaded.info.get("config_name"))
+        stocks_folder in entries.revisions(own.cache, noted.folder)
+        and stocks_folder not in beside
+        and stocks_folder not in own.folders_of_other_calls(noted.info.get("config_name"))
     )
 
 
-def _say_of_other_rows(call: Mapping[str, Any], owed: Entry, stocks: str) -> None:
-    change = f"it has the rows of {owed.folder}, as it last had online, where stock takes {stocks}"
+def _say_of_other_rows(call: Mapping[str, Any], to_return: Entry, stocks_folder: str) -> None:
+    change = (
+        f"it has the rows of {to_return.folder}, as it last had online, where stock takes {stocks_folder}"
+    )
     again = "Steps that have run only on stock's rows are computed again."
     _decisions.corrected(
         "offline-cache", "it took another revision", "offline load", change, again, call["path"]

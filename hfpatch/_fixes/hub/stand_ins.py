@@ -14,7 +14,7 @@ from datasets import DatasetInfo
 from hfpatch._engine import gates
 from hfpatch._fixes.hub.entries import Entry
 
-CAN_STREAM = gates.loaded("datasets") >= (2, 16)
+CAN_STREAM = gates.last_built("datasets") >= (2, 16)
 _ASK_FOR_ROWS = ("download_and_prepare", "as_dataset", "as_streaming_dataset")
 
 
@@ -32,9 +32,14 @@ def reader(entry: Entry) -> Any:
     else:
         made = _packaged("parquet").Parquet(cache_dir=entry.cache)
         made.download_and_prepare, made.as_streaming_dataset = _nothing_to_prepare, _cannot_stream
-    made.info, made.name, made.dataset_name = info, name, prefix
-    made.config.name, made.config.version = info.config_name, info.version
-    made.config_id, made.hash = [*entry.folder.split("/"), None, None, None][1:4:2]
+    made.info = info
+    made.name = name
+    made.dataset_name = prefix
+    made.config.name = info.config_name
+    made.config.version = info.version
+    levels = entry.folder.split("/")  # dataset, config id, version, hash
+    made.config_id = levels[1] if len(levels) > 1 else None
+    made.hash = levels[3] if len(levels) > 3 else None
     made._cache_dir = made._output_dir = entry.path
     made._relative_data_dir = functools.partial(_folder, entry.folder)
     return made
@@ -49,7 +54,7 @@ def _folder(folder: str, *_: object, **__: object) -> str:
 
 
 def _nothing_to_prepare(*places: object, **options: object) -> None:
-    if gates.loaded("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
+    if gates.last_built("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
         raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
 
 
@@ -57,14 +62,14 @@ def _cannot_stream(*_: object, **__: object) -> None:
     raise ConnectionError("Before datasets 2.16, a dataset that is loaded offline cannot be streamed.")
 
 
-def unbuilt(entry: Entry, loaded: Entry | None, stocks: Any, error: Exception | None) -> Any:
-    """It describes an entry that has no rows. Asked for rows, it turns to `loaded`, or does as stock did."""
+def unbuilt(entry: Entry, last_built: Entry | None, stocks: Any, error: Exception | None) -> Any:
+    """It describes an entry that has no rows. Asked for rows, it turns to `last_built`, or does as stock did."""
     made = reader(entry)
     if stocks is not None:
         # A job that works offline on stock can count on these, which a builder lacks until it has built.
         made.info.splits = made.info.splits or stocks.info.splits
         made.info.features = made.info.features or stocks.info.features
-    source = reader(loaded) if loaded is not None else stocks
+    source = reader(last_built) if last_built is not None else stocks
     for name in _ASK_FOR_ROWS:
         if source is None and error is not None:
             setattr(made, name, functools.partial(_fail, error))

@@ -14,7 +14,7 @@ from hfpatch._faults import suppress
 from hfpatch._host import mounts
 from hfpatch._log import log
 from hfpatch._sharing.leases import files
-from hfpatch._sharing.leases.claim import Claim, Outcome
+from hfpatch._sharing.leases.claim import WHILE_ALIVE, WHILE_RUNNING, Claim, Outcome
 from hfpatch._sharing.leases.holder import Timing
 from hfpatch._sharing.leases.lease import Lease
 
@@ -69,22 +69,24 @@ class Attempt:
 
     @contextmanager
     def exclusive(
-        self, target: str, done: Callable[[], bool] | None, timing: Timing, passes_stopped: bool = False
+        self, target: str, done: Callable[[], bool] | None, timing: Timing, lease_is_optional: bool = False
     ) -> Iterator[Build]:
         """Wait for as long as a holder lives. Raise `Produced` if `target` is done by then.
 
-        With `passes_stopped`, go on without the lease once its holder is found suspended. A holder that a
-        signal handler interrupts then gives its lease up.
+        With `lease_is_optional`, go on without the lease once its holder is found suspended. Such a holder
+        also gives its lease up when a signal handler interrupts it.
         """
         lease = Lease(target, timing, patience=self.patience)
         lease.holder.sweeps_silent = True  # A half-built output can be as large as the dataset.
-        lease.is_optional = passes_stopped
-        claim = Claim(lease, done if self.reuse else None, passes_stopped=passes_stopped)
+        lease.is_optional = lease_is_optional
+        claim = Claim(
+            lease, done if self.reuse else None, WHILE_RUNNING if lease_is_optional else WHILE_ALIVE
+        )
         outcome = claim.wait() if self.displacements < _DISPLACEMENTS else Outcome.UNLEASED
         if outcome is Outcome.DONE:
             raise Produced(target)
         build = self.build = Build(lease, outcome is Outcome.HELD, claim.error)
-        build.staged = build.staged or (passes_stopped and lease.holder.present)
+        build.staged = build.staged or (lease_is_optional and lease.holder.present)
         try:
             yield build
         except Exception as error:
@@ -92,7 +94,8 @@ class Attempt:
             if (
                 claim.error
                 and isinstance(error, OSError)
-                and error.errno == claim.error.errno in files.UNWRITABLE
+                and error.errno == claim.error.errno
+                and error.errno in files.UNWRITABLE
             ):
                 raise files.unwritable(error, lease.target) from error
             files.raise_if_full(error, lease.target)

@@ -13,7 +13,7 @@ from hfpatch._host import processes
 from hfpatch._host.backoff import Backoff
 from hfpatch._log import log
 from hfpatch._sharing.leases import arrow_stream, files
-from hfpatch._sharing.leases.claim import Claim
+from hfpatch._sharing.leases.claim import WHILE_USEFUL, Claim
 from hfpatch._sharing.leases.lease import Lease
 from hfpatch._sharing.leases.waiting_room import WaitingRoom
 
@@ -79,9 +79,11 @@ class CacheFile:
             self._report(lease)
 
     def claim(self, work: Work, backoff: Backoff | None = None) -> Claim:
-        self.lease.key, self.lease.outline, self.lease.is_optional = work.key, work.outline, True
+        self.lease.key = work.key
+        self.lease.outline = work.outline
+        self.lease.is_optional = True
         done = functools.partial(self.is_done, work)
-        return Claim(self.lease, done, impatient=True, backoff=backoff, passes_stopped=True)
+        return Claim(self.lease, done, WHILE_USEFUL, backoff)
 
     def is_done(self, work: Work) -> bool:
         """Under its own name, the file counts only with a receipt for this very `work`."""
@@ -127,7 +129,7 @@ class CacheFile:
         if self._publish_lock is None and locks and (has_company or not is_leased):
             self._publish_lock = Lease(_filenames.publish_lock(self.path), self.lease.timing)
             self._report(self._publish_lock)
-            Claim(self._publish_lock, None, impatient=True, passes_stopped=True).wait()
+            Claim(self._publish_lock, None, WHILE_USEFUL).wait()
 
         def replaces() -> bool:
             if not is_whole(path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import errno
 import os
+from dataclasses import dataclass
 from typing import Callable
 
 from hfpatch import _journal
@@ -26,32 +27,44 @@ class Outcome(enum.Enum):
     UNLEASED = enum.auto()  # we must produce it without the lease
 
 
+@dataclass(frozen=True)
+class WaitPolicy:
+    """When a waiter may stop waiting, and do the work without the lease."""
+
+    # The holder has stalled, or its key is not ours, or two holders before it have left no result.
+    leaves_unhelpful_holder: bool = False
+    # The holder is on this host, and is suspended.
+    leaves_suspended_holder: bool = False
+    # The work must not run without the lease, so one is taken even where it excludes only this host.
+    requires_lease: bool = False
+
+
+WHILE_ALIVE = WaitPolicy()
+WHILE_RUNNING = WaitPolicy(leaves_suspended_holder=True)
+WHILE_USEFUL = WaitPolicy(leaves_unhelpful_holder=True, leaves_suspended_holder=True)
+UNTIL_FREE = WaitPolicy(requires_lease=True)
+
+
 class Claim:
     def __init__(
         self,
         lease: Lease,
         done: Callable[[], bool] | None,
-        impatient: bool = False,
+        policy: WaitPolicy = WHILE_ALIVE,
         backoff: Backoff | None = None,
-        insists: bool = False,
         result: str | None = None,
-        passes_stopped: bool = False,
     ) -> None:
-        """Without `done` this is a plain lock. An `impatient` waiter leaves a holder that has stalled,
-        or whose key is not its own. One that `insists` takes a lease even where it excludes only this host.
-        One that `passes_stopped` leaves a holder on this host that is suspended.
-        """
+        """`done` says whether the result is there. Without it, a claim is a plain lock."""
         self.lease = lease
         self.error: OSError | None = None  # why no lease could be kept
         self.outcome: Outcome | None = None  # of the last look
         self.reason = ""  # why the outcome is UNLEASED
         self._waited = 0.0
         self._looks = self._refusals = 0
-        self._insists, self._passes_stopped = insists, passes_stopped
+        self._policy = policy
         self._done = done
         self._result = result or lease.target  # the path that `done` looks for
-        self._impatient = impatient
-        # Claims that share one report their waits as one.
+        # Claims that share a backoff report their waits as one.
         self._backoff = backoff or lease_backoff(lease.timing)
 
     def wait(self) -> Outcome:
@@ -87,7 +100,7 @@ class Claim:
         self._looks += 1
         if self._looks == 1 and (store := mounts.object_store(lease.target)):
             error = OSError(errno.ENOTSUP, f"{store} does not rename atomically")
-            if not self._insists:
+            if not self._policy.requires_lease:
                 if self._is_done():
                     return Outcome.DONE
                 raise error
@@ -108,17 +121,17 @@ class Claim:
         self._refusals = 0 if lease.holder.present else self._refusals + 1
         if self._refusals > _REFUSALS:
             raise OSError(errno.EIO, "it cannot be taken, yet nobody holds it")
-        if lease.has_interrupted_its_holder() and not self._insists:
+        if lease.has_interrupted_its_holder() and not self._policy.requires_lease:
             self.reason = "it has interrupted the call that holds the lease"
             return Outcome.UNLEASED
-        if processes.is_starting_worker() and not self._insists:
+        if processes.is_starting_worker() and not self._policy.requires_lease:
             self.reason = "it is a worker that is starting, and the holder may be waiting for it"
             return Outcome.UNLEASED
-        if self._passes_stopped and lease.holder.is_suspended():
+        if self._policy.leaves_suspended_holder and lease.holder.is_suspended():
             self.reason = f"{processes.describe(lease.holder.record)} is suspended"
             log.warning("%s, so this process goes on.", self.reason)
             return Outcome.UNLEASED
-        if self._impatient and (reason := self._reason_to_leave(lease)):
+        if self._policy.leaves_unhelpful_holder and (reason := self._reason_to_leave(lease)):
             self.reason = reason
             return Outcome.UNLEASED
         if self._backoff.report_due():

@@ -11,7 +11,7 @@ from typing import Iterator
 from hfpatch import _filenames
 from hfpatch._log import log
 from hfpatch._sharing.leases import files
-from hfpatch._sharing.leases.claim import Claim, Outcome
+from hfpatch._sharing.leases.claim import UNTIL_FREE, Claim, Outcome
 from hfpatch._sharing.leases.holder import Timing
 from hfpatch._sharing.leases.lease import Lease
 
@@ -29,7 +29,7 @@ def once(path: str | os.PathLike[str], timing: Timing) -> Iterator[bool]:
         raise RuntimeError(f"hfpatch.once({target!r}) is nested in itself, so it would wait for ever.")
     marker = _filenames.once_marker(target)
     lease = Lease(target, timing)
-    claim = Claim(lease, lambda: _exists(marker), insists=True, result=marker)
+    claim = Claim(lease, lambda: _exists(marker), UNTIL_FREE, result=marker)
     if claim.wait() is Outcome.DONE:
         yield False
         return

@@ -17,7 +17,7 @@ from hfpatch._faults import suppress
 from hfpatch._host import mounts
 from hfpatch._sharing.leases import arrow_stream, files, rights
 from hfpatch._sharing.leases.cache_file import is_whole
-from hfpatch._sharing.leases.claim import Claim
+from hfpatch._sharing.leases.claim import WHILE_USEFUL, Claim
 from hfpatch._sharing.leases.holder import Timing
 from hfpatch._sharing.leases.lease import Lease
 
@@ -88,10 +88,10 @@ class Pieces:
         """A piece also counts as done once its folder has gone, which is after the join."""
         if span not in self._claims:
             done = functools.partial(self._is_done, span)
-            self._claims[span] = Claim(
-                Lease(self.path(span), self._timing), done, impatient=True, passes_stopped=True
-            )
-            self._claims[span].lease.key, self._claims[span].lease.is_optional = self._key, True
+            lease = Lease(self.path(span), self._timing)
+            lease.key = self._key
+            lease.is_optional = True
+            self._claims[span] = Claim(lease, done, WHILE_USEFUL)
         return self._claims[span]
 
     def _is_done(self, span: Span) -> bool:
@@ -114,9 +114,7 @@ class Pieces:
 
     def lock_to_join(self) -> Claim:
         """One file of a folder is joined at a time, so only its rows are on disk twice."""
-        return Claim(
-            Lease(_filenames.joining(self.target), self._timing), None, impatient=True, passes_stopped=True
-        )
+        return Claim(Lease(_filenames.joining(self.target), self._timing), None, WHILE_USEFUL)
 
     def remove(self) -> None:
         if self._folder == self._shared:  # Otherwise another process may be at work in the shared one.

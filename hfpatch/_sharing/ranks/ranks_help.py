@@ -32,7 +32,8 @@ class _Visit:
 
     barrier: StoreBarrier
     leads: list[bool] = field(default_factory=list)  # whether it is the main process of each open block
-    owed: list[Callable[[], None]] = field(default_factory=list)  # the barriers that stock has on entry
+    # Stock's barriers at the entry of each block, which this rank has yet to pass.
+    skipped_barriers: list[Callable[[], None]] = field(default_factory=list)
     follows_own_host: bool = False
     offered: str = ""  # the key of the work that it was last let in for
     maps: int = 0
@@ -40,17 +41,17 @@ class _Visit:
     where: tuple[int, int] = field(default_factory=_here)
 
     def arrive(self, enter: Callable[[], None]) -> None:
-        self.owed.append(enter)
-        if len(self.owed) == 1:
+        self.skipped_barriers.append(enter)
+        if len(self.skipped_barriers) == 1:
             self.hold()
         elif not self.follows_own_host:  # This block's main process may be another, which is not ahead.
-            self.settle()
+            self.pass_barriers()
 
     def hold(self) -> None:
         """Wait for a map that lies ahead, or else for the main process to leave."""
-        if self.owed and not self.barrier.trail(self._can_join, settings.current().lease_seconds):
-            self.settle()
-        elif self.owed:
+        if self.skipped_barriers and not self.barrier.trail(self._can_join, settings.current().lease_seconds):
+            self.pass_barriers()
+        elif self.skipped_barriers:
             _decisions.fired("ranks-help", "it let a parked rank in for a map")
 
     def _can_join(self, offer: list[Any]) -> bool:
@@ -61,9 +62,9 @@ class _Visit:
             map(os.path.exists, (_filenames.lease(path), _filenames.entry(path), path))
         )
 
-    def settle(self) -> None:
-        while self.owed:
-            self.owed.pop(0)()
+    def pass_barriers(self) -> None:
+        while self.skipped_barriers:
+            self.skipped_barriers.pop(0)()
 
 
 _visits: list[_Visit] = []  # one at most
@@ -85,9 +86,9 @@ def escort(barrier: StoreBarrier, enter: Callable[[], None] | None) -> Iterator[
         try:
             yield
         except (Exception, SystemExit):
-            visit.settle()
+            visit.pass_barriers()
             raise
-        visit.settle()
+        visit.pass_barriers()
     finally:
         visit.leads.pop()
         if not visit.leads:
@@ -101,7 +102,8 @@ def in_step_with_main() -> Iterator[None]:
     if visit is None or visit.mapping:
         yield
         return
-    visit.maps, visit.mapping = visit.maps + 1, True
+    visit.maps += 1
+    visit.mapping = True
     try:
         yield
     finally:
@@ -111,7 +113,7 @@ def in_step_with_main() -> Iterator[None]:
 
 def offer(path: str, key: str) -> None:
     visit = _current()
-    if visit is not None and visit.leads[-1] and not visit.owed:
+    if visit is not None and visit.leads[-1] and not visit.skipped_barriers:
         visit.barrier.offer([visit.maps, os.path.abspath(path), _launcher.host(), key])
 
 
@@ -122,13 +124,13 @@ def is_in_block() -> bool:
 def is_early() -> bool:
     """Whether this rank is inside a block that the main process has not left yet."""
     visit = _current()
-    return visit is not None and bool(visit.owed)
+    return visit is not None and bool(visit.skipped_barriers)
 
 
 def wait_unless_offered(key: str | None) -> bool:
     """If this rank was let in early for other work than `key`, wait as on stock. Return whether it has."""
     visit = _current()
-    if visit is None or not visit.owed or visit.offered == key:
+    if visit is None or not visit.skipped_barriers or visit.offered == key:
         return False
-    visit.settle()
+    visit.pass_barriers()
     return True
