@@ -9,9 +9,8 @@ from hfpatch._faults import suppress
 
 last: dict[str, os.stat_result] = {}  # by path, each file as it was when it was last mapped
 replaced: set[str] = set()  # This process has mapped several versions of these.
-originals: dict[
-    tuple[int, ...], tuple[int, ...]
-] = {}  # by the version of a copied result, that of its source
+# For a result that was copied to another name: the version of the original, by the version of the copy.
+originals: dict[tuple[int, ...], tuple[int, ...]] = {}
 
 
 def note(call: Call) -> object:

@@ -61,8 +61,11 @@ class Reuse:
 
     def fetch(self, target: str, path: str) -> bool:
         """Return whether the shard's result is now at `path`, where stock looks for it."""
-        for folder in () if path in self.fetched else self._folders:
-            mounts.look_up_again(_filenames.entry(beside := os.path.join(folder, os.path.basename(target))))
+        if path in self.fetched:
+            return True
+        for folder in self._folders:
+            beside = os.path.join(folder, os.path.basename(target))
+            mounts.look_up_again(_filenames.entry(beside))
             with suppress(OSError):  # The file has just gone, or stock could not write here either.
                 if (
                     (entry := entries.read(beside)) is not None
@@ -96,14 +99,11 @@ class Reuse:
             schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(arrow_stream.read_schema(source)))
             described = json.loads(schema.metadata[_METADATA])
             # Before 2.10 a hit takes its fingerprint from the file. Later it does if that is the input's.
-            shows = gates.loaded("datasets") < (2, 10) or self._fingerprint in described.get(
-                "fingerprint", ""
-            )
-            is_like_ours = (status.st_uid, stat.S_IMODE(status.st_mode)) == (
-                os.geteuid(),
-                0o666 & ~processes.umask(),
-            )
-            if not shows and is_like_ours and entries.link(entry, path):
+            stored = described.get("fingerprint", "")
+            uses_stored_fingerprint = gates.loaded("datasets") < (2, 10) or self._fingerprint in stored
+            our_mode = 0o666 & ~processes.umask()
+            is_like_ours = status.st_uid == os.geteuid() and stat.S_IMODE(status.st_mode) == our_mode
+            if not uses_stored_fingerprint and is_like_ours and entries.link(entry, path):
                 return True
             described["fingerprint"] = os.path.basename(path)[len("cache-") : -len(".arrow")]
             schema = schema.with_metadata({**schema.metadata, _METADATA: json.dumps(described)})

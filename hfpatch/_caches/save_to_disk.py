@@ -151,7 +151,9 @@ def _can_replace(folder: str, parts: dict[str, Dataset], work: build.Build) -> b
 def _old_files(folder: str, parts: dict[str, Dataset]) -> Iterator[str]:
     """The files that a save could overwrite."""
     for parent in {os.path.join(folder, name) for name in ("", *parts)}:
-        for name in os.listdir(parent) if os.path.isdir(parent) else ():
+        if not os.path.isdir(parent):
+            continue
+        for name in os.listdir(parent):
             if name in (_STATE, _SPLITS, _INFO) or (name.startswith("data") and name.endswith(".arrow")):
                 yield os.path.join(parent, name)
 

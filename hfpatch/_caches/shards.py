@@ -27,7 +27,7 @@ from hfpatch._caches.sharing import Sharing
 from hfpatch._caches.transform_call import TransformCall, current, inside
 from hfpatch._engine.call import Call
 from hfpatch._engine.loading import is_applied
-from hfpatch._engine.stubs import stock as without_hooks
+from hfpatch._engine.stubs import stock as without_steps
 from hfpatch._pools import worker_watch
 from hfpatch._pools.workers import child
 from hfpatch._pools.workers.pool import Admission, Pool, Task
@@ -293,7 +293,7 @@ def _in_worker(
     for target, pickled in _others.items():
         if os.path.isdir(_filenames.pieces(target)):
             other = {**shard, **sys.modules["dill"].loads(pickled)}
-            pieces = map_resume.in_pieces(without_hooks(_map_single), other, _sharing)
+            pieces = map_resume.in_pieces(without_steps(_map_single), other, _sharing)
             while pieces is not None and (
                 pieces.help() or (time.monotonic() < until and pieces.will_need_help())
             ):

@@ -316,9 +316,10 @@ class Sharing:
     def check(self, file: CacheFile | None, thoroughly: bool = True) -> bool:
         """Whether the function has left this process as it was, so that others can have its rows."""
         with self.or_stock("check what the function has changed"):
-            for what, state in process_state.now().items() if self._state and not self._is_spoiled else ():
-                if self._state is not None and state != self._state[what]:
-                    self._stop_sharing(file, f"the function has {what}")
+            if self._state and not self._is_spoiled:
+                for what, state in process_state.now().items():
+                    if state != self._state[what]:
+                        self._stop_sharing(file, f"the function has {what}")
             if thoroughly and self._runs_here and not self._is_spoiled and (changed := self._changes()):
                 self._stop_sharing(file, f"the function has changed {changed}")
         return self.work is not None and not self._is_spoiled

@@ -68,7 +68,9 @@ def end(call: TransformCall, result: Any) -> None:
             name = work.function_name(call.arguments.get("function"))
             what = f"the map of {name}" if call.method == "map" else call.method
             log.info("%s is not shared between ranks: %s.", what, sharing.reason)
-            for patch in filter(is_applied, ("map-resume", "ranks-help")) if call.method == "map" else ():
+            if call.method != "map":
+                return
+            for patch in filter(is_applied, ("map-resume", "ranks-help")):
                 log.info("%s does nothing for %s, since that is not shared.", patch, what)
                 _decisions.declined(patch, f"the map is not shared: {sharing.reason}")
                 is_wanted = patch == "map-resume" or ranks_help.is_in_block()
@@ -254,7 +256,8 @@ def temporary_file(stock: Call) -> object:
 
 
 def move(stock: Call) -> object:
-    call, (source, path) = current.get(), stock.args[:2]
+    call = current.get()
+    source, path = stock.args[:2]
     if call is None or call.sharing is None or call.file is None or source not in call.file.temporary:
         return stock()
     child.report_finishing()

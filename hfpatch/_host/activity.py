@@ -49,13 +49,15 @@ class Activity:
             for thread in set(_threads(pid)) - ours:
                 folder = Path(f"/proc/{pid}/task/{thread}")
                 if not read(folder / "comm").startswith(_SERVICE_THREADS):
-                    io = (
-                        []
-                        if thread in self._older or pid in self._older_children
-                        else read(folder / "io").split()[1:4:2]
-                    )
-                    counters[thread] = (processes.cpu_seconds(pid, thread), *map(float, io or (0, 0)))
+                    is_older = thread in self._older or pid in self._older_children
+                    io = (0.0, 0.0) if is_older else _bytes_read_and_written(folder)
+                    counters[thread] = (processes.cpu_seconds(pid, thread), *io)
         return counters
+
+
+def _bytes_read_and_written(thread_folder: Path) -> tuple[float, float]:
+    words = read(thread_folder / "io").split()  # "rchar: N wchar: N ..."
+    return (float(words[1]), float(words[3])) if len(words) >= 4 else (0.0, 0.0)
 
 
 def _threads(pid: int) -> list[str]:

@@ -47,7 +47,8 @@ def before_fork(call: Call) -> object:
     callers = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe()))
     if any(str(package).partition(".")[0] == "datasets" for package in callers):
         with suppress(OSError):  # There is no /proc.
-            for pause in () if _is_a_fork() else _pauses(len(sys.modules)):
-                _decisions.fired("fork-threads", "it let OpenMP's threads go before a fork")
-                pause(_SOFT)
+            if not _is_a_fork():
+                for pause in _pauses(len(sys.modules)):
+                    _decisions.fired("fork-threads", "it let OpenMP's threads go before a fork")
+                    pause(_SOFT)
     return call()

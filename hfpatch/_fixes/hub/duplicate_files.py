@@ -27,7 +27,8 @@ _renamed: set[str] = set()  # the hashes that name a cache without duplicates
 
 
 def resolve(call: Call) -> object:
-    files, first = call(), {}  # type: Any, dict[str, int]
+    files = call()
+    first: dict[str, int] = {}  # by a file's name, the index at which it first appears
     patterns = call.get("patterns", call.args[0])  # Those of a card's config resolve themselves.
     defaults = [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
     if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
@@ -70,7 +71,8 @@ def find_dataset(call: Call) -> object:
         gates.loaded("datasets") >= (2, 16) or module.builder_configs_parameters.metadata_configs
     ):
         _rename(module)
-        module.builder_kwargs.update({"hash": module.hash} if "hash" in module.builder_kwargs else {})
+        if "hash" in module.builder_kwargs:
+            module.builder_kwargs["hash"] = module.hash
     return module
 
 

@@ -63,7 +63,8 @@ def _has_fine_number(text: str | bytes) -> bool:
 
 def suspects(table: Any, rounded: str | bytes | None) -> list[str]:
     """`rounded` is the table's text, if its floats were rounded to ten decimals. That leaves no trace."""
-    shown, hidden = [], []
+    suspect = []
+    maybe_rounded = []
     for name, column in zip(table.column_names, table.columns):
         leaves = [leaf for chunk in column.chunks for leaf in _floats(chunk)]
         is_number = types.is_int64(column.type) or types.is_float64(column.type)
@@ -73,10 +74,10 @@ def suspects(table: Any, rounded: str | bytes | None) -> list[str]:
             else None
         )
         if any(map(_has_noise, leaves)) or (column.null_count and (largest or 0) >= EXACT_AS_FLOAT):
-            shown.append(name)
+            suspect.append(name)
         elif leaves or largest == 0:
-            hidden.append(name)
-    return shown + hidden if hidden and rounded and _has_fine_number(rounded) else shown
+            maybe_rounded.append(name)
+    return suspect + maybe_rounded if maybe_rounded and rounded and _has_fine_number(rounded) else suspect
 
 
 def exact(column: Any, values: list[Any]) -> Exact | None:

@@ -44,6 +44,9 @@ def _has_hidden_file(builder: Any, folder: str) -> rebuilds.Fault | None:
     is_all_there_is = rebuilds.has_only_local_files(builder) and all(
         _is_skipped(file) and os.path.basename(file).startswith(".") for file in files
     )
-    (_only_data.update if is_all_there_is else _only_data.difference_update)(files)
+    if is_all_there_is:
+        _only_data.update(files)
+    else:
+        _only_data.difference_update(files)
     change = "it has the rows of files that start with a dot, where stock has none"
     return rebuilds.Fault("a hidden file", change, rebuilds.source(builder)) if is_all_there_is else None

@@ -29,8 +29,9 @@ def load(call: Call) -> object:
         if taken:
             rebuilds.say_as_it_is_read(_fault(builder, taken))
         rows[0].update(dict.fromkeys(taken))
-        for row in rows if field is not None else ():
-            row.update(dict.fromkeys(rows[0].keys() - row.keys()))
+        if field is not None:
+            for row in rows:
+                row.update(dict.fromkeys(rows[0].keys() - row.keys()))
     return document
 
 

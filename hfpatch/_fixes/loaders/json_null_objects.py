@@ -35,7 +35,9 @@ def _is_text(builder: Any, name: str) -> bool:
 @rebuilds.finds_wrong_builds
 def _starts_with_null(builder: Any, folder: str) -> rebuilds.Fault | None:
     """A null anywhere else made stock fail, so it has left no build."""
-    for head in json_heads.heads(builder) if getattr(builder.config, "features", None) else ():
+    if not getattr(builder.config, "features", None):
+        return None
+    for head in json_heads.heads(builder):
         rows = [row for row in json_heads.rows(head.decode(errors="replace")) if isinstance(row, dict)]
         for name in {name for row in rows for name, value in row.items() if isinstance(value, dict)}:
             if rows[0].get(name) is None and _is_text(builder, name):

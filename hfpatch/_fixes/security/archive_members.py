@@ -112,9 +112,9 @@ def _meets_link(folder: str, name: str) -> bool:
 def _points_inside(folder: str, name: str, target: str) -> bool:
     """The target may climb only out of real folders. Then no other link, also a later one, leads it out."""
     above = os.path.dirname(os.path.normpath(name))
-    if not 0 < len(os.fsencode(target)) <= _LONGEST_LINK or not origins.stays_inside(
-        os.path.join(above, target), 0
-    ):
+    if not 0 < len(os.fsencode(target)) <= _LONGEST_LINK:
+        return False
+    if not origins.stays_inside(os.path.join(above, target), 0):
         return False
     way = list(origins.steps(os.path.join(above, target)))
     left = (step for step, part in zip(way, os.path.join(above, target).split("/")[1:]) if part == "..")

@@ -133,7 +133,9 @@ def _check_links(builder: Any, path: str, data_dir: str | None) -> None:
     folders = [os.path.realpath(os.path.expanduser(os.path.join(base, data_dir or "")))]
     if not is_packaged:
         folders.append(os.path.realpath(path))
-    for file in origins.data_files(builder) if origins.root(folders[-1]) is None else ():
+    if origins.root(folders[-1]) is not None:
+        return
+    for file in origins.data_files(builder):
         source = re.sub(f"^{_UNPACKING}", "", file)
         if not any(origins.is_under(os.path.realpath(source), folder) for folder in folders):
             raise origins.refusal(file, f"a link in {folders[-1]} leads outside it", "strict-paths")

@@ -39,9 +39,8 @@ def _from_elsewhere(group: Any, visited: set[object]) -> Iterator[str]:
 
     for name in group:
         link = group.get(name, getlink=True)
-        member = (
-            group[name] if isinstance(link, h5py.HardLink) else None
-        )  # A soft link leads to one of these.
+        # A soft link needs no look, since it leads to a hard link or an external one.
+        member = group[name] if isinstance(link, h5py.HardLink) else None
         if isinstance(link, h5py.ExternalLink):
             yield name
         elif isinstance(member, h5py.Group) and member.id not in visited:

@@ -44,7 +44,9 @@ def _is_joinable(column: Any, rows: int) -> bool:
 
 def query(call: Call) -> object:
     table = call()
-    for number in _joinable.get() if chunks.FEWEST <= table.num_rows < _PAGE_ROWS else ():
+    if not chunks.FEWEST <= table.num_rows < _PAGE_ROWS:
+        return table
+    for number in _joinable.get():
         with or_stock("join the rows of a batch"):
             whole = chunks.joined(table.column(number)) if chunks.are_small(table.column(number)) else None
             if whole is not None and all(_plain_size(layer) < _PAGE_BYTES for layer in chunks.layers(whole)):

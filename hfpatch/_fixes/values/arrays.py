@@ -33,7 +33,12 @@ def is_nested(kind: Any) -> bool:
 
 def parts(kind: Any) -> list[Any]:
     """`kind`, and the types at every depth inside it."""
-    inside = [kind.value_type] if is_list(kind) else [f.type for f in kind] if types.is_struct(kind) else []
+    if is_list(kind):
+        inside = [kind.value_type]
+    elif types.is_struct(kind):
+        inside = [field.type for field in kind]
+    else:
+        inside = []
     return [kind, *(part for inner in inside for part in parts(inner))]
 
 

@@ -122,9 +122,8 @@ class _Writer(JsonDatasetWriter):  # type: ignore[misc]
         if index and orient in ("split", "table"):
             options = {**options, "index": index[0]}
         key = slice(offset, offset + self.batch_size)
-        rows = json_io.query_table(
-            self.dataset.data, key, self.dataset._indices
-        )  # exact-values hooks it there.
+        # The name is looked up in stock's module, since exact-values has a step on it there.
+        rows = json_io.query_table(self.dataset.data, key, self.dataset._indices)
         frame: Any = _decode_export(_json_columns(self.dataset.features), rows.to_pandas())
         text = frame.to_json(orient=orient, lines=lines, **options)
         return (text if text.endswith("\n") else f"{text}\n").encode(self.encoding)

@@ -179,17 +179,19 @@ def concatenate(call: Call) -> object:
         if not all(isinstance(part, Dataset) for part in parts) or call.get("axis"):
             raise
         wider = [functools.reduce(_widen, (other.features for other in parts), p.features) for p in parts]
-        if all(part.features == each for part, each in zip(parts, wider)) or wider.count(wider[0]) < len(
-            wider
-        ):
+        is_unchanged = all(part.features == each for part, each in zip(parts, wider))
+        if is_unchanged or wider.count(wider[0]) < len(wider):
             raise
     _decisions.fired("null-columns", "it gave a column of nulls its later type")
     parts = [copy.copy(part) for part in parts]
     for part in parts:
-        for index, field in enumerate(wider[0].arrow_schema) if gates.loaded("datasets") < (2, 8) else ():
-            if (column := part._data[field.name]).type != field.type:
-                chunks = [_retype(chunk, field.type) for chunk in column.chunks]
-                part._data = part._data.set_column(index, field, pyarrow.chunked_array(chunks, field.type))
+        if gates.loaded("datasets") < (2, 8):
+            for index, field in enumerate(wider[0].arrow_schema):
+                column = part._data[field.name]
+                if column.type != field.type:
+                    chunks = [_retype(chunk, field.type) for chunk in column.chunks]
+                    retyped = pyarrow.chunked_array(chunks, field.type)
+                    part._data = part._data.set_column(index, field, retyped)
         part._data, part._info = part._data.cast(wider[0].arrow_schema), part._info.copy()
         part._info.features = wider[0]
     call.set("dsets", parts)
@@ -206,9 +208,10 @@ def build(call: Call) -> Iterator[None]:
         return
     folder = getattr(builder, "_output_dir", builder._cache_dir)
     found, paths = {}, sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow")))
-    for path in paths if len(paths) > 1 else ():
-        with suppress(*_MISFITS), pyarrow.OSFile(path) as file:
-            found[path] = _of_table(pyarrow.ipc.open_stream(file))
+    if len(paths) > 1:
+        for path in paths:
+            with suppress(*_MISFITS), pyarrow.OSFile(path) as file:
+                found[path] = _of_table(pyarrow.ipc.open_stream(file))
     wider = functools.reduce(_widen, found.values(), builder.info.features)
     was_widened = any(builder is each for each in _widened)  # The job's own builder may have no hash.
     if wider == builder.info.features and not was_widened:  # Stock reads such files as they are.

@@ -230,7 +230,9 @@ class Supervisor:
                 log.error(
                     "%s raised %s: %s. No more shards will start. It is raised once those running "
                     "have finished.",
-                    *(self._batch.name(index), value.kind, value.message),
+                    self._batch.name(index),
+                    value.kind,
+                    value.message,
                 )
         elif kind == child.DONE:
             # Spawning is slow, so a worker whose task was quicker than its start-up takes another,

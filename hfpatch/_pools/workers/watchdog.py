@@ -74,7 +74,8 @@ def watched_stream(rows: GeneratorType[Any, None, None], seconds: float) -> Iter
     A row can take as little as a microsecond, so it is the ticker that finds out who is reading.
     """
     with _Work("a stream", seconds, stream=rows) as work, closing(rows):
-        for work.steps, row in enumerate(rows, 1):
+        for count, row in enumerate(rows, 1):
+            work.steps = count
             yield row
 
 

@@ -141,7 +141,10 @@ class WorkerSet:
             worker.connection.close()
             for path in (path for prefix in worker.scratch for path in glob.glob(glob.escape(prefix) + "*")):
                 with suppress(OSError):
-                    (os.rmdir if os.path.isdir(path) else os.remove)(path)
+                    if os.path.isdir(path):
+                        os.rmdir(path)
+                    else:
+                        os.remove(path)
         return ended
 
     def join(self, seconds: float) -> None:
@@ -196,7 +199,10 @@ class WorkerSet:
             return False
         if worker.task is None and not worker.interrupted:
             warn_once("a worker finished its work but did not exit. Ending it.")
-        (worker.process.kill if worker.signals_sent else worker.process.terminate)()
+        if worker.signals_sent:
+            worker.process.kill()
+        else:
+            worker.process.terminate()
         worker.signals_sent += 1
         worker.deadline = time.monotonic() + _SIGNAL_SECONDS * worker.signals_sent**2
         return True

@@ -127,7 +127,10 @@ def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
         for name in sorted(os.listdir(staging), key=lambda name: name == last):
             source, destination = os.path.join(staging, name), os.path.join(folder, name)
             # No link is made, since another saver would take a file with two names for the user's own.
-            (files.publish_file if os.path.lexists(destination) else os.rename)(source, destination)
+            if os.path.lexists(destination):
+                files.publish_file(source, destination)
+            else:
+                os.rename(source, destination)
     except BaseException as error:
         files.remove(staging)
         if is_new:

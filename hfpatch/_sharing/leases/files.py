@@ -184,7 +184,10 @@ def publish_tree(source: str, destination: str) -> None:
         try:
             os.rename(destination, old)
         except OSError:  # as in overlayfs's lower layer
-            (shutil.rmtree if os.path.isdir(destination) else os.unlink)(destination)
+            if os.path.isdir(destination):
+                shutil.rmtree(destination)
+            else:
+                os.unlink(destination)
     try:
         os.replace(source, destination)
     except OSError:

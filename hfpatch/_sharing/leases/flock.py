@@ -29,7 +29,8 @@ def where_it_works(lock: Any, lease: Lease) -> Iterator[None]:
             except (OSError, NotImplementedError) as error:
                 # Some releases take any error for "locked", so ask the kernel.
                 busy = isinstance(error, TimeoutError)
-                if _try_flock(lock.lock_file, held, busy) if uses_flock else not busy:
+                may_go_on = _try_flock(lock.lock_file, held, busy) if uses_flock else not busy
+                if may_go_on:
                     break
             if pauses.report_due():
                 with suppress(OSError):

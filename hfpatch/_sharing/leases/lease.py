@@ -150,7 +150,9 @@ class Lease:
         heartbeat.held.pop(self.token, None)
         with suppress(OSError):
             os.rmdir(self.path)  # Fails, as it should, if a successor is in it.
-        for folder in sorted(_made, reverse=True) if not heartbeat.held else ():
+        if heartbeat.held:
+            return
+        for folder in sorted(_made, reverse=True):
             _made.discard(folder)
             with suppress(OSError):
                 os.rmdir(folder)

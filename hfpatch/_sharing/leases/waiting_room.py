@@ -41,7 +41,9 @@ class WaitingRoom:
     def is_occupied(self) -> bool:
         """A killed job leaves its tickets. On another host, only their age tells."""
         oldest = time.time() - self._timing.lease_seconds
-        for ticket in self._tickets() if self.is_open() else ():
+        if not self.is_open():
+            return False
+        for ticket in self._tickets():
             with suppress(OSError):
                 alive = processes.is_alive(holder.parse(files.read_or_stamp(ticket)))
                 if alive or (alive is None and os.stat(ticket).st_mtime > oldest):

@@ -35,9 +35,8 @@ class Ref:
 
 Slot = Tuple[Ref, ...]  # all that one variable, or one place on the stack, may hold
 
-UNKNOWN = Ref(
-    MISSING, "a value"
-)  # It comes from the row, from the code's own work, or from what has escaped.
+# A value that comes from the row, from the code's own work, or from something that has escaped.
+UNKNOWN = Ref(MISSING, "a value")
 # The marks of values that the code makes, and that are not harmless in every use.
 NEW_SET = Ref(MISSING, "a set that it builds")
 CLASS = Ref(MISSING, "the class of a value")
@@ -96,7 +95,8 @@ class Reach:
         identity = (id(value.__func__), id(value.__self__)) if kind is MethodType else id(value)
         if identity not in self._refs:
             self._refs[identity] = Ref(value, name, next(self._numbers))
-            self.mutable += [id(value)] if is_one_of(kind, list, dict) else []
+            if is_one_of(kind, list, dict):
+                self.mutable.append(id(value))
         if member := listed.member(value):
             self.evidence.packages.add(member.module.partition(".")[0])
             self.evidence.members[f"{member.module}.{member.name}"] = value
@@ -196,7 +196,8 @@ class Reach:
             return None  # Python asks `__getattr__` if a descriptor raises an AttributeError.
         if sort is property and not is_class and type(found.fget) is FunctionType:
             getter = self.read(value, name, MethodType(found.fget, value), path)
-            self.evidence.write(path, "a property") if self._is_first(path, value) else None
+            if self._is_first(path, value):
+                self.evidence.write(path, "a property")
             return Ref(getter.value, path, getter.number, is_getter=True)
         is_data_descriptor = any(
             objects.inherited(sort, each) is not MISSING for each in ("__set__", "__delete__")
@@ -255,7 +256,8 @@ class Reach:
         """A use for which the order of a set does not matter."""
         for ref in slot:
             if not is_set(ref):
-                self.escape([ref] if ref is not CLASS else [])
+                if ref is not CLASS:
+                    self.escape([ref])
             elif (
                 ref is not NEW_SET
                 and self._is_first("members", ref.value)
@@ -338,7 +340,8 @@ class Reach:
             self._read_native_method(ref)
         elif tokenizers.family(kind):
             self._read_tokenizer(ref)
-            self.evidence.tokenizers += [value] if tokenizers.is_fast(value) else []
+            if tokenizers.is_fast(value):
+                self.evidence.tokenizers.append(value)
         elif value is sys.stdout or value is sys.stderr:
             self.evidence.guarded[kind] = "flush write"
         elif known := listed.reader(kind):
@@ -382,7 +385,8 @@ class Reach:
             if not self._may_list(ref, layout.base.__len__(value)):
                 return
             self._read_members(ref, layout.members(value))
-            self.escaped_sets += [value] if issubclass(kind, (set, frozenset)) else []
+            if issubclass(kind, (set, frozenset)):
+                self.escaped_sets.append(value)
         elif id(layout.base) in objects.ATOMS:  # such as a member of an IntEnum
             self.evidence.write(ref.name, layout.base.__getnewargs__(value))
         if kind is collections.deque:

@@ -134,7 +134,9 @@ class StoreBarrier:
     def offer(self, work: object) -> None:
         """As a main process, tell the ranks that trail it of `work`, which is plain data."""
         with self._or_stock():
-            for key in self._offers()[: 2 if self._rank == 0 else 1]:
+            for_host, for_all = self._offers()
+            keys = [for_host, for_all] if self._rank == 0 else [for_host]
+            for key in keys:
                 self._store.set(f"{self._epoch}/{key}/work", json.dumps(work))
                 self._add(key, 1)
 
@@ -239,7 +241,9 @@ class StoreBarrier:
                     moved = now
                     continue
                 if now - sampled >= interval:
-                    sampled, moved = now, now if activity.advanced() else moved
+                    sampled = now
+                    if activity.advanced():
+                        moved = now
                     self._add("beats", 1)
                 if (in_collective or now - moved > stall) and released <= self._round:
                     released = self._round + 1
@@ -249,6 +253,8 @@ class StoreBarrier:
                             "the main process (rank %d) has made no progress for %.0f s, so the "
                             "group's timeout "
                             "now runs. It is here:\n%s",
-                            *(self._rank, now - moved, stack),
+                            self._rank,
+                            now - moved,
+                            stack,
                         )
                     self._add(f"arrived/{released}", self._size)

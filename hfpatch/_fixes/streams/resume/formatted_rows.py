@@ -62,7 +62,8 @@ def _counted(node: nodes.Node) -> Iterator[object]:
     for key, table in node._iter_arrow():
         own = state[slot] = {"before": before, "rows": 0}
         rows = split(formatter.format_batch(table.slice(min(to_pass, len(table))) if to_pass else table))
-        for own["rows"], row in enumerate(rows, to_pass + 1):
+        for count, row in enumerate(rows, to_pass + 1):
+            own["rows"] = count
             yield key, row
         state.pop(slot, None)
         before, to_pass = states.below(node, slot), 0

@@ -67,7 +67,8 @@ def _fresh(stream: Any) -> Any:
 
 
 def _start(stream: Any) -> State:
-    root = (made := _fresh(stream))._prepare_ex_iterable_for_iteration()
+    made = _fresh(stream)
+    root = made._prepare_ex_iterable_for_iteration()
     return made._state_dict if _NAMES_EPOCH else root._init_state_dict()  # type: ignore[no-any-return]
 
 
@@ -130,7 +131,8 @@ def read(call: Call) -> object:
         _show_start(stream)  # A persistent worker is asked for its state before its first row of an epoch.
     if _NAMES_EPOCH or not stream._starting_state_dict:
         return rows
-    follows_unread_pass, vars(stream)[_UNREAD] = vars(stream).get(_UNREAD), True
+    follows_unread_pass = vars(stream).get(_UNREAD)
+    vars(stream)[_UNREAD] = True
     if not int(stream._epoch):
         return _in_first_epoch(stream, rows)
     return _or_anew(call, rows) if follows_unread_pass else rows

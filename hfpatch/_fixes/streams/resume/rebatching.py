@@ -27,10 +27,8 @@ def _batches(node: nodes.Node) -> Tables:
     state, source, size = node._state_dict, node.ex_iterable, node.batch_size
     if state["previous_state"]:
         source.load_state_dict(state["previous_state"])
-    to_pass, crop = (
-        state[_CHUNKS],
-        state[_CROP],
-    )  # The last chunk to pass is read from `crop`, unless that is 0.
+    to_pass = state[_CHUNKS]
+    crop = state[_CROP]  # Unless this is 0, the last chunk to pass is read from this row on.
     before = state["previous_state"] = source.state_dict()
     keys, chunks, wanted = [], [], size
     tables = source.iter_arrow() if source.iter_arrow else sys.modules[STREAMS]._convert_to_arrow(source, 1)
@@ -46,7 +44,9 @@ def _batches(node: nodes.Node) -> Tables:
                 cut = wanted if length > wanted else 0
                 keys.append(f"{key}[:{cut}]" if cut else str(key))
                 chunks.append(chunk.slice(0, cut) if cut else chunk)
-                state["previous_state"], state[_CHUNKS], state[_CROP] = before, number, cut
+                state["previous_state"] = before
+                state[_CHUNKS] = number
+                state[_CROP] = cut
                 state["batch_idx"] += 1
                 yield "_".join(keys), pyarrow.Table.from_batches(chunks)
                 keys, chunks = ([f"{key}[{cut}:]"], [chunk.slice(cut)]) if cut else ([], [])
@@ -56,7 +56,8 @@ def _batches(node: nodes.Node) -> Tables:
                 chunks.append(chunk)
                 wanted -= length
         before = source.state_dict()
-    state["previous_state"], state[_CHUNKS], state[_CROP] = before, 0, 0
+    state["previous_state"] = before
+    state[_CHUNKS] = state[_CROP] = 0
     if chunks and not node.drop_last_batch:
         state["batch_idx"] += 1
         yield "_".join(keys), pyarrow.Table.from_batches(chunks)

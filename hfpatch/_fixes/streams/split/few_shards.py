@@ -40,9 +40,8 @@ def _share(root: nodes.Node, *args: int, **kwargs: int) -> nodes.Node:
             **{**kwargs, "num_shards": min(kwargs["num_shards"], nodes.shards(root))}
         )
     worker, workers = args or (kwargs["worker_id"], kwargs["num_workers"])
-    if worker >= nodes.shards(
-        root
-    ):  # Before 2.18 stock counts the shards of all ranks, and does not stop it.
+    # Before 2.18 stock counts the shards of all ranks, and so does not stop a worker that has none.
+    if worker >= nodes.shards(root):
         return ExamplesIterable(tuple, {})
     return root.shard_data_sources(worker, min(workers, nodes.shards(root)))
 
