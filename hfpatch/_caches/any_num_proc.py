@@ -29,7 +29,8 @@ class OtherCache(Exception):
 
 def choose(call: Call) -> bool:
     """Return whether the choice has to wait until stock has named the cache file."""
-    reuse, named = call.get("load_from_cache_file"), call.get("cache_file_name")
+    reuse = call.get("load_from_cache_file")
+    named = call.get("cache_file_name")
     if not (is_caching_enabled() if reuse is None else reuse):
         return False
     if named and (num_proc := _other_cache(call.arguments(), named)):
@@ -44,7 +45,9 @@ def use(call: Call, num_proc: int) -> None:
 
 def cache_path(call: Call) -> object:
     """Stock names the cache file of the `map` that is running."""
-    path, transform, num_proc = call(), current.get(), None
+    path = call()
+    transform = current.get()
+    num_proc = None
     if transform is not None and transform.may_change_num_proc:
         transform.may_change_num_proc = False
         with or_stock("look for a cache of another num_proc"):

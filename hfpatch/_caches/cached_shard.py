@@ -10,7 +10,8 @@ from hfpatch._stock import ARROW, Step
 
 def load_shard(arguments: dict[str, Any]) -> Iterator[Step]:
     """Load a shard that another process has computed, as stock loads a cached one."""
-    shard, number = arguments["shard"], arguments.get("rank")
+    shard = arguments["shard"]
+    number = arguments.get("rank")
     info = shard.info.copy()
     info.features = arguments.get("features")
     if hasattr(info, "task_templates"):

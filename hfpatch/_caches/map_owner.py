@@ -37,7 +37,9 @@ def run_filter(stock: Call) -> object:
 
 
 def run_map(stock: Call) -> Dataset:
-    call, outer, began = TransformCall("map", stock.arguments()), current.get(), time.monotonic()
+    call = TransformCall("map", stock.arguments())
+    outer = current.get()
+    began = time.monotonic()
     result: Dataset | None = None
     depends_on = None
     with ExitStack() as afterwards:

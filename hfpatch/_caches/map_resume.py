@@ -54,7 +54,9 @@ class InPieces:
     def compute(self, file: CacheFile) -> Iterator[Step]:
         """Yield what stock's shard function does, as the holder of the shard's lease."""
         self._file = file
-        rank, counted, joined = self._options.get("rank"), 0, False
+        rank = self._options.get("rank")
+        counted = 0
+        joined = False
         try:
             while not joined:
                 self._pieces.open()
@@ -174,7 +176,8 @@ class InPieces:
                 yield step
             if not os.path.exists(lease.scratch):
                 return False
-            thoroughly, self._has_checked = not self._has_checked, True
+            thoroughly = not self._has_checked
+            self._has_checked = True
             if self._sharing.check(self._file, thoroughly):
                 files.publish_file(lease.scratch, self._pieces.path(span))
             elif self._file is not None:
@@ -219,7 +222,8 @@ def _new_file(prefix: str, folder: str) -> Any:
 
 def in_pieces(run: Callable[..., Any], options: dict[str, Any], sharing: Sharing) -> InPieces | None:
     """None if the shard cannot be cut."""
-    batched, rows = options.get("batched"), len(options["shard"])
+    batched = options.get("batched")
+    rows = len(options["shard"])
     batch = options.get("batch_size" if batched else "writer_batch_size") or 0
     if batch > 0 and batched and options.get("drop_last_batch"):
         rows -= rows % batch

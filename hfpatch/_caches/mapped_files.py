@@ -15,7 +15,8 @@ originals: dict[tuple[int, ...], tuple[int, ...]] = {}
 
 def note(call: Call) -> object:
     with suppress(OSError):
-        status, given = os.stat(call.get("filename")), os.fspath(call.get("filename"))
+        status = os.stat(call.get("filename"))
+        given = os.fspath(call.get("filename"))
         # Old releases keep a table's path as it was given, and later ones make it absolute.
         for path in (given, os.path.abspath(given)):
             if version(last.get(path, status), path) != version(status, path):

@@ -38,7 +38,8 @@ def _own_folder(cache: str, path: str, data: list[os.stat_result]) -> str:
 
 def _is_cached(path: str, options: dict[str, Any], release: Release) -> bool:
     """Whether stock will find all that it wants at `path`."""
-    stem, shards = path[: -len(".arrow")], options.get("num_proc") or 1
+    stem = path[: -len(".arrow")]
+    shards = options.get("num_proc") or 1
     if options.get("load_from_cache_file") is False:
         return False
     if release >= (4,):  # Any number of shards will do.

@@ -44,7 +44,9 @@ class Reuse:
         `fingerprint` is the input's, and `held` has the function's tokenizers.
         """
         self.fetched: set[str] = set()
-        self._key, self._folders, self._fingerprint = key, list(dict.fromkeys(folders)), fingerprint
+        self._key = key
+        self._folders = list(dict.fromkeys(folders))
+        self._fingerprint = fingerprint
         self._held = [(each, tokenizers.leftovers(each), _settings_made[id(each)]) for each in held]
 
     def __getstate__(self) -> dict[str, object]:
@@ -121,7 +123,8 @@ class Reuse:
 
     def note_copy(self, target: str, path: str) -> None:
         """A worker has put the result of the key at `path`."""
-        entry, version = entries.read(target), files.version(path)
+        entry = entries.read(target)
+        version = files.version(path)
         if entry is not None and version is not None and version != entry.version:
             mapped_files.originals[tuple(version)] = tuple(entry.version)
 

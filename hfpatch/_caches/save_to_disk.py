@@ -25,7 +25,9 @@ from hfpatch._host import mounts
 from hfpatch._sharing.leases import build, files
 from hfpatch._stock import ARROW, Dataset
 
-_STATE, _SPLITS, _INFO = "state.json", "dataset_dict.json", "dataset_info.json"
+_STATE = "state.json"
+_SPLITS = "dataset_dict.json"
+_INFO = "dataset_info.json"
 _WORTH_OVERWRITING = 2**20  # bytes; a disk that has no room for less is simply full
 _FEW_ROWS = 1000
 
@@ -34,9 +36,11 @@ _staging: ContextVar[str] = ContextVar("staging", default="")
 
 
 def save(call: Call) -> object:
-    saved, parameter = call.get("self"), call.positional[1]
+    saved = call.get("self")
+    parameter = call.positional[1]
     parts = {str(name): part for name, part in saved.items()} if isinstance(saved, dict) else {"": saved}
-    given, folder = call.get(parameter), None
+    given = call.get(parameter)
+    folder = None
     if (staging := _staging.get()) and str(given).startswith(staging):  # one split of the folder being saved
         return call()
     with or_stock("look at the folder of the save"):

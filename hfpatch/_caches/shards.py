@@ -45,13 +45,17 @@ _DIFFERING = ("shard", "cache_file_name", "rank", "offset", "new_fingerprint")  
 
 def run_here(stock: Call) -> Iterator[Step]:
     """One shard, in the rank's own process or in a worker."""
-    call, shard = current.get(), stock.arguments()
+    call = current.get()
+    shard = stock.arguments()
     if call is None or call.sharing is None or call.method not in ("map", "shard") or call.target is not None:
         yield from stock()  # The job has called stock's private method itself.
         return
-    sharing, path, in_worker = call.sharing, _path(shard), call.method == "shard"
+    sharing = call.sharing
+    path = _path(shard)
+    in_worker = call.method == "shard"
     with transforms.computing(call):
-        call.target, pieces = path, None
+        call.target = path
+        pieces = None
         if path is not None:
             if not in_worker and (_prepare(sharing, [path]) or sharing.is_filed(path, shard)):
                 yield from load_shard(shard)
@@ -68,7 +72,8 @@ def run_here(stock: Call) -> Iterator[Step]:
             if not in_worker and _has_waited_for_main(sharing, call.file, path, shard):
                 yield from load_shard(shard)
                 return
-        file, began = call.file, time.monotonic()
+        file = call.file
+        began = time.monotonic()
         steps = _watched(pieces.compute(file)) if pieces and file and sharing.shared else stock()
         for number, done, content in steps:
             if done:
@@ -123,7 +128,8 @@ def _offer(sharing: Sharing, target: str) -> None:
 
 def run_in_workers(stock: Call) -> object:
     """Stock streams the shards of builds and saves through the same function as those of a `map`."""
-    call, is_of_map = current.get(), stock.get("func") is sys.modules[ARROW].Dataset._map_single
+    call = current.get()
+    is_of_map = stock.get("func") is sys.modules[ARROW].Dataset._map_single
     if call is not None and call.sharing is not None and is_of_map:
         stock.set("kwargs_iterable", shards := list(stock.get("kwargs_iterable")))
         with call.sharing.or_stock("read the shards"):
@@ -151,12 +157,14 @@ class _Workers:
         self._indices = {shard.get("rank"): index for index, shard in enumerate(shards)}
 
     def steps(self) -> Iterator[Step]:
-        sharing, pool = self._sharing, self._stock.get("pool")
+        sharing = self._sharing
+        pool = self._stock.get("pool")
         if isinstance(pool, Pool):
             pool.context.Process()  # Stock starts a Manager here, which takes the next process number.
         if all(self._paths) and len(set(self._paths)) < len(self._paths):
             sharing.refuse("its suffix_template gives several shards one file")
-        is_cached, missing = all(self._paths) and _prepare(sharing, self._paths), []
+        is_cached = all(self._paths) and _prepare(sharing, self._paths)
+        missing = []
         for path, shard in zip(self._paths, self._shards):
             if is_cached or (sharing.reason is None and sharing.is_filed(path, shard)):
                 yield from load_shard(shard)
@@ -176,7 +184,8 @@ class _Workers:
                 bar.update(max(0, (bar.total or 0) - bar.n))
 
     def _start(self, pool: object, cleanup: ExitStack) -> Any:
-        sharing, others = self._sharing, {}
+        sharing = self._sharing
+        others = {}
         with sharing.or_stock("claim the shards"):
             shards = dict(zip(self._paths, self._shards))
             for path, shard in shards.items():

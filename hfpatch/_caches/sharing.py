@@ -161,7 +161,8 @@ class Sharing:
                     self.refuse(str(reason))
 
     def _decide(self, path: str, folder: str) -> None:
-        arguments, dataset = self._arguments, self._arguments["self"]
+        arguments = self._arguments
+        dataset = self._arguments["self"]
         subject = work.subject(arguments)
         # What stock has taken long to hash may take a part of that time to prove.
         budget = proof.BUDGET + _BUDGET_PER_ROW * len(dataset) + 1e6 * self.hashes.seconds
@@ -183,7 +184,9 @@ class Sharing:
             self._input_versions = tables.versions(dataset)
             tables.check_unchanged(self._input_versions)
         self._others = {**self._others, **work.of_input(arguments, folder)}
-        self.work, self._meeting = work.named(self._proof, self._others), self.room(path)
+        meeting = self.room(path)
+        self.work = work.named(self._proof, self._others)
+        self._meeting = meeting
         is_stocks_name = self._is_map and not arguments.get("cache_file_name") and _is_caching()
         if is_stocks_name and not self.lacks_proof and is_applied("stable-fingerprint"):
             beside = os.path.dirname(os.path.abspath(dataset.cache_files[0]["filename"]))
@@ -393,7 +396,8 @@ class Sharing:
             self.refuse(f"{changed} has changed during the call")
             for target in self._targets.values():
                 entries.remove(target)
-        room, meeting = self._room, self._meeting or self._room
+        room = self._room
+        meeting = self._meeting or self._room
         if room is None or meeting is None or not (self._has_peers or self._held_up):
             return
         try:
@@ -418,7 +422,8 @@ def _is_caching() -> bool:
 
 
 def _refusal_to_write(arguments: dict[str, Any]) -> str | None:
-    named, files = arguments.get("cache_file_name"), arguments["self"].cache_files
+    named = arguments.get("cache_file_name")
+    files = arguments["self"].cache_files
     if arguments.get("keep_in_memory") or not (named or files):
         return "its result is kept in memory"
     # Before 3.0 stock raises if the folder is missing. A lease would create it and hide that.

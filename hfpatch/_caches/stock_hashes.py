@@ -20,7 +20,8 @@ class StockHashes:
         others = [each for each in self._awaited if each is not value and each is not inner]
         if len(others) == len(self._awaited):
             return hash_it()
-        self._awaited, began = others, time.monotonic()
+        self._awaited = others
+        began = time.monotonic()
         try:
             self.digests.append(hash_it())
         except Exception:

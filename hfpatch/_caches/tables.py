@@ -15,7 +15,8 @@ from hfpatch._caches import mapped_files
 from hfpatch._sharing.proofs.evidence import Unproven
 from hfpatch._stock import Dataset
 
-_SMALL_BYTES, _MEMORY_BYTES = 2**23, 2**26  # It takes about 10 ms to digest the second.
+_SMALL_BYTES = 2**23
+_MEMORY_BYTES = 2**26  # It takes about 10 ms to digest so many.
 _BYTES_PER_ROW = 16  # more, so that the indices of any input count as small. Its map takes far longer.
 
 
@@ -25,7 +26,8 @@ class _Digest:
     closed = False
 
     def __init__(self, budget: int) -> None:
-        self.hasher, self._budget = sys.modules["xxhash"].xxh3_128(), budget
+        self.hasher = sys.modules["xxhash"].xxh3_128()
+        self._budget = budget
 
     def write(self, data: bytes) -> None:
         self._budget -= memoryview(data).nbytes
@@ -57,7 +59,8 @@ class _Digest:
 def digest(table: Any, length: int) -> str:
     """`length` is the number of rows that are mapped, which may be few of the table's."""
     rows = getattr(table, "blocks", [[table]])
-    blocks, more = [block for row in rows for block in row], _BYTES_PER_ROW * length
+    blocks = [block for row in rows for block in row]
+    more = _BYTES_PER_ROW * length
     files = (mapped_files.last.get(os.fspath(getattr(block, "path", ""))) for block in blocks)
     by_file = sum(status.st_size for status in files if status is not None) > _SMALL_BYTES + more
     found = _Digest(_MEMORY_BYTES + more)

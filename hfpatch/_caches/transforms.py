@@ -90,7 +90,9 @@ def computing(call: TransformCall) -> Iterator[None]:
         failure = error
         raise
     finally:
-        file, call.file, call.target = call.file, None, None
+        file = call.file
+        call.file = None
+        call.target = None
         if file is not None:
             with or_stock("release the cache file", passes=(OSError,)):
                 file.close(failure)
@@ -105,7 +107,8 @@ def _run_stock(stock: Call, call: TransformCall) -> object:
 
 
 def _transform(method: str, stock: Call) -> object:
-    call, result = TransformCall(method, stock.arguments()), None
+    call = TransformCall(method, stock.arguments())
+    result = None
     begin(call)
     try:
         return (result := _run_stock(stock, call))
@@ -198,7 +201,8 @@ def note_hash(stock: Call) -> object:
 
 
 def exists(stock: Call) -> object:
-    call, path = current.get(), stock.args[0]
+    call = current.get()
+    path = stock.args[0]
     if call is None or call.sharing is None or (call.file is not None and path in call.file.temporary):
         return stock()
     found = None
@@ -217,7 +221,8 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
         return is_reusable(path)
     if call.method not in _REORDERINGS and call.shard is None:  # From 2.10, `shards.py` deals with a miss.
         return sharing.is_cached(path)
-    call.target, shard = path, call.shard or {}
+    call.target = path
+    shard = call.shard or {}
     if shard.get("cache_only"):  # Only the worker looks under the key, since it gives the shard its name.
         return sharing.is_cached(path)
     # On stock a worker looks at once. Ours may start after a process with other work has published there.
@@ -276,7 +281,8 @@ def chmod(stock: Call) -> None:
 
 
 def note_bar(stock: Call) -> object:
-    bar, call = stock(), current.get()
+    bar = stock()
+    call = current.get()
     if call is not None:
         call.bars.append(stock.args[0] if bar is None else bar)  # From 2.16 this is its `__init__`.
     return bar

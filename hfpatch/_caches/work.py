@@ -47,10 +47,13 @@ def subject(arguments: Mapping[str, Any]) -> proof.Subject:
             settings[f"the argument {name}"] = _described(value) if name == "features" else value
     if type(function) is functools.partial and _is_stocks(function.func, "get_indices_from_mask_function"):
         # Its last argument is the input's indices.
-        function, settings["the arguments of filter"] = function.args[0], function.args[1:-1]
+        settings["the arguments of filter"] = function.args[1:-1]
+        function = function.args[0]
     elif type(function) is functools.partial and function.func is sys.modules[ARROW].table_cast:
-        settings["the arguments of cast"], function = (function.args, function.keywords), None
-    keywords, rows_from = arguments.get("fn_kwargs") or {}, _FORMATS.get(dataset._format_type, ())
+        settings["the arguments of cast"] = (function.args, function.keywords)
+        function = None
+    keywords = arguments.get("fn_kwargs") or {}
+    rows_from = _FORMATS.get(dataset._format_type, ())
     return proof.Subject(function, keywords, settings, rows_from, has_workers(arguments))
 
 

@@ -24,11 +24,13 @@ class Activity:
         # own business, such as a tracker's that records metrics.
         self._older_children = processes.descendants(os.getpid())
         self._older = set(_threads(os.getpid())) - {str(threading.get_native_id())}
-        self._last, self._at = self._counters(), time.monotonic()
+        self._last = self._counters()
+        self._at = time.monotonic()
 
     def advanced(self, unknown: bool = True) -> bool:
         """Since the last call. `unknown` is the answer where there is no /proc."""
-        counters, seconds = self._counters(), time.monotonic() - self._at
+        counters = self._counters()
+        seconds = time.monotonic() - self._at
         cpu, bytes_read, written = (
             sum(
                 max(0.0, now[kind] - self._last.get(thread, (0, 0, 0))[kind])
@@ -36,7 +38,8 @@ class Activity:
             )
             for kind in range(3)
         )
-        self._last, self._at = counters, time.monotonic()
+        self._last = counters
+        self._at = time.monotonic()
         moved = written > 0 or bytes_read > _READ_RATE * seconds or cpu > _CPU_FRACTION * seconds
         return moved if counters else unknown
 

@@ -55,9 +55,11 @@ def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] = os.environ) 
         default=(math.inf, None),
     )
     if quota < len(mask):
-        usable, limit = math.ceil(quota), f"a cgroup quota of {quota:g} CPUs in {folder}"
+        usable = math.ceil(quota)
+        limit = f"a cgroup quota of {quota:g} CPUs in {folder}"
     else:
-        usable, folder = len(mask), None
+        usable = len(mask)
+        folder = None
         limit = "the affinity mask" if usable < (os.cpu_count() or 1) else "the machine's CPU count"
     variable, ranks = ("", 1) if _parked else _ranks(environ)
     # Dividing the launcher's CPUs, not ours, means a mask made for one rank is not divided again.

@@ -29,7 +29,8 @@ class Interruption:
         """Whether a handler that was running at the last look still is."""
         if not self._codes or time.monotonic() - self._looked < _SECONDS:
             return False
-        self._looked, before = time.monotonic(), self._seen
+        self._looked = time.monotonic()
+        before = self._seen
         self._seen = self._handlers(sys._current_frames().get(self._thread)) - self._outer
         return bool(before & self._seen)
 

@@ -15,7 +15,9 @@ from hfpatch._host.textfiles import read
 # They emulate a rename by copying and deleting, and cache inside their daemon.
 _OBJECT_STORES = re.compile(r"s3fs|rclone|gcsfuse|blobfuse2?|goofys|geesefs|mountpoint-s3|ossfs|cosfs")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]+[a-z0-9]")
-_AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = -100, 0x2000, 0x7FF
+_AT_FDCWD = -100
+_AT_STATX_FORCE_SYNC = 0x2000
+_STATX_BASIC_STATS = 0x7FF
 
 
 class Mount(NamedTuple):

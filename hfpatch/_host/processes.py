@@ -50,7 +50,8 @@ def describe(other: Mapping[str, object]) -> str:
 
 def is_alive(other: Mapping[str, object]) -> bool | None:
     """Whether the process with that `identity` lives, or None where this process cannot see it."""
-    pid, space = other.get("pid"), other.get("pid_space")
+    pid = other.get("pid")
+    space = other.get("pid_space")
     if not isinstance(pid, int) or not 0 < pid < 2**31 or not other.get("started"):
         return None
     if not space or space != _pid_space() or other.get("host") != socket.gethostname():

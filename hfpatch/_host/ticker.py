@@ -54,7 +54,8 @@ class Ticker:
         with self._lock:
             if self._running is None or self._work:
                 return
-            (thread, stop), self._running = self._running, None
+            (thread, stop) = self._running
+            self._running = None
         stop.set()
         thread.join(_EXIT_SECONDS)
 

@@ -77,7 +77,8 @@ def _ordered(
     stock: ContextManager[object], state: object, is_main: bool, barrier_on_error: bool
 ) -> Iterator[None]:
     """`stock` has its barrier on exit for a main process, and on entry for the others."""
-    config, barrier = settings.current(), _barrier(state)
+    config = settings.current()
+    barrier = _barrier(state)
     escort = ranks_help.escort if is_applied("ranks-help") else _park  # It decides when a rank enters.
     if barrier is None:
         with stock:

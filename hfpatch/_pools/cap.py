@@ -22,7 +22,8 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
     given = {name: tasks[0].kwargs.get(name) for name in ("function", "fn_kwargs", "gen_kwargs")}
     # A fork server would be the workers' parent, in the rank's place.
     policy = replace(policy, fork_server=not proof.names_in_code(given) & {"getppid", "parent_process"})
-    wanted, fixed = min(policy.workers, len(tasks)), settings.current().max_workers
+    wanted = min(policy.workers, len(tasks))
+    fixed = settings.current().max_workers
     if fixed is not None:
         if wanted > fixed:
             warn_once(

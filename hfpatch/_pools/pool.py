@@ -76,7 +76,8 @@ def get_context(call: Call) -> _Context:
 
 
 def _plan(size: int, tasks: Sequence[Task]) -> Policy:
-    watches, stall = is_applied("worker-watch"), settings.current().stall_seconds
+    watches = is_applied("worker-watch")
+    stall = settings.current().stall_seconds
     policy = Policy(size, None, stall, tied=watches, explains=watches, trusted=_TRUSTED)
     if is_applied("worker-cap"):
         with or_stock("choose the number of workers"):
@@ -91,7 +92,8 @@ def _task(function: Callable[..., Any], kwargs: dict[str, Any]) -> Task:
 
 def stream(call: Call) -> object:
     """In place of stock's `iflatmap_unordered`."""
-    pool, function = call.get("pool"), call.get("func")
+    pool = call.get("pool")
+    function = call.get("func")
     if not isinstance(pool, Pool):
         return call()
     pool.context.Process()  # Stock starts a Manager here, which takes the next process number.

@@ -26,7 +26,8 @@ def prepare(call: Call) -> object:
 
 
 def lock(call: Call) -> object:
-    path, attempt = os.fspath(call.args[0]), _attempt.get()
+    path = os.fspath(call.args[0])
+    attempt = _attempt.get()
     # Stock names one lock after the folder that it fills.
     if attempt is not None and attempt.build is not None:
         folder, name = os.path.split(path)
@@ -39,7 +40,8 @@ def lock(call: Call) -> object:
 
 def swap_incomplete_dir(call: Call) -> object:
     """Stock defines `incomplete_dir` afresh in each call that has something to build."""
-    stock, attempt = call(), _attempt.get()
+    stock = call()
+    attempt = _attempt.get()
     if attempt is None or getattr(stock, "__name__", None) != "incomplete_dir":
         return stock
     return lambda folder: stock(folder) if "://" in folder else _staged(folder, attempt, stock)

@@ -18,7 +18,8 @@ _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)
 
 
 def extract_once(call: Call) -> object:
-    manager, force = call.get("self"), call.get("force_extract", False)
+    manager = call.get("self")
+    force = call.get("force_extract", False)
 
     def extract(archive: str, output: str, *args: object, **kwargs: object) -> None:
         def staged() -> None:

@@ -41,7 +41,8 @@ def concat_tables(call: Call) -> object:
 
 def with_features(call: Call) -> object:
     """pyarrow reads a column of a pickled type as plain lists, and `map` would take it for those."""
-    table, features = call.get("table"), call.get("features")
+    table = call.get("table")
+    features = call.get("features")
     if b"arrow.py_extension_type" in table.schema.serialize().to_pybytes():
         call.set(
             "table", table.cast(type(features)({n: features[n] for n in table.column_names}).arrow_schema)

@@ -46,7 +46,8 @@ def from_note(cache: str, note: Mapping[str, Any] | None) -> Entry | None:
     """A note has an `info` of its own only for a dataset that had not been built."""
     if note is None:
         return None
-    folder, info = note.get("folder"), note.get("info")
+    folder = note.get("folder")
+    info = note.get("info")
     is_sound = isinstance(folder, str) and isinstance(info, dict) and os.pardir not in folder
     return built(cache, folder) or (
         Entry(cache, str(folder).lstrip("/"), dict(info or {})) if is_sound else None

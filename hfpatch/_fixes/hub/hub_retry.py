@@ -72,7 +72,8 @@ def send(call: Call) -> Any:
         if response.status_code not in _PATIENCE or not _is_our_read(request):
             _refused.pop(url, None)
             return response
-        pause, patience = _pause(response.headers, attempt), _PATIENCE[response.status_code]
+        pause = _pause(response.headers, attempt)
+        patience = _PATIENCE[response.status_code]
         if time.monotonic() - _refused.get(url, -patience * 2) > patience * 2:
             _refused[url] = time.monotonic()
         if time.monotonic() + pause > _refused.setdefault(url, time.monotonic()) + patience:

@@ -36,7 +36,8 @@ def find_dataset(call: Call) -> object:
         info = huggingface_hub.HfApi(config.HF_ENDPOINT).dataset_info(path, token=token, timeout=100)
     except Exception:  # Stock has its own words for a missing dataset, and falls back on the cache.
         return call()
-    full, files = info.id, {each.rfilename for each in info.siblings or ()}
+    full = info.id
+    files = {each.rfilename for each in info.siblings or ()}
     if f"{path}.py" in files and not full.endswith(f"/{path}"):  # Only the former name finds its script.
         return call()
     _decisions.fired("newer-hub", "it gave an id its namespace")

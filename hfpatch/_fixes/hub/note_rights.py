@@ -69,7 +69,8 @@ def close(cache: str) -> None:
 
 def _close_note(cache: str, note: Path) -> int:
     """Return its mode. Those who may read the data that it names may go on reading it."""
-    status, allowed = note.lstat(), ~processes.umask()
+    status = note.lstat()
+    allowed = ~processes.umask()
     mode = stat.S_IMODE(status.st_mode)
     if status.st_uid != os.geteuid() or not stat.S_ISREG(status.st_mode) or not mode & _READ & ~allowed:
         return mode

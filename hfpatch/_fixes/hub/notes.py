@@ -71,7 +71,8 @@ class Notes:
     """Of one call, on one cache."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
-        self.cache, self._dataset = cache_of(arguments), str(arguments["path"])
+        self.cache = cache_of(arguments)
+        self._dataset = str(arguments["path"])
         self._folder = _filenames.notes(self.cache, self._dataset)
         self.arguments = significant(arguments)
         self._call = {name: _plain(value) for name, value in self.arguments.items()}
@@ -83,10 +84,8 @@ class Notes:
 
     def write(self, kind: str, content: Mapping[str, object]) -> None:
         """A cache that cannot be written to has no notes."""
-        note, path = (
-            {"version": FORMAT, "release": self._release, **content},
-            _filenames.note(self._folder, self._key, kind),
-        )
+        note = {"version": FORMAT, "release": self._release, **content}
+        path = _filenames.note(self._folder, self._key, kind)
         if note == self._read(path):
             return
         with suppress(OSError):

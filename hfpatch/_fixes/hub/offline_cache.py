@@ -80,7 +80,8 @@ def _kinds(error: BaseException | None) -> Iterator[str]:
 
 
 def _stocks_try(call: Call, own: Notes | None = None) -> _Try:
-    made, outer = _Try(own), _try.get()
+    made = _Try(own)
+    outer = _try.get()
     try:
         with setting(_try, made):
             made.answer = call()
@@ -88,7 +89,8 @@ def _stocks_try(call: Call, own: Notes | None = None) -> _Try:
         raise_if_from_signal_handler(error)
         made.error = error
     if outer is not None:
-        outer.has_turned_to_cache, outer.was_unreachable = made.has_turned_to_cache, made.was_unreachable
+        outer.has_turned_to_cache = made.has_turned_to_cache
+        outer.was_unreachable = made.was_unreachable
     return made
 
 
@@ -288,7 +290,8 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: 
     if stock.error is None:
         _warn_of_other_revision(call, found, entries.folder_of(stock.answer))
         return None
-    taken, has_plain_names = own.folders_of_other_calls(), gates.loaded("datasets") >= (2, 16)
+    taken = own.folders_of_other_calls()
+    has_plain_names = gates.loaded("datasets") >= (2, 16)
     meant = [each for each in found if unnoted.can_mean(call, each, has_plain_names)]
     if len(meant) == 1 and meant[0].folder not in taken and not is_known:
         warn_once(

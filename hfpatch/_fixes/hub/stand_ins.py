@@ -14,7 +14,7 @@ from datasets import DatasetInfo
 from hfpatch._engine import gates
 from hfpatch._fixes.hub.entries import Entry
 
-CAN_STREAM = gates.last_built("datasets") >= (2, 16)
+CAN_STREAM = gates.loaded("datasets") >= (2, 16)
 _ASK_FOR_ROWS = ("download_and_prepare", "as_dataset", "as_streaming_dataset")
 
 
@@ -31,7 +31,8 @@ def reader(entry: Entry) -> Any:
         made = _packaged("cache").Cache(cache_dir=entry.cache, dataset_name=prefix)
     else:
         made = _packaged("parquet").Parquet(cache_dir=entry.cache)
-        made.download_and_prepare, made.as_streaming_dataset = _nothing_to_prepare, _cannot_stream
+        made.download_and_prepare = _nothing_to_prepare
+        made.as_streaming_dataset = _cannot_stream
     made.info = info
     made.name = name
     made.dataset_name = prefix
@@ -54,7 +55,7 @@ def _folder(folder: str, *_: object, **__: object) -> str:
 
 
 def _nothing_to_prepare(*places: object, **options: object) -> None:
-    if gates.last_built("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
+    if gates.loaded("datasets") >= (2, 5) and (any(places[:1]) or options.get("output_dir")):
         raise ConnectionError("A dataset that is loaded offline cannot be built into another output_dir.")
 
 
@@ -63,7 +64,7 @@ def _cannot_stream(*_: object, **__: object) -> None:
 
 
 def unbuilt(entry: Entry, last_built: Entry | None, stocks: Any, error: Exception | None) -> Any:
-    """It describes an entry that has no rows. Asked for rows, it turns to `last_built`, or does as stock did."""
+    """A builder of an entry with no rows. Asked for rows, it reads `last_built`, or does as stock did."""
     made = reader(entry)
     if stocks is not None:
         # A job that works offline on stock can count on these, which a builder lacks until it has built.

@@ -39,7 +39,8 @@ def cached(cache: str, dataset: str) -> list[Entry]:
 
 def can_mean(call: Mapping[str, Any], entry: Entry, has_plain_names: bool) -> bool:
     """With `has_plain_names`, a folder's name shows whether it was built with more than a config's name."""
-    config, sources = entry.folder.split("/")[1], entry.info.get("download_checksums")
+    config = entry.folder.split("/")[1]
+    sources = entry.info.get("download_checksums")
     if call.keys() - {"path", "name", "revision", "data_files"}:
         return False
     if "name" in call and call["name"] not in (config, _DIGEST.sub("", config)):

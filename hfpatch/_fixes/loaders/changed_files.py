@@ -50,7 +50,8 @@ def _record(folder: str) -> str:
 
 @contextmanager
 def build(call: Call) -> Iterator[None]:
-    current, digest = rebuilds.building.get(), None
+    current = rebuilds.building.get()
+    digest = None
     if current is None or current.folder is None or current.is_renamed:
         yield
         return
@@ -90,7 +91,8 @@ def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
         return None
     info = json.loads(Path(folder, "dataset_info.json").read_bytes())
     sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
-    had, has = info.get("download_size") or 0, sum(sizes.values())
+    had = info.get("download_size") or 0
+    has = sum(sizes.values())
     if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
         # Such a loader may skip files, but none of its own kind.
         endings = tuple(getattr(builder, "EXTENSIONS", ()))
@@ -133,7 +135,8 @@ def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
     start = 0
     for rows in tables:
         try:
-            new, old = table.table_cast(rows, built.schema), built.slice(start, len(rows))
+            new = table.table_cast(rows, built.schema)
+            old = built.slice(start, len(rows))
         except (TypeError, ValueError, pyarrow.ArrowException):
             return False
         if not _are_equal(new, old) or (is_strict and not _are_equal(rows, old.select(rows.column_names))):
@@ -146,5 +149,6 @@ def _are_equal(one: Any, other: Any) -> bool:
     """By their values, whatever their types. To Arrow and to Python, NaN is not NaN."""
     if one.equals(other):
         return True
-    values, others = one.to_pydict(), other.to_pydict()
+    values = one.to_pydict()
+    others = other.to_pydict()
     return bool(values == others or repr(values) == repr(others))

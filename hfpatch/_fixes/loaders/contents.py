@@ -19,7 +19,8 @@ from hfpatch._sharing.leases import files
 FORMAT = 1
 BUDGET = 2**22  # bytes; that is all that a digest reads
 
-_FILES, _BLOCK = 64, 2**14
+_FILES = 64
+_BLOCK = 2**14
 
 
 def digest(splits: Mapping[str, Sequence[str]]) -> str:
@@ -37,7 +38,8 @@ def digest(splits: Mapping[str, Sequence[str]]) -> str:
     left = BUDGET
     # The smallest come first, and leave the rest of their share to the others.
     for done, index in enumerate(sorted(picks, key=sizes.__getitem__)):
-        size, share = sizes[index], left // (len(picks) - done)
+        size = sizes[index]
+        share = left // (len(picks) - done)
         left -= min(size, share)
         with open(paths[index], "rb") as file:
             for start in _spread(size - _BLOCK, share // _BLOCK) if size > share else [0]:

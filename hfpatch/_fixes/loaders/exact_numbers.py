@@ -14,7 +14,8 @@ from pyarrow import types
 EXACT_AS_FLOAT = 2**53
 
 _DECIMALS, _DIGITS = 10, 15  # that pandas writes, and that a float is sure to keep
-_PIECE, _LONGEST_NUMBER = 2**18, 64
+_PIECE = 2**18
+_LONGEST_NUMBER = 64
 _has_small_exponent = re.compile(rb"-(?<=\d[eE]-)\d+[\s,\]}]").search  # A literal start is quick.
 
 
@@ -117,12 +118,14 @@ def _with_floats(array: Any, values: list[Any], found: list[tuple[float, float, 
         items = list(itertools.chain.from_iterable(filter(None, _of(values, list))))
         child = _with_floats(array.values, items, found)
         return pyarrow.Array.from_buffers(kind, len(array), array.buffers()[:2], children=[child])
-    old, new = array.to_numpy(zero_copy_only=False), numpy.array(values, "float64")
+    old = array.to_numpy(zero_copy_only=False)
+    new = numpy.array(values, "float64")
     # What is far from stock's number is not its own: pandas also makes numbers of texts, and the like.
     differs = (old != new) & numpy.isclose(old, new, rtol=1e-9, atol=1e-9)
     if not differs.any():
         return array
-    first, new = differs.argmax(), numpy.where(differs, new, old)
+    first = differs.argmax()
+    new = numpy.where(differs, new, old)
     found.append((float(old[first]), float(new[first]), _has_fraction(old) or not _has_fraction(new)))
     return pyarrow.array(new, mask=array.is_null().to_numpy(zero_copy_only=False))
 

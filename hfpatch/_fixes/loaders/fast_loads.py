@@ -69,7 +69,8 @@ def concatenate(call: Call) -> object:
 
 
 def read_files(call: Call) -> object:
-    reader, files = call.get("self"), call.get("files")
+    reader = call.get("self")
+    files = call.get("files")
     if len(files) < 3 or not all(isinstance(file, dict) for file in files):
         return call()
     paths = [{**file, "filename": os.path.join(reader._path, file["filename"])} for file in files]

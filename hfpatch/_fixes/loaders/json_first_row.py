@@ -17,7 +17,8 @@ from hfpatch._log import warn_once
 
 
 def load(call: Call) -> object:
-    document, builder = call(), json_heads.reading.get()
+    document = call()
+    builder = json_heads.reading.get()
     if builder is None:
         return document
     field = builder.config.field

@@ -51,7 +51,8 @@ def of_documents(builder: Any, is_of_interest: Callable[[str], bool] = bool) -> 
 
 def rows(text: str, position: int = 0) -> list[object]:
     """The values that follow `position`, up to the first that is cut off."""
-    found, decoder = [], json.JSONDecoder()
+    found = []
+    decoder = json.JSONDecoder()
     with suppress(ValueError):
         while between := _BETWEEN.match(text, position):
             row, position = decoder.raw_decode(text, between.end())

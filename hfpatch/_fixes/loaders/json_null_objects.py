@@ -11,7 +11,8 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import json_heads, rebuilds
 
-_KEY, _CHANGE = "a null among objects", "a null stays null and each object is JSON, where stock garbles them"
+_KEY = "a null among objects"
+_CHANGE = "a null stays null and each object is JSON, where stock garbles them"
 
 
 def cast(call: Call) -> object:

@@ -26,11 +26,10 @@ from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.loaders import exact_numbers, json_heads, rebuilds
 
 _JSON = "datasets.packaged_modules.json.json"
-_FLOATS, _INTEGERS = "inexact floats", "rounded integers"
-_FLOAT, _LONG_INTEGER = (
-    re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)"),
-    re.compile("[0-9]{16}"),
-)
+_FLOATS = "inexact floats"
+_INTEGERS = "rounded integers"
+_FLOAT = re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)")
+_LONG_INTEGER = re.compile("[0-9]{16}")
 
 # The text that stock is making a table of, and whether it rounds its floats to ten decimals on the way
 _document: ContextVar[tuple[str | bytes, bool] | None] = ContextVar("document", default=None)
@@ -164,7 +163,8 @@ def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault 
 
 def _may_have_misread_number(builder: Any, text: str) -> bool:
     """A quick look, since every load takes it."""
-    module, floats = sys.modules[_JSON], set(_FLOAT.findall(text))
+    module = sys.modules[_JSON]
+    floats = set(_FLOAT.findall(text))
     loads = stubs.stock(module.ujson_loads)
     with suppress(ValueError):
         read = loads(f"[{','.join(floats)}]")

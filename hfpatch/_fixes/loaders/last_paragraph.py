@@ -19,7 +19,8 @@ def tables(call: Call) -> object:
 
 
 def _to_the_end(call: Call) -> Iterator[tuple[object, object]]:
-    builder, is_nested = call.get("self"), gates.loaded("datasets") >= (2, 4)
+    builder = call.get("self")
+    is_nested = gates.loaded("datasets") >= (2, 4)
     files = (file for each in call.get("files") for file in (each if is_nested else [each]))
     for number, file in enumerate(files):
         for index, paragraphs in enumerate(_paragraphs(file, builder.config)):
@@ -42,7 +43,8 @@ def _paragraphs(file: str, config: Any) -> Iterator[list[str]]:
 
 
 def _table(paragraphs: list[str], builder: Any) -> object:
-    features, texts = builder.config.features, pyarrow.array(paragraphs, pyarrow.string())
+    features = builder.config.features
+    texts = pyarrow.array(paragraphs, pyarrow.string())
     table = pyarrow.table([texts], list(features or ["text"]))
     if hasattr(builder, "_cast_table"):
         return builder._cast_table(table)

@@ -43,7 +43,8 @@ Test = Callable[[Any, str], Optional[Fault]]  # takes the builder, and stock's f
 
 _WHAT = "it did not use a build that stock gets wrong"
 # Attributes of a builder that has been given another config id
-_STOCKS, _FAULTS = "_hfpatch_stocks", "_hfpatch_faults"
+_STOCKS = "_hfpatch_stocks"  # stock's config id, legacy folder and folder
+_FAULTS = "_hfpatch_faults"
 
 _tests: dict[str, Test] = {}
 
@@ -60,7 +61,8 @@ def is_renamed(builder: object) -> bool:
 
 def prepare(call: Call) -> object:
     """The warnings come from here, since a builder that only streams uses no build."""
-    builder, builds_anew = call.args[0], not reuses_build(call.get("download_mode"))
+    builder = call.args[0]
+    builds_anew = not reuses_build(call.get("download_mode"))
     if builds_anew and is_renamed(builder) and all(fault.is_staleness for fault in _faults(builder)):
         _take_stocks_name(builder)
     try:
@@ -104,7 +106,8 @@ def _go_back(builder: Any, error: Exception) -> bool:
 
 
 def build(call: Call) -> ContextManager[None]:
-    builder, manager = call.args[0], call.kwargs.get("dl_manager") or call.args[1]
+    builder = call.args[0]
+    manager = call.kwargs.get("dl_manager") or call.args[1]
     if is_renamed(builder):
         builder.info.splits = None  # The counts in a card are those of stock's build.
     current = None
@@ -122,7 +125,10 @@ def _folder_of(builder: Any) -> str | None:
 
 def say_as_it_is_read(fault: Fault) -> None:
     """For a fault that shows only as the files are read. A build keeps the words for the later loads."""
-    current, key, change, subject = building.get(), fault.key, fault.change, fault.subject
+    current = building.get()
+    key = fault.key
+    change = fault.change
+    subject = fault.subject
     if current is not None and current.is_renamed:  # `prepare` says that its rows differ.
         return
     if current is not None and current.folder is not None and (key, subject) not in current.said:
@@ -171,14 +177,16 @@ def name_folder(call: Call) -> object:
     # From 2.16 stock asks twice, and each time the question is about its own name.
     builder.config_id = vars(builder).pop(_STOCKS, [builder.config_id])[0]
     vars(builder).pop(_FAULTS, None)
-    folder, faults = call(), []
+    folder = call()
+    faults = []
     with or_stock("look for a wrong build"):
         # A script reads its files in its own way. A builder of the cache has none, and no say in its name.
         if type(builder).__module__.startswith("datasets.") and getattr(builder.config, "data_files", None):
             faults = [fault for _, test in sorted(_tests.items()) if (fault := test(builder, folder))]
     if not any(fault.is_shown for fault in faults):
         return folder
-    config_id, legacy = builder.config_id, getattr(builder, "_legacy_relative_data_dir", None)
+    config_id = builder.config_id
+    legacy = getattr(builder, "_legacy_relative_data_dir", None)
     digest = hashlib.sha256(repr((config_id, [fault.key for fault in faults])).encode()).hexdigest()
     builder.config_id = f"{builder.config.name}-{digest[:16]}"
     builder._legacy_relative_data_dir = None  # From 2.16, a folder that stock takes whatever the id is
@@ -188,7 +196,8 @@ def name_folder(call: Call) -> object:
         and not os.path.isdir(corrected)
         and not os.access(builder._cache_dir_root, os.W_OK)
     ):
-        builder.config_id, builder._legacy_relative_data_dir = config_id, legacy
+        builder.config_id = config_id
+        builder._legacy_relative_data_dir = legacy
         warn_once(f"{folder} may hold wrong or stale rows. It is used, since it is in a read-only cache.")
         return folder
     setattr(builder, _STOCKS, (config_id, legacy, folder))

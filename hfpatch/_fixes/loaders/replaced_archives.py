@@ -29,12 +29,14 @@ _READ_IN_PLACE = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
 
 def output_path(call: Call) -> object:
-    archive, output = os.fspath(call.get("path")), call()
+    archive = os.fspath(call.get("path"))
+    output = call()
     # A download has a file like this beside it, and a name for each version.
     if os.path.exists(f"{archive}.json") or not os.path.isfile(archive):
         return output
     with or_stock("look for a replaced archive"):
-        digest, (folder, name) = contents.digest({"": [archive]}), os.path.split(output)
+        digest = contents.digest({"": [archive]})
+        (folder, name) = os.path.split(output)
         current = rebuilds.building.get()
         if call.args[0]._do_extract(output, force_extract=current is not None and current.extracts_anew):
             os.makedirs(folder, exist_ok=True)

@@ -23,7 +23,8 @@ _LONGEST_LINK = 1023
 
 def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
     """Those that may be extracted. Each is judged once those before it are on disk."""
-    has_links, refused = False, set()
+    has_links = False
+    refused = set()
     leads_through_link = functools.lru_cache(None)(functools.partial(_meets_link, folder))
     for member in members:
         if not origins.stays_inside(member.name, 0):
@@ -52,7 +53,8 @@ def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[Ta
 
 
 def of_local_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
-    top, has_links = os.path.realpath(folder), False
+    top = os.path.realpath(folder)
+    has_links = False
     for member in members:
         has_links = has_links or member.issym()
         names = [member.name]
@@ -72,7 +74,8 @@ def of_local_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Itera
 
 def extract_checked(call: Call, library: str) -> object:
     """For rar and 7z, whose libraries extract everything at once and list no targets of links."""
-    archive, folder = os.fspath(call.get("input_path")), os.fspath(call.get("output_path"))
+    archive = os.fspath(call.get("input_path"))
+    folder = os.fspath(call.get("output_path"))
     if not origins.is_guarded(archive) or find_spec(library) is None:
         return call()
     listed = _listing(archive, library)

@@ -18,7 +18,8 @@ from hfpatch._fixes.security import archive_members, origins
 
 
 def open_tar(call: Call) -> object:
-    archive, name = call(), os.fspath(call.args[0])
+    archive = call()
+    name = os.fspath(call.args[0])
     allowed = archive_members.of_tar if origins.is_guarded(name) else archive_members.of_local_tar
     extract_all = archive.extractall
 

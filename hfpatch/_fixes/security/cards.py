@@ -38,7 +38,8 @@ class _Repository:
             return False
         start = posixpath.join(self.start, folder)
         if own := re.match(f"{_UNPACKING}(?:{self.own_address})/", name):
-            start, name = "", name[own.end() :]
+            start = ""
+            name = name[own.end() :]
         if name.startswith("/") or "::" in name or "://" in name or (is_pattern and urlparse(name).scheme):
             return False
         path = posixpath.join(start, name)  # A server may unquote it, and a disk does not.
@@ -88,7 +89,8 @@ def _guarded(path: str, data_dir: str) -> _Repository | None:
 
 def parse(call: Call) -> object:
     """A refused config is given the files of a sound one, so that the other configs still load."""
-    configs, repository = call(), _repository.get()
+    configs = call()
+    repository = _repository.get()
     if repository is None:
         return configs
     outsiders = {name: found for name, config in configs.items() if (found := repository.outsider(config))}

@@ -23,7 +23,8 @@ def examples(call: Call) -> object:
 def _checked(call: Call) -> Iterator[object]:
     builder = call.get("self")
     columns: list[Sequence[object]] = []  # the ways from a row to its file names
-    file, is_inside = "", None
+    file = ""
+    is_inside = None
 
     def note_column(feature: object, way: Sequence[object]) -> None:
         if way and isinstance(feature, builder.BASE_FEATURE):
@@ -49,7 +50,8 @@ def _checked(call: Call) -> Iterator[object]:
 def _rule(file: str, builder: object) -> Callable[[str], bool]:
     """A download may name any file of its repository or archive, and a local file those below its folder."""
     inner, chain, archive = file.partition("::") if "://" in file else (file, "", "")
-    start, end = inner.rpartition("/")[0] + "/", chain + archive
+    start = inner.rpartition("/")[0] + "/"
+    end = chain + archive
     top = inner.partition("://")[0] + ":/" if archive else origins.root(inner)
     depth = start[len(top) + 1 :].count("/") if top else 0
     # Only a local folder can hold links that nobody has checked.

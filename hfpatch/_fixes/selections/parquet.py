@@ -24,11 +24,13 @@ _joinable: ContextVar[Sequence[int]] = ContextVar("joinable", default=())  # the
 
 
 def write(call: Call) -> object:
-    writer, joinable = call.args[0], []
+    writer = call.args[0]
+    joinable = []
     is_by_size = getattr(writer, "use_content_defined_chunking", False) is False
     if is_by_size and call.kwargs.keys() <= _HARMLESS and writer.dataset._indices is not None:
         with or_stock("look at the columns of an export"):
-            columns, rows = writer.dataset.data.columns, len(writer.dataset)
+            columns = writer.dataset.data.columns
+            rows = len(writer.dataset)
             joinable = [number for number, column in enumerate(columns) if _is_joinable(column, rows)]
     with setting(_joinable, joinable):
         return call()

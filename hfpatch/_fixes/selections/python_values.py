@@ -113,7 +113,8 @@ def _listed(array: Any) -> list[Any]:
     else:
         offsets = array.offsets.to_numpy()
         bounds = (offsets - offsets[0]).tolist()
-    spans, items = map(slice, bounds, bounds[1:]), array.flatten()
+    spans = map(slice, bounds, bounds[1:])
+    items = array.flatten()
     if items.null_count or not _is_number(items.type):
         return list(map(_listed(items).__getitem__, spans))
     numbers = items.to_numpy()

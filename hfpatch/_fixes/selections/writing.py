@@ -14,7 +14,8 @@ from hfpatch._fixes.selections import chunks
 
 
 def write_batch(call: Call) -> object:
-    batch, features = call.get("batch_examples"), call.args[0]._features
+    batch = call.get("batch_examples")
+    features = call.args[0]._features
     if type(batch) is dict and features:
         for name, column in batch.items():
             if (

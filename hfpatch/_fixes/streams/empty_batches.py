@@ -14,7 +14,8 @@ from hfpatch._engine.call import Call
 
 
 def _restarting(call: Call) -> Iterator[object]:
-    node, has_returned = copy.copy(call.args[0]), False
+    node = copy.copy(call.args[0])
+    has_returned = False
     function = node.function
 
     def watched(*args: object, **kwargs: object) -> Any:
@@ -32,7 +33,8 @@ def _restarting(call: Call) -> Iterator[object]:
             has_returned = False
             raise
 
-    node.function, node.ex_iterable = watched, source(iter(node.ex_iterable))
+    node.function = watched
+    node.ex_iterable = source(iter(node.ex_iterable))
     while True:
         try:
             yield from call.function(node)

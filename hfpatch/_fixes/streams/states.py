@@ -31,7 +31,8 @@ def slot(node: nodes.Node) -> str:
     """The key for a node that has no dict of its own, but shares its child's, perhaps with others like it."""
     depth = 0
     while hasattr(node, "ex_iterable") and node._state_dict is node.ex_iterable._state_dict:
-        depth, node = depth + 1, node.ex_iterable
+        depth = depth + 1
+        node = node.ex_iterable
     return f"{OURS}_{depth}"
 
 

@@ -11,7 +11,8 @@ from hfpatch._engine.call import Call
 
 
 def shuffle(call: Call) -> object:
-    old, new = call.args[0], call()
+    old = call.args[0]
+    new = call()
     if new.stopping_strategy != old.stopping_strategy:
         _decisions.corrected(
             "right-rows",
@@ -21,5 +22,6 @@ def shuffle(call: Call) -> object:
             _decisions.STREAM,
             "interleaved streams",
         )
-        new.stopping_strategy, new.bool_strategy_func = old.stopping_strategy, old.bool_strategy_func
+        new.stopping_strategy = old.stopping_strategy
+        new.bool_strategy_func = old.bool_strategy_func
     return new

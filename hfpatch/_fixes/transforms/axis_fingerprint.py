@@ -25,7 +25,8 @@ def _fit_side_by_side(parts: object) -> bool:
 
 
 def concatenate(call: Call) -> object:
-    axis, joined = call.get("axis", 0), call()
+    axis = call.get("axis", 0)
+    joined = call()
     if _fit_side_by_side(call.get("dsets")) and _first_axes.setdefault(joined._fingerprint, axis) != axis:
         _decisions.corrected(
             "right-rows",

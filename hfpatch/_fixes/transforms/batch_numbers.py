@@ -24,7 +24,9 @@ _renamed: set[str] = set()
 
 
 def batches(call: Call) -> Iterator[object]:
-    dataset, size, decoded = call.get("self"), call.get("batch_size"), call.get("decoded", True)
+    dataset = call.get("self")
+    size = call.get("batch_size")
+    decoded = call.get("decoded", True)
     _step.set(size)
     starts = range(0, len(dataset), size)
     return (dataset._getitem(slice(start, start + size), decoded=decoded) for start in starts)

@@ -29,9 +29,11 @@ def map_rows(call: Call) -> object:
             "an empty selection",
         )
         empty = copy.copy(dataset)
-        empty._data, empty._indices = dataset.data.slice(0, 0), None
+        empty._data = dataset.data.slice(0, 0)
+        empty._indices = None
         call.set("self", empty)
-    mapped, removed = call(), call.get("remove_columns")
+    mapped = call()
+    removed = call.get("remove_columns")
     if removed and gates.loaded("datasets") < (2, 1):
         _decisions.corrected(
             "right-rows",
@@ -47,7 +49,8 @@ def map_rows(call: Call) -> object:
 
 
 def filter_rows(call: Call) -> object:
-    dataset, kept = call.get("self"), call()
+    dataset = call.get("self")
+    kept = call()
     if len(dataset) or not len(dataset.data):
         return kept
     _decisions.corrected(

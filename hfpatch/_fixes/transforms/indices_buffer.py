@@ -23,5 +23,6 @@ def from_buffer(call: Call) -> object:
         _decisions.NEW_NAME,
     )
     call.set("indices_buffer", None)
-    whole, indices = call(), InMemoryTable.from_buffer(buffer)
+    whole = call()
+    indices = InMemoryTable.from_buffer(buffer)
     return type(whole)(whole.data, info=whole.info, split=whole.split, indices_table=indices)

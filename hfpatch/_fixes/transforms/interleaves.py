@@ -38,8 +38,10 @@ def _in_turns(call: Call, lengths: Sequence[int]) -> object:
 
 
 def interleave(call: Call) -> object:
-    strategy, chances = call.get("stopping_strategy"), call.get("probabilities")
-    lengths, release = [len(part) for part in call.get("datasets")], gates.loaded("datasets")
+    strategy = call.get("stopping_strategy")
+    chances = call.get("probabilities")
+    lengths = [len(part) for part in call.get("datasets")]
+    release = gates.loaded("datasets")
     if chances is None:
         if strategy == _ONCE and (4, 2) <= release < (4, 6) and len(set(lengths)) > 1:
             return _in_turns(call, lengths)

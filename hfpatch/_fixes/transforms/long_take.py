@@ -10,7 +10,8 @@ from hfpatch._engine.call import Call
 
 
 def take(call: Call) -> object:
-    count, length = call.get("n"), len(call.get("self"))
+    count = call.get("n")
+    length = len(call.get("self"))
     if isinstance(count, int) and count > length > 0:
         _decisions.fired("right-rows", "it took all rows of a short dataset")
         call.set("n", length)

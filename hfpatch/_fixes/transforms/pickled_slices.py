@@ -39,7 +39,8 @@ def _with_empty_block(state: dict[str, Any], schema: Any) -> dict[str, Any]:
 
 
 def get_state(call: Call) -> object:
-    table, state = call.args[0], call()
+    table = call.args[0]
+    state = call()
     with or_stock("keep the columns of a concatenation"):
         if _lacks_columns(table):
             return _with_empty_block(state, table.schema)

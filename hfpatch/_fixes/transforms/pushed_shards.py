@@ -12,7 +12,8 @@ from hfpatch._engine.call import Call
 
 
 def push(call: Call) -> object:
-    shards, workers = call.get("num_shards"), call.get("num_proc")
+    shards = call.get("num_shards")
+    workers = call.get("num_proc")
     if shards and workers and workers > shards:
         _decisions.corrected(
             "right-rows",

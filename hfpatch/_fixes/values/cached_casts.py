@@ -33,17 +33,20 @@ _ROWS = 32  # of a selection
 def _miscast_columns(call: Call) -> Iterator[str]:
     dataset: Any = call.args[0]
     try:
-        rows, features = dataset.data.table, type(dataset.features)(call.get("features"))
+        rows = dataset.data.table
+        features = type(dataset.features)(call.get("features"))
         schema = features.arrow_schema
     except (TypeError, ValueError, AttributeError):  # Stock says what is wrong with these features.
         return
     if not len(dataset) or rows.schema == schema or set(rows.column_names) != set(schema.names):
         return
-    length, indices = len(dataset), dataset._indices
+    length = len(dataset)
+    indices = dataset._indices
     size = max(call.get("batch_size", _DEFAULT_BATCH) or 0, 0) or length
     workers = min(max(call.get("num_proc") or 1, 1), length)
     for field in (field for field in schema if arrays.is_nested(field.type)):
-        column, bounds = rows[field.name], _bounds(length, size, workers)
+        column = rows[field.name]
+        bounds = _bounds(length, size, workers)
         if not miscasts.is_miscast(
             column, field.type, indices is not None or workers > 1 or _is_cut(column, size)
         ):

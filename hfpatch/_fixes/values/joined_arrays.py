@@ -45,7 +45,8 @@ def join(call: Call) -> object:
         return call()
     joined = None
     with or_stock("join the rows of an ArrayXD"):
-        kind, stored = columns[0].type, _stored(columns[0].type)
+        kind = columns[0].type
+        stored = _stored(columns[0].type)
         if all(column.type == kind for column in columns):
             chunks = [chunk for column in columns for chunk in arrays.chunks(column)]
             joined = _as(pyarrow.concat_arrays([_as(chunk, stored) for chunk in chunks]), kind)

@@ -66,7 +66,8 @@ def _json_columns(features: Any) -> dict[str, object]:
 
 def decode_nested(call: Call) -> object:
     """Stock decodes a list only if that changes its first item, which may hold nothing but `None`."""
-    feature, value = call.get("schema"), call.get("obj")
+    feature = call.get("schema")
+    value = call.get("obj")
     if not _has_json(feature):
         return call()
     if isinstance(value, list):
@@ -161,7 +162,8 @@ def parse_lines(call: Call) -> object:
 
 def from_schema(call: Call) -> object:
     """An old pyarrow reads JSON from Parquet as bytes, and stock then drops the column's description."""
-    features, schema = call(), call.get("pa_schema")
+    features = call()
+    schema = call.get("pa_schema")
     if not (described := _described(schema)):
         return features
     for name, feature in described.items():

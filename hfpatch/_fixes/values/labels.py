@@ -18,7 +18,8 @@ from hfpatch._log import warn_once
 
 def read_names(call: Call) -> object:
     """newer-pandas has this step too, since pandas 3 makes large strings of all text."""
-    labels, storage = call.args[0], call.get("storage")
+    labels = call.args[0]
+    storage = call.get("storage")
     if not pyarrow.types.is_large_string(storage.type):
         return call()
     numbers = {str(name): str(number) for number, name in enumerate(labels.names or ())}

@@ -12,7 +12,8 @@ from pyarrow import types
 from hfpatch._engine import gates
 from hfpatch._fixes.values import arrays
 
-_RELEASE, _PYARROW = gates.loaded("datasets"), gates.loaded("pyarrow")
+_RELEASE = gates.loaded("datasets")
+_PYARROW = gates.loaded("pyarrow")
 LOSES_NULLS = _RELEASE < (2, 7) or _PYARROW < (10,)  # when it makes a list anew
 # Stock then makes lists whose first offset is not 0, and pyarrow writes those to a file wrongly.
 # See https://github.com/apache/arrow/issues/46407

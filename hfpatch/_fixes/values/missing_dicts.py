@@ -33,7 +33,8 @@ def encode(call: Call) -> object:
     try:
         return call()
     except (TypeError, ValueError, KeyError):
-        features, batch = call.args[0], call.get("batch")
+        features = call.args[0]
+        batch = call.get("batch")
         with suppress(Exception):  # If the values do not fit, the job gets stock's error.
             if batch is None:
                 encoded: object = _column(features[call.get("column_name")], call.get("column"))

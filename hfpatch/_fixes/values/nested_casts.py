@@ -118,7 +118,8 @@ def cast_for_writer(call: Call) -> object:
         return call()
     if (made := _if_plain(call, [array], feature)) is not None:
         return made
-    kind, each = stock.get_nested_type(feature), functools.partial(convert, **call.kwargs)
+    kind = stock.get_nested_type(feature)
+    each = functools.partial(convert, **call.kwargs)
     return _cast(call, [(array, kind)], lambda: arrays.rebuilt(array, kind, feature, each))
 
 
@@ -131,7 +132,9 @@ def narrow_integers(call: Call) -> object:
 
 
 def cast_table(call: Call) -> object:
-    rows, features, schema = call.get("table"), call.get("features"), call.get("schema")
+    rows = call.get("table")
+    features = call.get("features")
+    schema = call.get("schema")
     if (made := _if_plain(call, rows.columns, schema.types if features is None else features)) is not None:
         return made
     if features is not None:
@@ -143,7 +146,8 @@ def cast_table(call: Call) -> object:
         return call()
 
     def exactly() -> object:
-        described, nulls = features or Features.from_arrow_schema(schema), pyarrow.nulls(len(rows))
+        described = features or Features.from_arrow_schema(schema)
+        nulls = pyarrow.nulls(len(rows))
         cast = [
             arrays.rebuilt(columns.get(f.name, nulls), f.type, described[f.name], convert) for f in schema
         ]

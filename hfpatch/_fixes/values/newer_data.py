@@ -91,7 +91,9 @@ class _Lists(_Newer):
     def _rebuild(self, array: Any, convert: Any) -> Any:
         if array.null_count == len(array):
             return pyarrow.nulls(len(array), self())
-        values, offsets, end = convert(array.flatten()), [], 0
+        values = convert(array.flatten())
+        offsets = []
+        end = 0
         for length in pyarrow.compute.list_value_length(array).to_pylist():
             offsets.append(None if length is None else end)
             end += length or 0
@@ -188,7 +190,8 @@ def _build(description: Any, column: str) -> object:
     if isinstance(description, list):
         return [_build(each, column) for each in description]
     _decisions.fired("newer-data", "it read a feature of a newer release")
-    kind, length = description.get("_type"), description.get("length", -1)
+    kind = description.get("_type")
+    length = description.get("length", -1)
     if not isinstance(kind, str):
         return {name: _build(each, f"{column}.{name}".lstrip(".")) for name, each in description.items()}
     if kind == _BUILT:
@@ -212,7 +215,8 @@ def _build(description: Any, column: str) -> object:
 
 
 def from_dict(call: Call) -> object:
-    cls, description = call.args[0], call.get("dic")
+    cls = call.args[0]
+    description = call.get("dic")
     return cls(_build(description, "")) if _is_newer(description) else call()
 
 
@@ -230,7 +234,8 @@ def from_yaml(call: Call) -> object:
                 node[key] = {"json": {}}
         if _HAS_LIST or "large_list" not in node:
             return node
-        inner, name = node.pop("large_list"), node.get("name", name)
+        inner = node.pop("large_list")
+        name = node.get("name", name)
         inner = (
             inner if isinstance(inner, dict) else {"struct" if isinstance(inner, list) else "dtype": inner}
         )
@@ -242,7 +247,8 @@ def from_yaml(call: Call) -> object:
 
 
 def decode_nested(call: Call) -> object:
-    feature, value = call.get("schema"), call.get("obj")
+    feature = call.get("schema")
+    value = call.get("obj")
     if isinstance(feature, (_Lists, Json)) and value is not None:
         return feature.decode_example(value)
     return json_values.decode_nested(call)
@@ -285,10 +291,12 @@ def _cast_array(call: Call) -> object:
     """Stock reads a card's `list` of a fixed length as any list, and cannot cast a fixed one to that."""
     # Its decorator hides the names of its parameters.
     given = {**dict(zip(("array", "feature"), call.args)), **call.kwargs}
-    array, feature = given["array"], given["feature"]
+    array = given["array"]
+    feature = given["feature"]
     if not (isinstance(feature, list) and pyarrow.types.is_fixed_size_list(array.type)):
         return call()
-    lists, kind = LargeList(feature[0]), stock.get_nested_type(feature)  # type: ignore[call-arg]
+    lists = LargeList(feature[0])  # type: ignore[call-arg]
+    kind = stock.get_nested_type(feature)
     if isinstance(array, pyarrow.ChunkedArray):
         return pyarrow.chunked_array([lists.cast_storage(chunk).cast(kind) for chunk in array.chunks], kind)
     return lists.cast_storage(array).cast(kind)
@@ -307,7 +315,8 @@ def cast_array_if_list(original: Callable[..., object]) -> object:
 
 
 def split_records(call: Call) -> object:
-    known, records = {each.name for each in dataclasses.fields(splits.SplitInfo)}, call.get("split_infos")
+    known = {each.name for each in dataclasses.fields(splits.SplitInfo)}
+    records = call.get("split_infos")
     records = list(records.values()) if isinstance(records, dict) else records
     kept = [
         {k: v for k, v in each.items() if k in known} if isinstance(each, dict) else each for each in records

@@ -82,8 +82,10 @@ def _retyped(batch: Any, schema: Any) -> object:
 
 def _copy(source: object, writer: Any, features: Any) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
-    updates, writer.update_features = writer.update_features, False
-    writer._features, writer._schema = features, None
+    updates = writer.update_features
+    writer.update_features = False
+    writer._features = features
+    writer._schema = None
     writer._build_writer(features.arrow_schema)
     writer.update_features = updates
     for batch in pyarrow.ipc.open_stream(source):
@@ -93,7 +95,8 @@ def _copy(source: object, writer: Any, features: Any) -> None:
 def _rewrite(writer: Any, features: object) -> None:
     writer.pa_writer.close()
     if isinstance(writer.stream, pyarrow.BufferOutputStream):
-        written, writer.stream = writer.stream.getvalue(), pyarrow.BufferOutputStream()
+        written = writer.stream.getvalue()
+        writer.stream = pyarrow.BufferOutputStream()
         _buffers[writer] = (_buffers.get(writer, [written])[0], writer.stream)
         return _copy(written, writer, features)
     writer.stream.close()
@@ -112,7 +115,8 @@ def write_table(call: Call) -> object:
 
 
 def _write(call: Call, infer: Callable[[Any, Any], Any]) -> object:
-    writer, data = call.args[0], call.get("batch_examples", call.get("pa_table"))
+    writer = call.args[0]
+    data = call.get("batch_examples", call.get("pa_table"))
     try:
         return call()
     except _MISFITS:
@@ -192,7 +196,8 @@ def concatenate(call: Call) -> object:
                     chunks = [_retype(chunk, field.type) for chunk in column.chunks]
                     retyped = pyarrow.chunked_array(chunks, field.type)
                     part._data = part._data.set_column(index, field, retyped)
-        part._data, part._info = part._data.cast(wider[0].arrow_schema), part._info.copy()
+        part._data = part._data.cast(wider[0].arrow_schema)
+        part._info = part._info.copy()
         part._info.features = wider[0]
     call.set("dsets", parts)
     return call()
@@ -207,7 +212,8 @@ def build(call: Call) -> Iterator[None]:
     if not infers or builder.info.features is None:
         return
     folder = getattr(builder, "_output_dir", builder._cache_dir)
-    found, paths = {}, sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow")))
+    found = {}
+    paths = sorted(glob.glob(os.path.join(glob.escape(folder), "*.arrow")))
     if len(paths) > 1:
         for path in paths:
             with suppress(*_MISFITS), pyarrow.OSFile(path) as file:

@@ -43,7 +43,8 @@ def read(call: Call) -> object:
     if column.null_count < 2 or column.type.shape[0] is None:
         return call()
     _say()
-    is_there, rows = arrays.present(column.storage), numpy.full((len(column), *column.type.shape), numpy.nan)
+    is_there = arrays.present(column.storage)
+    rows = numpy.full((len(column), *column.type.shape), numpy.nan)
     if is_there.any():
         kept = column.storage.filter(pyarrow.array(is_there))
         call.args = (pyarrow.ExtensionArray.from_storage(column.type, kept), *call.args[1:])

@@ -29,7 +29,8 @@ def _becomes_text(own: Any, former: Any) -> bool:
 
 
 def cast(call: Call) -> object:
-    made, (array, feature) = call(), call.args
+    made = call()
+    (array, feature) = call.args
     if nested_casts.is_guess(call) and _becomes_text(array.type, stock.get_nested_type(feature)):
         warn_once(
             f"a map put values of type {array.type} in a column of strings, and datasets turns "

@@ -49,7 +49,9 @@ def pipe(context: Context) -> Iterator[tuple[Any, Any]]:
 def start(context: Context, slot: Any, target: Callable[..., None], *args: object) -> Any:
     """Run ``target(*args)`` in a new process."""
     process = copy.copy(slot)  # A new one would use up a number.
-    process._target, process._args, process._parent_pid = target, args, os.getpid()
+    process._target = target
+    process._args = args
+    process._parent_pid = os.getpid()
     if context.get_start_method() != "fork":
         process.start()
     else:
@@ -196,7 +198,8 @@ def _serve(
     signals.end_with(parent)
     assert config.packed is not None
     gc.freeze()  # Or a collection would copy every page that holds one of the job's objects.
-    common, unpickled = config.packed[0][0], None
+    common = config.packed[0][0]
+    unpickled = None
     if common.repeatable:
         with suppress(Exception):  # Each worker then meets the same error, and reports it.
             unpickled = task_pickle.Unpickled(common, config.codec)

@@ -65,7 +65,8 @@ def in_worker(mask: set[int], stacks: Any) -> Iterator[None]:
 
 def _listen_for_stack_requests(descriptor: int) -> None:
     """An idle thread takes the signals, since in the task's thread they would fail a system call."""
-    under_gil, without_gil = STACKS[0], STACKS[1]
+    under_gil = STACKS[0]
+    without_gil = STACKS[1]
     os.set_blocking(descriptor, False)  # Nobody reads an answer that comes late.
     faulthandler.register(without_gil, descriptor, all_threads=True)
     # A thread that is older than ours, such as OpenBLAS's, may get the signal. With no handler it would kill.

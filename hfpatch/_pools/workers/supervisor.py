@@ -68,7 +68,8 @@ class Supervisor:
         order = sorted(range(len(batch.tasks)), key=lambda index: not batch.tasks[index].heavy)
         self._queue = TaskQueue(order, batch.admit, batch.longest_pause)
         self._ceiling = min(batch.policy.workers, len(batch.tasks))
-        machine, stall = batch.policy.machine, batch.policy.stall_seconds
+        machine = batch.policy.machine
+        stall = batch.policy.stall_seconds
         self._autoscaler = autoscaler.Autoscaler(machine, self._ceiling, stall) if machine else None
         self._site_limit = batch.policy.limit or self._ceiling
         self._is_late = False  # stock's workers would all have been forked by now
@@ -139,13 +140,15 @@ class Supervisor:
     def _has_place(self) -> bool:
         if self.workers is None:
             return True
-        active, server = len(self.workers.active()), self.workers.fork_server
+        active = len(self.workers.active())
+        server = self.workers.fork_server
         if server is not None and server.usable is None:  # It is unpickling, which takes a CPU.
             return not self._is_late and (not active or active + 1 < self._limit())
         return not active or active < self._limit()
 
     def _prepare(self) -> WorkerSet:
-        batch, policy = self._batch, self._batch.policy
+        batch = self._batch
+        policy = self._batch.policy
         package = type(batch.context).__module__.partition(".")[0]
         codec = Codec(importlib.import_module(f"{package}.reduction").ForkingPickler, self._forks)
         self._cleanup.callback(codec.close)
@@ -171,7 +174,8 @@ class Supervisor:
         return self._forks and self._batch.fresh and self._batch.policy.fork_server
 
     def _listen(self) -> list[tuple[int, object]]:
-        began, workers = time.monotonic(), self.workers
+        began = time.monotonic()
+        workers = self.workers
         if workers is None:
             time.sleep(max(0.0, self._queue.next_ask - began))
             return []
@@ -246,7 +250,8 @@ class Supervisor:
         return [(index, value)] if kind == (child.ITEM if self._batch.streams else child.DONE) else []
 
     def _send(self, worker: Worker, index: int) -> None:
-        worker.since, worker.finishing = time.monotonic(), False
+        worker.since = time.monotonic()
+        worker.finishing = False
         with suppress(OSError):  # It has died, which `reap` will report.
             worker.connection.send(index if self._forks else self._packed[index])
 
@@ -255,12 +260,14 @@ class Supervisor:
             return RuntimeError(failures.ABRUPT)
         _decisions.fired("worker-watch", "it said how a worker died")
         out_of_memory = memory.oom_kills() > self._oom_kills
-        name, workers = self._batch.name(index), len(self._busy()) + 1
+        name = self._batch.name(index)
+        workers = len(self._busy()) + 1
         return failures.death(name, process.pid, process.exitcode, out_of_memory, workers)
 
     def _report_stall(self) -> None:
         if not self._stall_reported:
-            self._stall_reported, quiet = True, self._quiet()
+            self._stall_reported = True
+            quiet = self._quiet()
             ready = {
                 self._batch.name(i): w.process.pid for i, w in self._busy().items() if w.startup is not None
             }

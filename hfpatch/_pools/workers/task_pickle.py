@@ -105,10 +105,12 @@ def pack(
     try:
         for task in tasks:
             if not packed or not packed[-1][0].repeatable:
-                common, stream = SharedPickle(), io.BytesIO()
+                common = SharedPickle()
+                stream = io.BytesIO()
                 opening = codec.pickler(stream, note)
                 opening.dump((first.function, shared))
-                common.data, memo = stream.getvalue(), opening.memo.copy()
+                common.data = stream.getvalue()
+                memo = opening.memo.copy()
                 if not packed:
                     common.repeatable = all(_is_inert(kind, codec, trusted) for kind in kinds)
                 elif common.data == packed[-1][0].data:

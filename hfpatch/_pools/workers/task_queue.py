@@ -45,7 +45,8 @@ class TaskQueue:
             index = (self._new or self._deferred).popleft()
             answer = self._admit(index)
             if answer is Admission.RUN:
-                self._backoff, self.next_ask = Backoff(), 0.0
+                self._backoff = Backoff()
+                self.next_ask = 0.0
                 return index
             if answer is Admission.LATER:
                 self._deferred.append(index)

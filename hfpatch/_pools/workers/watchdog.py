@@ -101,7 +101,8 @@ def watched_elsewhere() -> ContextManager[object]:
 
 
 def _tick() -> None:
-    now, works = time.monotonic(), _watched.copy()
+    now = time.monotonic()
+    works = _watched.copy()
     for work in works:
         if work.stream is not None:
             work.thread = _reader(work.stream)
@@ -109,7 +110,8 @@ def _tick() -> None:
     for work in works:
         thread = work.thread
         if thread is None or work.steps != work.counted or (work.activity is not None and thread in stepping):
-            work.counted, work.moved = work.steps, now
+            work.counted = work.steps
+            work.moved = now
             work.note_recovery()
         elif now - work.moved > work.seconds and not work.is_stuck:
             if work.activity is not None and work.activity.advanced():
@@ -120,7 +122,8 @@ def _tick() -> None:
 
 
 def _report(together: list[_Work], work: _Work, thread: int) -> None:
-    quiet, frame = time.monotonic() - work.moved, sys._current_frames().get(thread)
+    quiet = time.monotonic() - work.moved
+    frame = sys._current_frames().get(thread)
     if frame is not None and not work.is_reported:
         stack = "".join(traceback.format_stack(frame))
         log.warning(
@@ -128,7 +131,8 @@ def _report(together: list[_Work], work: _Work, thread: int) -> None:
         )
     _journal.record("stuck", seconds=quiet)
     for each in together:
-        each.is_reported, each.is_stuck = True, each.activity is None or each is work
+        each.is_reported = True
+        each.is_stuck = each.activity is None or each is work
 
 
 _ticker = Ticker("hfpatch-watchdog", _TICK_SECONDS, _watched, _tick)

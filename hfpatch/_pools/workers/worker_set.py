@@ -39,7 +39,9 @@ class Worker:
     signals_sent: int = 0
 
     def linger(self) -> None:
-        self.lingering, self.deadline, self.since = True, None, time.monotonic()
+        self.lingering = True
+        self.deadline = None
+        self.since = time.monotonic()
 
 
 class WorkerSet:
@@ -78,7 +80,8 @@ class WorkerSet:
 
     def stop(self, worker: Worker) -> None:
         """Tell a worker that has no more to do to leave."""
-        worker.task, worker.deadline = None, time.monotonic() + _JOIN_SECONDS
+        worker.task = None
+        worker.deadline = time.monotonic() + _JOIN_SECONDS
         with suppress(OSError):
             worker.connection.send(None)
 
@@ -107,7 +110,8 @@ class WorkerSet:
         worker.pieces.append(data[1:])
         if data[:1] != child.LAST:
             return None
-        data, worker.pieces = b"".join(worker.pieces), []
+        data = b"".join(worker.pieces)
+        worker.pieces = []
         kind, value = self.config.codec.loads(data)
         if kind == child.SCRATCH:
             worker.scratch.append(value)

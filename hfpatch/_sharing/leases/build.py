@@ -125,7 +125,8 @@ def make_new(folder: str, produce: Callable[[str], None], last: str) -> bool:
     try:
         produce(staging)
         for name in sorted(os.listdir(staging), key=lambda name: name == last):
-            source, destination = os.path.join(staging, name), os.path.join(folder, name)
+            source = os.path.join(staging, name)
+            destination = os.path.join(folder, name)
             # No link is made, since another saver would take a file with two names for the user's own.
             if os.path.lexists(destination):
                 files.publish_file(source, destination)

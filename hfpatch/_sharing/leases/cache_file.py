@@ -66,7 +66,8 @@ class CacheFile:
 
         If `lease` is on a key, `path` names the file, and `fetch` says whether that key's result is there.
         """
-        self.path, self.lease = files.locate(path) if path else lease.target, lease
+        self.path = files.locate(path) if path else lease.target
+        self.lease = lease
         self.version: list[int] | None = None  # of the file at `path`, once it is known to hold our rows
         self._fetch = fetch
         lease.label = os.path.basename(self.path)
@@ -114,7 +115,8 @@ class CacheFile:
             return
         if is_leased:
             self._guard = Lease(self.path, self.lease.timing)
-            self._guard.key, self._guard.outline = f"{self.lease.key} by key", self.lease.outline
+            self._guard.key = f"{self.lease.key} by key"
+            self._guard.outline = self.lease.outline
             self._guard.holder.reports_takeover = False  # The lease on the key has done so.
         else:
             private = _filenames.guard(self.path, self.lease.token)
@@ -125,7 +127,8 @@ class CacheFile:
 
     def publish(self, source: str, path: str, own_key: str, locks: bool = True) -> None:
         """Until `vouch` is called, the receipt has `own_key`, which no other process has."""
-        is_leased, has_company = self.lease.is_taken(), locks and self._room.is_open()
+        is_leased = self.lease.is_taken()
+        has_company = locks and self._room.is_open()
         if self._publish_lock is None and locks and (has_company or not is_leased):
             self._publish_lock = Lease(_filenames.publish_lock(self.path), self.lease.timing)
             self._report(self._publish_lock)

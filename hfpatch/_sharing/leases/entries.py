@@ -45,7 +45,8 @@ def remove(target: str) -> None:
 
 def read(target: str) -> Entry | None:
     """None if it is missing, torn, stale or foreign, or if this user may not read it or its file."""
-    path, folder = _filenames.entry(target), os.path.dirname(target)
+    path = _filenames.entry(target)
+    folder = os.path.dirname(target)
     with suppress(OSError):
         if not stat.S_ISREG((status := os.lstat(path)).st_mode):
             return None

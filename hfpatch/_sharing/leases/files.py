@@ -159,7 +159,8 @@ def publish_version(
     source: str, destination: str, replaces: Callable[[], bool] = lambda: True
 ) -> list[int] | None:
     """As `publish_file`. Return the version of the file that is there now, if it surely has our bytes."""
-    ours, before = version(source), version(destination)
+    ours = version(source)
+    before = version(destination)
     is_kept = publish_file(source, destination, replaces)
     after = version(destination)
     return after if after == (before if is_kept else ours) else None

@@ -37,7 +37,8 @@ class _Unchanged:
         now = time.monotonic()
         # One gap never suffices: if the whole job was suspended, the holder could not write either.
         self._seconds = self._seconds + min(now - self._looked, limit / 2) if value == self._value else 0.0
-        self._value, self._looked = value, now
+        self._value = value
+        self._looked = now
         return self._seconds
 
 
@@ -53,7 +54,8 @@ class Holder:
         # A silent holder may yet wake, so its scratch files are deleted only if it can start over.
         self.sweeps_silent = False
         self.reports_takeover = True
-        self._target, self._path = target, _filenames.lease(target)
+        self._target = target
+        self._path = _filenames.lease(target)
         self._timing, self._seconds = timing, seconds
         self._seen: list[str] = []  # the records that were there at the last look
         self._sign: object = None  # of its pulse
@@ -65,7 +67,8 @@ class Holder:
         entries = self._seen if again else self._entries()
         raw = {entry: data for entry in entries if (data := files.read_or_stamp(entry)) is not None}
         records = {entry: parse(data) for entry, data in raw.items()}
-        self._seen, self.present = list(raw), False
+        self._seen = list(raw)
+        self.present = False
         if records:
             self.record = next((record for record in records.values() if record), {})
             self.tokens.add(min(records))
@@ -75,7 +78,8 @@ class Holder:
             quiet = self._silence.observe(raw if time.monotonic() - began < limit / 4 else object(), limit)
             moved = (min(records), self.record.get("progress"))
             still = self._stillness.observe(moved, self._timing.stall_seconds) / self._timing.stall_seconds
-            self.stalled, self.suspect = still >= 1, max(quiet / limit, still) > 1 / 3
+            self.stalled = still >= 1
+            self.suspect = max(quiet / limit, still) > 1 / 3
             for entry, record in records.items():
                 alive = is_alive(os.path.basename(entry), record)
                 if alive is None and quiet > limit / 3 and self._has_pulse(entry):
@@ -114,7 +118,8 @@ class Holder:
 
     def _has_pulse(self, entry: str) -> bool:
         sign = pulse.sign(_filenames.pulse(_filenames.scratch(self._target, os.path.basename(entry))))
-        before, self._sign = self._sign, sign or self._sign
+        before = self._sign
+        self._sign = sign or self._sign
         return sign is not None and sign != before
 
     def _evict(self, entry: str, certain: bool) -> None:

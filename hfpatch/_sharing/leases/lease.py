@@ -69,7 +69,8 @@ class Lease:
         self._interruption: Interruption | None = None
         self._pulse: pulse.Pulse | None = None
         self._interval = min(self._seconds / 5, timing.stall_seconds / 5, 5.0)
-        self._beats, self._next_beat = 0, 0.0
+        self._beats = 0
+        self._next_beat = 0.0
         self._due: float | None = None  # when the heartbeat is to take it
 
     def attempt(self) -> bool:
@@ -78,7 +79,8 @@ class Lease:
 
     def take_when_due(self, seconds: float) -> None:
         """The heartbeat tries once to take it, unless it has been released by then."""
-        self._owner, self._due = None, time.monotonic() + seconds
+        self._owner = None
+        self._due = time.monotonic() + seconds
         if seconds:
             heartbeat.held[self.token] = self
             heartbeat.start(self._interval)
@@ -176,7 +178,9 @@ class Lease:
     def _note_effort(self) -> None:
         """One batch can take longer than waiters would wait. Computing it counts as progress."""
         if self.progress != self._counted:
-            self._counted, self._activity, self._moved = self.progress, None, time.monotonic()
+            self._counted = self.progress
+            self._activity = None
+            self._moved = time.monotonic()
         elif self.key is not None and time.monotonic() - self._moved > self.timing.stall_seconds / 6:
             if self._activity is None:
                 self._activity = Activity()
@@ -197,7 +201,8 @@ class Lease:
 
     def warn(self, verb: str, error: OSError) -> None:
         """Once for a whole filesystem."""
-        folder, mount = os.path.dirname(self.path), mounts.of(self.path)
+        folder = os.path.dirname(self.path)
+        mount = mounts.of(self.path)
         message = f"cannot {verb} a lease in {folder} ({error.strerror}), so ranks are not excluded there."
         warn_once(message, f"leases on {mount.point if mount else folder}")
 

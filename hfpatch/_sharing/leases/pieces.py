@@ -44,7 +44,8 @@ def discard(target: str) -> None:
 class Pieces:
     def __init__(self, target: str, key: str, spans: list[Span], timing: Timing) -> None:
         """`key` names the work, since `target` may be a name that the user gives to several things."""
-        self.target, self.spans = files.locate(target), spans
+        self.target = files.locate(target)
+        self.spans = spans
         self._shared = self._folder = _filenames.pieces(self.target)
         self._key, self._timing = key, timing
         self._claims: dict[Span, Claim] = {}
@@ -101,7 +102,8 @@ class Pieces:
         """Keep `file` as the piece `span`, in a folder of our own. The earlier pieces come along."""
         if self._folder == self._shared:
             earlier = {each: self.path(each) for each in self.spans if each < span and self.has(each)}
-            self._folder, self._claims = _filenames.scratch(self.target, os.urandom(8).hex()), {}
+            self._folder = _filenames.scratch(self.target, os.urandom(8).hex())
+            self._claims = {}
             self._whole = set()
             self.open()
             for each, path in earlier.items():

@@ -14,7 +14,9 @@ from typing import Dict, Tuple
 from hfpatch._faults import suppress
 
 # An ACL as Linux gives it: a version, then each entry's tag, permissions and id. See acl(5) for the meaning.
-_ACL, _VERSION, _ENTRY = "system.posix_acl_access", struct.pack("<I", 2), struct.Struct("<HHI")
+_ACL = "system.posix_acl_access"
+_VERSION = struct.pack("<I", 2)
+_ENTRY = struct.Struct("<HHI")
 _OWNER, _USER, _OWN_GROUP, _GROUP, _MASK, _OTHERS = 1, 2, 4, 8, 16, 32
 _NO_ID = 2**32 - 1
 _WRITE, _ALL = 2, 7
@@ -29,7 +31,8 @@ def admit_writers(folder: str, sticky: bool = True) -> None:
     """
     parent = os.path.dirname(folder)
     with suppress(OSError):  # It is another user's, or the mount has no modes.
-        above, status = os.stat(parent), os.lstat(folder)
+        above = os.stat(parent)
+        status = os.lstat(folder)
         if not stat.S_ISDIR(status.st_mode):
             return
         mode = stat.S_IMODE(status.st_mode) & ~0o022
@@ -94,7 +97,8 @@ def _groups(writer: os.stat_result) -> list[int]:
 
 def _permissions(path: str) -> Permissions:
     """What each user, each group and all others may do, by the mode or the ACL."""
-    status, acl = os.stat(path), _acl(path)
+    status = os.stat(path)
+    acl = _acl(path)
     mask = status.st_mode >> 3 & _ALL  # With an ACL, the group's bits of the mode show its mask.
     entries = {who: allowed & mask for who, allowed in acl.items() if who[0] in (_USER, _GROUP)}
     group = (_GROUP, status.st_gid)

@@ -52,7 +52,8 @@ class WaitingRoom:
 
     def enter(self, key: str) -> None:
         """`key` names our work. Raises OSError if no ticket can be left."""
-        ticket, tries = _filenames.ticket(self.folder, os.urandom(8).hex(), key), 0
+        ticket = _filenames.ticket(self.folder, os.urandom(8).hex(), key)
+        tries = 0
         while self._ticket is None:
             try:
                 with suppress(FileExistsError):
@@ -105,7 +106,8 @@ class WaitingRoom:
         """
         self._give_up_ticket()
         pause = min((time.monotonic() - self._began) / 10, lease.backoff(self._timing).longest)
-        backoff, limit = Backoff(_LEAVING_PAUSE), 1.25 * pause + _WAKING_SECONDS + extra_seconds
+        backoff = Backoff(_LEAVING_PAUSE)
+        limit = 1.25 * pause + _WAKING_SECONDS + extra_seconds
         while backoff.waited() < limit and self._has_live_ticket(key):
             backoff.sleep()
 

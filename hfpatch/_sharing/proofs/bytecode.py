@@ -115,7 +115,8 @@ def steps(code: CodeType) -> list[Step]:
 
 
 def _jump(each: dis.Instruction) -> list[Step]:
-    name, branch = each.opname, Step("branch", each.argval)
+    name = each.opname
+    branch = Step("branch", each.argval)
     if name.startswith("POP_JUMP"):
         return [Step("drop" if name.endswith("NONE") else "test_truth"), branch]
     if name.endswith("_OR_POP"):
@@ -130,12 +131,14 @@ def _jump(each: dis.Instruction) -> list[Step]:
 
 
 def _translate(each: dis.Instruction, code: CodeType) -> list[Step]:
-    name, value = each.opname, each.argval
+    name = each.opname
+    value = each.argval
     effect = dis.stack_effect(each.opcode, each.arg)
     if uses := re.findall("(LOAD|STORE)_FAST", name):  # From Python 3.13, one instruction can do two.
         return list(map(functools.partial(_local, code), uses, value if len(uses) > 1 else [value]))
     if name == "LOAD_GLOBAL":  # It may also push a NULL, which Python 3.13 has moved above the value.
-        null, load = [Step("null")] * (effect - 1), Step("load_global", value)
+        null = [Step("null")] * (effect - 1)
+        load = Step("load_global", value)
         return [load, *null] if sys.version_info >= (3, 13) else [*null, load]
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         return [Step("attribute", value), *[Step("null")] * effect]

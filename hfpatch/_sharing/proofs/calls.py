@@ -36,7 +36,9 @@ _GIVE_TEXT = ("str", "repr", "ascii", "format")
 _OF_NEW_SET = {
     name: Ref(MISSING, name, method=name) for name in (*_SET_TESTS, *_SET_MAKERS, *_CHANGES[:5], "update")
 }
-_VIEWING, _FORMATTING, _CODING = Ref(MISSING, "keys"), Ref(MISSING, "format"), Ref(MISSING, "encode")
+_VIEWING = Ref(MISSING, "keys")
+_FORMATTING = Ref(MISSING, "format")
+_CODING = Ref(MISSING, "encode")
 _MARKS = {"keys": _VIEWING, "items": _VIEWING, "format": _FORMATTING, "encode": _CODING, "decode": _CODING}
 SET_COMPREHENSION = Ref(MISSING, "a set comprehension")  # Before Python 3.12 it is a function.
 _NEVER_RETURNS_AT_ONCE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -67,7 +69,8 @@ class Body:
 
 class Calls:
     def __init__(self, reach: Reach) -> None:
-        self.reach, self.evidence = reach, reach.evidence
+        self.reach = reach
+        self.evidence = reach.evidence
         self.unread: dict[Body, None] = {}  # in order: those that are new, or have new values in a variable
         self._bodies: dict[int, Body] = {}
 
@@ -97,9 +100,8 @@ class Calls:
             elif (found := self.reach.attribute(ref, name)) is not None:
                 results += self.call(caller, (found,), Arguments()) if found.is_getter else [found]
             else:
-                if name in CONSTRUCTION and not where.endswith(
-                    CONSTRUCTION
-                ):  # They are read for new objects.
+                # A constructor's code is read only as it acts on a new object.
+                if name in CONSTRUCTION and not where.endswith(CONSTRUCTION):
                     self.evidence.refuse(f"{where} calls {name} of an object that exists already")
                 if type(ref.value) is not str:
                     self.evidence.attributes.setdefault(name, where)
@@ -122,7 +124,9 @@ class Calls:
         return union(*(self._call(caller, ref, given) for ref in callee))
 
     def _call(self, caller: Body | None, ref: Ref, given: Arguments) -> Slot:
-        value, kind, read = ref.value, type(ref.value), self.reach.read
+        value = ref.value
+        kind = type(ref.value)
+        read = self.reach.read
         self.evidence.spend(ref.name, 5)
         result: Slot | None = None
         if ref.method:
@@ -142,7 +146,8 @@ class Calls:
             return self._call(caller, read(value, "function", value.__func__, ref.name), bound)
         elif kind is functools.partial:
             held = self.held(value, value.args, value.keywords, ref.name)
-            named = {name: union(slot, [UNKNOWN] * given.has_more) for name, slot in held.named.items()}
+            overrides = [UNKNOWN] if given.has_more else []  # Unpacked arguments may replace any keyword.
+            named = {name: union(slot, overrides) for name, slot in held.named.items()}
             bound = Arguments([*held.positional, *given.positional], {**named, **given.named}, given.has_more)
             return self._call(caller, read(value, "function", value.func, ref.name), bound)
         elif kind is FunctionType:
@@ -214,7 +219,8 @@ class Calls:
         return union(*results)
 
     def _call_builtin(self, caller: Body | None, name: str, given: Arguments) -> Slot | None:
-        slots, where = given.positional, caller.name if caller else "the function"
+        slots = given.positional
+        where = caller.name if caller else "the function"
         if name in _GIVE_TEXT:
             return self.format(given.refs())
         if name in ("isinstance", "issubclass"):
@@ -246,10 +252,8 @@ class Calls:
         function = body.function
         code: CodeType = function.__code__
         count = code.co_argcount + code.co_kwonlyargcount
-        positional, names = (
-            code.co_varnames[: code.co_argcount],
-            code.co_varnames[code.co_posonlyargcount : count],
-        )
+        positional = code.co_varnames[: code.co_argcount]
+        names = code.co_varnames[code.co_posonlyargcount : count]
         bound = {
             **dict(zip(positional, given.positional)),
             **{k: v for k, v in given.named.items() if k in names},

@@ -36,9 +36,14 @@ class _Frame:
 
     def __init__(self, body: Body, scopes: list[CodeType], calls: Calls) -> None:
         """`scopes` has the code that is read, and then the code that it is defined in, if any."""
-        self._body, self._scopes, self._code = body, scopes, scopes[0]
-        self._calls, self._reach, self._evidence = calls, calls.reach, calls.evidence
-        self._steps, self._index = bytecode.steps(self._code), 0
+        self._body = body
+        self._scopes = scopes
+        self._code = scopes[0]
+        self._calls = calls
+        self._reach = calls.reach
+        self._evidence = calls.evidence
+        self._steps = bytecode.steps(self._code)
+        self._index = 0
         self._stack: list[Slot] = []
         self._is_reachable = True  # from the step before
         self._arriving: dict[int, list[Slot]] = {}  # the stack at each step that a branch leads to
@@ -70,7 +75,8 @@ class _Frame:
         return popped
 
     def _arrive(self, target: int) -> None:
-        ours, theirs = self._stack, self._arriving.get(target, self._stack)
+        ours = self._stack
+        theirs = self._arriving.get(target, self._stack)
         pairs = itertools.zip_longest(reversed(ours), reversed(theirs), fillvalue=_UNKNOWN)
         self._arriving[target] = [union(*pair) for pair in pairs][::-1]
 
@@ -81,7 +87,8 @@ class _Frame:
         self._reach.escape(ref for ref in union(*self._stack) if ref not in known)
 
     def stop(self, _: None) -> None:
-        self._stack, self._is_reachable = [], False
+        self._stack = []
+        self._is_reachable = False
 
     def forget(self, _: None) -> None:
         self.consume((len(self._stack), 0))
@@ -152,9 +159,11 @@ class _Frame:
         self.store(name)
 
     def load_global(self, name: str) -> None:
-        namespace, label = self._body.function.__globals__, self._prefix + name
+        namespace = self._body.function.__globals__
+        label = self._prefix + name
         if not dict.__contains__(namespace, name):
-            namespace, label = getattr(self._body.function, "__builtins__", vars(builtins)), name
+            namespace = getattr(self._body.function, "__builtins__", vars(builtins))
+            label = name
         value = dict.get(namespace, name, MISSING)
         if value is super and self._code.co_varnames:  # It finds `self` without an instruction.
             self.load(self._code.co_varnames[0])

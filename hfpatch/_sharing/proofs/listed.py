@@ -143,7 +143,8 @@ def _members(modules_loaded: int) -> dict[int, Member]:
 
 def _resolve() -> Iterator[Member]:
     for module in sorted(MEMBERS.keys() & sys.modules.keys()):
-        namespace, package = objects.namespace(sys.modules[module]), module.partition(".")[0]
+        namespace = objects.namespace(sys.modules[module])
+        package = module.partition(".")[0]
         for name in MEMBERS[module].split():
             if name in namespace and _is_original(namespace[name], package):
                 yield Member(module, name, namespace[name])
@@ -188,7 +189,8 @@ def _annotation(value: object) -> Sequence[object]:
 
 def _array(value: Any) -> Sequence[object]:
     """A subclass has more state, such as a mask. Memory that is not an array's own may be a file's."""
-    owner, array = value, sys.modules["numpy"].ndarray
+    owner = value
+    array = sys.modules["numpy"].ndarray
     while type(owner) is array:
         owner = owner.base
     if owner is not None and type(owner) is not bytes:

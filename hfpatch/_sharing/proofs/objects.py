@@ -29,7 +29,8 @@ BOOKKEEPING = frozenset(
     _value_repr_""".split()
 )
 
-_PLAIN, _PLAIN_DEPTH = ATOMS | frozenset(map(id, (dict, list, tuple))), 12
+_PLAIN = ATOMS | frozenset(map(id, (dict, list, tuple)))
+_PLAIN_DEPTH = 12
 _PLAIN_SIZE = 2**20  # members and characters, each counted as often as it is held
 
 # The native types whose whole state is their members, their slots and their `__dict__`.
@@ -169,7 +170,8 @@ class Layout:
 def layout(kind: type) -> Layout:
     classes = lineage(kind)
     base = next(each for each in classes if id(each) in _TRANSPARENT)
-    slots, dictionary = [], None
+    slots = []
+    dictionary = None
     size = _of_class(base, "__basicsize__")
     for owner in classes:
         for name, field in class_attributes(owner).items():

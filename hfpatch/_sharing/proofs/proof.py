@@ -24,13 +24,8 @@ from hfpatch._sharing.proofs.reach import Reach
 
 BUDGET = 100_000  # microseconds
 
-NO_VARIABLES = (
-    "the code of ",
-    "the version of ",
-    "the listed ",
-    "the settings of ",
-    "the identity of ",
-)  # how the names of the other parts start
+# A part of a proof whose name starts with one of these is not a variable of the job's.
+NO_VARIABLES = ("the code of ", "the version of ", "the listed ", "the settings of ", "the identity of ")
 
 _NEWEST_PYTHON = (3, 14)
 _LIBRARIES = ("numpy", "pyarrow", "regex", "tokenizers", "torch", "transformers")
@@ -109,7 +104,8 @@ def _follow(subject: Subject, reach: Reach) -> None:
 
 def _check_options(evidence: Evidence, reach: Reach) -> None:
     """Some listed members are pure only without certain options."""
-    words, packages = evidence.words, evidence.packages
+    words = evidence.words
+    packages = evidence.packages
     if "apply_chat_template" in evidence.attributes:
         packages.add("jinja2")
         evidence.members["jinja2"] = importlib.import_module("jinja2.sandbox").ImmutableSandboxedEnvironment
@@ -117,8 +113,9 @@ def _check_options(evidence: Evidence, reach: Reach) -> None:
             evidence.refuse(f"{name} has been added to Jinja")
         for word in sorted(words & {"strftime_now", "random", "lipsum"}):
             evidence.refuse(f"a chat template uses {word}")
-        for name in reach.escaped_functions if "tools" in words else ():
-            evidence.refuse(f"a chat template may reflect on the tool {name}")
+        if "tools" in words:
+            for name in reach.escaped_functions:
+                evidence.refuse(f"a chat template may reflect on the tool {name}")
     for field in sorted(word for word in words if word.startswith("{")):
         evidence.refuse(f"a text has the field {field}…, which takes a special attribute")
     if {"split_special", tokenizers.PLAIN_TOKEN} <= words:

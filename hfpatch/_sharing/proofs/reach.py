@@ -162,7 +162,9 @@ class Reach:
 
     def attribute(self, ref: Ref, name: str) -> Ref | None:
         """None if only running the code would tell."""
-        value, kind, path = ref.value, type(ref.value), f"{ref.name}.{name}"
+        value = ref.value
+        kind = type(ref.value)
+        path = f"{ref.name}.{name}"
         if ref.number < 0 or ref.method or listed.member(value):
             return None
         if known := listed.reader(kind):
@@ -239,7 +241,8 @@ class Reach:
 
     def item(self, ref: Ref, key: Ref) -> Slot | None:
         """Of a dict. None if all of it has to count."""
-        value, kind = ref.value, type(ref.value)
+        value = ref.value
+        kind = type(ref.value)
         if not issubclass(kind, dict) or ref.method or not self._is_open(ref):
             return None
         if type(key.value) is str and objects.inherited(kind, "__getitem__") is dict.__dict__["__getitem__"]:
@@ -324,7 +327,8 @@ class Reach:
 
     def read_whole(self, ref: Ref) -> None:
         """Of a value that has escaped. `flow.py` reads the code of a function."""
-        value, kind = ref.value, type(ref.value)
+        value = ref.value
+        kind = type(ref.value)
         if ref.method:
             self._escape_parts(Ref(ref, ref.name), [(0, value)])
         elif member := listed.member(value):
@@ -379,7 +383,8 @@ class Reach:
                 self.evidence.refuse(f"{ref.name} {reason}", ref.name)
 
     def _read_instance(self, ref: Ref) -> None:
-        value, kind = ref.value, type(ref.value)
+        value = ref.value
+        kind = type(ref.value)
         layout = self._layout(kind)
         if issubclass(layout.base, objects.CONTAINERS):
             if not self._may_list(ref, layout.base.__len__(value)):

@@ -62,7 +62,8 @@ class StoreBarrier:
 
         Ours is the first epoch that lacks this rank.
         """
-        self._epoch, self._neighbours = self._epoch + 1, None
+        self._epoch = self._epoch + 1
+        self._neighbours = None
         while self._add("over") or self._add(f"joined/{self._rank}", 1) > 1:
             self._add("over", 1)
             self._epoch += 1
@@ -74,10 +75,12 @@ class StoreBarrier:
     @contextmanager
     def working(self, silence: float, stall: float, passes_on_error: bool) -> Iterator[None]:
         """Show the others that this main process is at work, for as long as it is."""
-        stop, epoch = threading.Event(), self._epoch
+        stop = threading.Event()
+        epoch = self._epoch
         with self._or_stock():
             self._all_patched(0)
-            self._collectives, epoch = process_group.collectives(), self._epoch
+            self._collectives = process_group.collectives()
+            epoch = self._epoch
             arguments = (stop, Activity(), threading.get_ident(), min(silence / 5, stall / 5, 5.0), stall)
             threading.Thread(
                 target=self._watch, args=arguments, name="hfpatch-main-first", daemon=True
@@ -112,7 +115,8 @@ class StoreBarrier:
                         self._round, lambda: self._add(arrivals) >= self._size, silence, is_main
                     )
                 elif not self._off and not self._mixed:
-                    self._mixed, found = True, f"{self._add('patched')} of {self._size}"
+                    found = f"{self._add('patched')} of {self._size}"
+                    self._mixed = True
                     log.warning(
                         "main-first needs hfpatch on every rank and found it on %s. %s", found, _STOCK
                     )
@@ -197,8 +201,10 @@ class StoreBarrier:
         self, number: int, is_over: Callable[[], bool], silence: float, is_main: bool, pause: float = 2.0
     ) -> str | None:
         """Return once the wait of round `number` is over, or with the news that a rank has died."""
-        backoff, arrivals = Backoff(pause), f"arrived/{number}"
-        beats, heard = None, time.monotonic()
+        backoff = Backoff(pause)
+        arrivals = f"arrived/{number}"
+        beats = None
+        heard = time.monotonic()
         # With nobody at work, those who are missing may be in a real barrier that has no round here.
         idle = self._greeting if is_main else self._timeout / 2
         while True:
@@ -214,7 +220,8 @@ class StoreBarrier:
                 _journal.record("wait", seconds=backoff.waited(), file=None)
                 return None
             if (latest := self._add("beats")) != beats:
-                beats, heard = latest, time.monotonic()
+                beats = latest
+                heard = time.monotonic()
             quiet = time.monotonic() - heard
             # Silence is no proof of death, as native code can hold the GIL. The real barrier can tell.
             if quiet > min(silence, idle) and quiet > (silence if self._add("working") else idle):
@@ -235,7 +242,8 @@ class StoreBarrier:
         released = 0
         with self._or_stock():
             while not stop.wait(min(interval, _TICK_SECONDS)):
-                passing, now = self._passing, time.monotonic()
+                passing = self._passing
+                now = time.monotonic()
                 in_collective = process_group.collectives() != self._collectives and passing == self._passing
                 if passing % 2:  # No beats, or ranks in nested blocks could wait for each other for ever.
                     moved = now

@@ -19,7 +19,8 @@ def each_row(call: Call) -> object:
 
 
 def _recounted(call: Call) -> Iterator[object]:
-    state, rows = call.args[0]._state_dict, call()
+    state = call.args[0]._state_dict
+    rows = call()
     loaded = states.copied(state)
     first = list(itertools.islice(rows, 1))
     if state["previous_state"] == loaded["previous_state"]:  # Otherwise it has begun to count anew.

@@ -33,7 +33,8 @@ def of_source(call: Call) -> _TablesOf:
 
 
 def batches(call: Call) -> Tables:
-    given, ahead = call.get("iterable"), 0  # the rows that have been read and not yielded
+    given = call.get("iterable")
+    ahead = 0  # the rows that have been read and not yielded
 
     def counted() -> Tables:
         nonlocal ahead

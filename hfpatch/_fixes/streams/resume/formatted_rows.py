@@ -34,7 +34,8 @@ def each_row(call: Call) -> object:
 
 def _formatter(node: nodes.Node) -> Any:
     """The one that stock uses."""
-    stock, features = sys.modules[STREAMS], None if node.ex_iterable.is_typed else node._features
+    stock = sys.modules[STREAMS]
+    features = None if node.ex_iterable.is_typed else node._features
     options = {"features": features, "token_per_repo_id": node.token_per_repo_id}
     if node.formatting and not node.formatting.is_table:
         return stock.get_formatter(node.formatting.format_type, **options)
@@ -45,8 +46,11 @@ def _formatter(node: nodes.Node) -> Any:
 
 def _counted(node: nodes.Node) -> Iterator[object]:
     """Our own key has the state from before the table. Stock's part stays as stock would have it."""
-    formatter, split = _formatter(node), sys.modules[STREAMS]._batch_to_examples
-    state, slot, to_pass = node._state_dict, states.slot(node), 0
+    formatter = _formatter(node)
+    split = sys.modules[STREAMS]._batch_to_examples
+    state = node._state_dict
+    slot = states.slot(node)
+    to_pass = 0
     if noted := state.pop(slot, None):
         _decisions.corrected(
             "stream-resume",
@@ -66,12 +70,14 @@ def _counted(node: nodes.Node) -> Iterator[object]:
             own["rows"] = count
             yield key, row
         state.pop(slot, None)
-        before, to_pass = states.below(node, slot), 0
+        before = states.below(node, slot)
+        to_pass = 0
 
 
 def _counted_at_source(node: nodes.Node) -> Iterator[object]:
     """3.3 could not load a state that has our key, so there the source's own count is put right."""
-    formatter, split = _formatter(node), sys.modules[STREAMS]._batch_to_examples
+    formatter = _formatter(node)
+    split = sys.modules[STREAMS]._batch_to_examples
     for key, table in node._iter_arrow():
         source = part_tables.source_of(node.ex_iterable) or {part_tables.ROW: 0}
         source[part_tables.ROW] -= len(table)

@@ -25,7 +25,8 @@ def source_of(node: nodes.Node) -> State | None:
         if kind in ("Formatted", "Typed", "SelectColumns"):
             node = node.ex_iterable
         elif kind == "VerticallyConcatenatedMultiSources":
-            parts, number = node.ex_iterables, node._state_dict["ex_iterable_idx"]
+            parts = node.ex_iterables
+            number = node._state_dict["ex_iterable_idx"]
             if number >= len(parts):
                 return None
             node = parts[number]
@@ -39,12 +40,15 @@ def tables(call: Call) -> Tables:
         yield from call()
         return
     # Stock passes over whole tables without saying how long they were. So here it starts the shard again.
-    state, left = node._state_dict, node._state_dict[ROW]
-    shard, state[ROW] = state["shard_idx"], 0
+    state = node._state_dict
+    left = node._state_dict[ROW]
+    shard = state["shard_idx"]
+    state[ROW] = 0
     for key, table in (found := call()):
         if state["shard_idx"] != shard or left < len(table):
             if state["shard_idx"] == shard and left:
-                what, change = "it resumed in the middle of a table", f"stock would repeat {left} rows"
+                what = "it resumed in the middle of a table"
+                change = f"stock would repeat {left} rows"
                 _decisions.corrected("stream-resume", what, "resume", change, _decisions.STREAM, "a stream")
             yield key, table.slice(left) if state["shard_idx"] == shard and left else table
             break

@@ -25,8 +25,9 @@ _COPIES_SLOWLY = gates.loaded("datasets") < (5, 1)
 _COUNTS_ROWS = (3, 4) <= gates.loaded("datasets") < (5, 0, 1)  # `formatted_rows.py` then adds keys of ours.
 _TREE = "examples_iterable"
 
-# Attributes of a stream that has had a pass: a mark of that, and the epoch in which it used its loaded state.
-_BEGUN, _RESUMED_IN = "_hfpatch_begun", "_hfpatch_resumed_in"
+# Attributes that we give a stream
+_BEGUN = "_hfpatch_begun"  # It has had a pass.
+_RESUMED_IN = "_hfpatch_resumed_in"  # the epoch in which it used its loaded state
 _UNREAD = "_hfpatch_unread"  # A pass has been made from the loaded state, and has not been started.
 
 
@@ -44,7 +45,8 @@ def quick_state(stock: Callable[[Any], State]) -> Callable[[Any], State]:
 
 
 def load_state_dict(call: Call) -> None:
-    stream, state = call.args[0], states.copied(call.get("state_dict"))
+    stream = call.args[0]
+    state = states.copied(call.get("state_dict"))
     if state:
         state = states.imported(state)
         # Without stream-shuffle nothing would move its marks, and a later job would trust them.
@@ -79,7 +81,8 @@ def _show_start(stream: Any) -> None:
 
 def _due(stream: Any) -> State | None:
     """The loaded state, if it is for a pass in this epoch."""
-    state, epoch = stream._starting_state_dict, int(stream._epoch)
+    state = stream._starting_state_dict
+    epoch = int(stream._epoch)
     if state and _NAMES_EPOCH and ("epoch" not in state or (state["epoch"] == epoch and _TREE not in state)):
         raise KeyError(  # as stock does, at the first row
             f"This state does not fit the stream: it has the keys {sorted(state)}, and not {_TREE!r} and "
@@ -99,10 +102,12 @@ def _due(stream: Any) -> State | None:
 
 
 def prepare(call: Call) -> nodes.Node:
-    stream, is_for_worker = call.args[0], preparing.is_for_worker.get()
+    stream = call.args[0]
+    is_for_worker = preparing.is_for_worker.get()
     vars(stream)[_BEGUN] = True
     vars(stream).pop(_UNREAD, None)
-    due, loaded = _due(stream), stream._starting_state_dict
+    due = _due(stream)
+    loaded = stream._starting_state_dict
     if due and int(stream._epoch):
         vars(stream)[_RESUMED_IN] = int(stream._epoch)
     elif not due and loaded and loaded["epoch"] > int(stream._epoch):
@@ -125,7 +130,8 @@ def prepare(call: Call) -> nodes.Node:
 
 
 def read(call: Call) -> object:
-    stream, rows = call.args[0], call()
+    stream = call.args[0]
+    rows = call()
     data = sys.modules.get("torch.utils.data")
     if data is not None and data.get_worker_info() is not None and _BEGUN in vars(stream):
         _show_start(stream)  # A persistent worker is asked for its state before its first row of an epoch.
@@ -155,7 +161,8 @@ def _or_anew(call: Call, rows: Iterator[object]) -> Iterator[object]:
         yield first
         yield from rows
         return
-    what, change = "it began the next epoch at its start", "it has all rows, where stock gives it none"
+    what = "it began the next epoch at its start"
+    change = "it has all rows, where stock gives it none"
     _decisions.corrected("stream-resume", what, "pass", change, _decisions.STREAM, "a resumed stream")
     call.args[0]._starting_state_dict = None
     yield from call()
@@ -165,7 +172,8 @@ def set_epoch(call: Call) -> object:
     stream = call.args[0]
     if _NAMES_EPOCH or _BEGUN not in vars(stream):
         return call()
-    before, result = int(stream._epoch), call()
+    before = int(stream._epoch)
+    result = call()
     if int(stream._epoch) != before:
         _show_start(stream)  # Otherwise the end of the last epoch would be taken for the end of this one.
     return result

@@ -14,7 +14,8 @@ from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import STREAMS, nodes
 from hfpatch._fixes.streams.resume.part_tables import Tables
 
-_CHUNKS, _CROP = "num_chunks_since_previous_state", "cropped_chunk_length"
+_CHUNKS = "num_chunks_since_previous_state"
+_CROP = "cropped_chunk_length"
 
 
 def rebatch(call: Call) -> object:
@@ -24,13 +25,17 @@ def rebatch(call: Call) -> object:
 
 
 def _batches(node: nodes.Node) -> Tables:
-    state, source, size = node._state_dict, node.ex_iterable, node.batch_size
+    state = node._state_dict
+    source = node.ex_iterable
+    size = node.batch_size
     if state["previous_state"]:
         source.load_state_dict(state["previous_state"])
     to_pass = state[_CHUNKS]
     crop = state[_CROP]  # Unless this is 0, the last chunk to pass is read from this row on.
     before = state["previous_state"] = source.state_dict()
-    keys, chunks, wanted = [], [], size
+    keys = []
+    chunks = []
+    wanted = size
     tables = source.iter_arrow() if source.iter_arrow else sys.modules[STREAMS]._convert_to_arrow(source, 1)
     for key, table in tables:
         for number, chunk in enumerate(table.to_reader(max_chunksize=size), 1):

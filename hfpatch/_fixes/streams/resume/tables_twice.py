@@ -13,6 +13,7 @@ def tables(call: Call) -> object:
     node = call.args[0]
     if node.features:
         return call()
-    what, change = "it read the tables of a stream once", "each row comes once, where stock gives it twice"
+    what = "it read the tables of a stream once"
+    change = "each row comes once, where stock gives it twice"
     _decisions.corrected("stream-resume", what, "pass", change, _decisions.STREAM, "a stream of tables")
     return node.ex_iterable._iter_arrow()

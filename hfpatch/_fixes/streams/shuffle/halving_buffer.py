@@ -47,9 +47,11 @@ def _tables(marks: replay.Marks, source: Iterator[Any], size: int) -> Iterator[o
 
     def fill(count: int) -> int:
         nonlocal key, rows
-        held, added = sum(map(len, tables)), 0
+        held = sum(map(len, tables))
+        added = 0
         while added < count and (found := next(source, None)) is not None:
-            key, added = found[0], added + len(found[1])
+            key = found[0]
+            added = added + len(found[1])
             tables.append(found[1])
         rows = numpy.append(rows, numpy.arange(held, held + added))
         return added
@@ -57,8 +59,10 @@ def _tables(marks: replay.Marks, source: Iterator[Any], size: int) -> Iterator[o
     for going, staying in _rounds(marks, size, fill):
         if not tables or not len(going):
             return
-        leaving, rows = rows[going], rows[staying]
-        leaving, kept = leaving[leaving >= 0], rows[rows >= 0]
+        leaving = rows[going]
+        rows = rows[staying]
+        leaving = leaving[leaving >= 0]
+        kept = rows[rows >= 0]
         shuffled = pyarrow.concat_tables(tables).take(numpy.append(leaving, kept))
         yield key, shuffled.slice(0, len(leaving))
         tables[:] = [shuffled.slice(len(leaving))]

@@ -22,7 +22,8 @@ class Marks:
     """They are numbered from 0, which is where this pass began."""
 
     def __init__(self, node: nodes.Node) -> None:
-        self._node, self._slot = node, states.slot(node)
+        self._node = node
+        self._slot = states.slot(node)
         self.generator = copy.deepcopy(node.generator)
         noted = node._state_dict.pop(self._slot, None)
         self.is_filled = bool(noted and noted["mark"]["is_filled"])  # whether the buffer had rows at mark 0

@@ -11,7 +11,8 @@ from hfpatch._log import warn_once
 
 
 def combine(call: Call) -> object:
-    made, splits = call(), [part._distributed for part in call.get("dsets") or call.get("datasets")]
+    made = call()
+    splits = [part._distributed for part in call.get("dsets") or call.get("datasets")]
     if made._distributed is None and any(split and split.world_size > 1 for split in splits):
         warn_once(
             "split streams were interleaved or concatenated, which undoes their split: every rank gets all "

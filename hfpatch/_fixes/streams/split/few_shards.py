@@ -21,7 +21,8 @@ _RELEASE = gates.loaded("datasets")
 
 
 def _say_if_changed(root: nodes.Node, workers: int) -> None:
-    shards, steps = nodes.shards(root), list(nodes.walk(root))
+    shards = nodes.shards(root)
+    steps = list(nodes.walk(root))
     counts = any(
         nodes.kind(node) in ("Take", "Skip") and getattr(node, "split_when_sharding", True) for node in steps
     )

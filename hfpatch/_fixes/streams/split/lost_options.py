@@ -14,16 +14,15 @@ from hfpatch._faults import suppress
 
 
 def keep(call: Call) -> object:
-    old, new = call.args[0], call()
+    old = call.args[0]
+    new = call()
     if old.fn_kwargs and not new.fn_kwargs:
         with suppress(TypeError, ValueError):  # The function would refuse them, or has no signature.
             signature = inspect.signature(old.function)
             signature.bind_partial(**old.fn_kwargs)
             new.fn_kwargs = old.fn_kwargs
-            what, change = (
-                "it kept the arguments of a filter",
-                f"stock forgets the fn_kwargs {list(old.fn_kwargs)}",
-            )
+            what = "it kept the arguments of a filter"
+            change = f"stock forgets the fn_kwargs {list(old.fn_kwargs)}"
             _decisions.corrected(
                 "stream-split", what, "shuffle or split", change, _decisions.STREAM, "a filtered stream"
             )

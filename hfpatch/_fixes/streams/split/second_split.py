@@ -10,14 +10,13 @@ from hfpatch._engine.call import Call
 
 
 def split(call: Call) -> object:
-    earlier, made = call.get("dataset")._distributed, call()
+    earlier = call.get("dataset")._distributed
+    made = call()
     if earlier is not None:
         stocks = made._distributed.rank
         made._distributed.rank = earlier.rank * call.get("world_size") + call.get("rank")
         if made._distributed.rank != stocks:
-            what, change = (
-                "it divided a share of a stream",
-                f"it has share {made._distributed.rank}, and not {stocks}",
-            )
+            what = "it divided a share of a stream"
+            change = f"it has share {made._distributed.rank}, and not {stocks}"
             _decisions.corrected("stream-split", what, "second split", change, _decisions.STREAM, "a stream")
     return made

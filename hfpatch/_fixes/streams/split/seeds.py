@@ -60,7 +60,8 @@ def _checked(stream: Any) -> object:
 
 def _differ(stream: Any, seeds: str) -> bool:
     """Ranks compare their n-th streams of one shape."""
-    group, split = process_group.distributed(), stream._distributed
+    group = process_group.distributed()
+    split = stream._distributed
     if group is None or sys.modules["multiprocessing"].current_process().daemon:
         return False  # A DataLoader worker shares its rank's connection to the store.
     shape = (
