@@ -9,11 +9,10 @@ from __future__ import annotations
 import os
 import pickle
 import sys
-from typing import Any
 
 from hfpatch._caches import mapped_files
 from hfpatch._sharing.proofs.evidence import Unproven
-from hfpatch._stock import Dataset
+from hfpatch._stock import Dataset, Table
 
 _SMALL_BYTES = 2**23
 _MEMORY_BYTES = 2**26  # It takes about 10 ms to digest so many.
@@ -56,7 +55,7 @@ class _Digest:
             raise Unproven(f"the input was made with a {type(value).__name__}, which cannot be compared")
 
 
-def digest(table: Any, length: int) -> str:
+def digest(table: Table, length: int) -> str:
     """`length` is the number of rows that are mapped, which may be few of the table's."""
     rows = getattr(table, "blocks", [[table]])
     blocks = [block for row in rows for block in row]

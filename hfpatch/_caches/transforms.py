@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import contextmanager
-from typing import IO, Any, Iterable, Iterator
+from typing import IO, Iterable, Iterator
 
 from hfpatch import _decisions, _filenames
 from hfpatch._caches import work
@@ -25,7 +25,7 @@ from hfpatch._pools.workers import child
 from hfpatch._sharing.leases import entries, files, pieces
 from hfpatch._sharing.leases.cache_file import is_reusable
 from hfpatch._sharing.ranks import ranks_help
-from hfpatch._stock import ARROW
+from hfpatch._stock import ARROW, Dataset
 
 _REORDERINGS = ("sort", "shuffle", "train_test_split")
 _TRUST = "If it acts alike in every process and run, set HFPATCH_SHARE=trust."
@@ -45,7 +45,7 @@ def begin(call: TransformCall, outer: TransformCall | None = None) -> None:
         call.sharing = Sharing(call.arguments, settings.current(), hashes, is_map=call.method == "map")
 
 
-def end(call: TransformCall, result: Any) -> None:
+def end(call: TransformCall, result: Dataset | None) -> None:
     if (sharing := call.sharing) is not None:
         # Before 2.10 stock writes the `cache_file_name` of a dataset in memory without looking for it.
         if result is not None and call.arguments.get("cache_file_name") and not call.looks:
@@ -98,9 +98,9 @@ def computing(call: TransformCall) -> Iterator[None]:
                 file.close(failure)
 
 
-def _run_stock(stock: Call, call: TransformCall) -> object:
+def _run_stock(stock: Call, call: TransformCall) -> Dataset:
     with inside(call), computing(call):
-        result = stock()
+        result: Dataset = stock()
         if call.sharing is not None and call.file is not None:
             call.sharing.hand_over(call.file, call.shard)
         return result
@@ -108,10 +108,11 @@ def _run_stock(stock: Call, call: TransformCall) -> object:
 
 def _transform(method: str, stock: Call) -> object:
     call = TransformCall(method, stock.arguments())
-    result = None
+    result: Dataset | None = None
     begin(call)
     try:
-        return (result := _run_stock(stock, call))
+        result = _run_stock(stock, call)
+        return result
     finally:
         end(call, result)
 

@@ -8,8 +8,6 @@ Such strings are also mistaken by the casts to `ClassLabel` and to media, and ca
 
 from __future__ import annotations
 
-from typing import Any
-
 import pyarrow
 from datasets import Dataset, Value
 
@@ -26,7 +24,7 @@ def batch_json(call: Call) -> object:
 
 
 def read_metadata(call: Call) -> object:
-    def narrow(table: Any) -> object:
+    def narrow(table: pyarrow.Table) -> object:
         kinds = {field.name: field.type for field in table.schema}
         _decisions.fired("newer-pandas", "it took a large string for a plain one")
         return table.cast(

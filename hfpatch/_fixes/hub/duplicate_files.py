@@ -18,6 +18,7 @@ from datasets import data_files
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call, setting
+from hfpatch._stock import DatasetModule
 
 _WHAT = "it loaded a file once that matches twice"
 
@@ -55,7 +56,7 @@ def _may_be_links(call: Call, file: object) -> bool:
     return any(path.is_symlink() for path in Path(call.get("base_path") or ".").rglob("*"))
 
 
-def _rename(named: Any) -> None:
+def _rename(named: DatasetModule) -> None:
     """The name of a cache can leave out its files, so stock's may hold the duplicates."""
     if named.hash not in _renamed:
         named.hash = hashlib.sha1(f"{named.hash} without duplicates".encode()).hexdigest()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from hfpatch._faults import suppress
+from hfpatch._stock import Builder
 
 INFO = "dataset_info.json"
 
@@ -61,11 +62,11 @@ def revisions(cache: str, folder: str) -> list[str]:
     return sorted(path.parent.relative_to(cache).as_posix() for path in found)
 
 
-def folder_of(builder: Any) -> str:
+def folder_of(builder: Builder) -> str:
     return Path(os.path.relpath(builder._cache_dir, builder._cache_dir_root)).as_posix()
 
 
-def for_note(builder: Any) -> dict[str, object]:
+def for_note(builder: Builder) -> dict[str, object]:
     note: dict[str, object] = {"folder": folder_of(builder)}
     if not os.path.exists(os.path.join(builder._cache_dir, INFO)):
         builder.info._dump_info(text := io.BytesIO())

@@ -26,6 +26,7 @@ from hfpatch._fixes.hub import entries, note_rights, notes, scripts, stand_ins, 
 from hfpatch._fixes.hub.entries import Entry
 from hfpatch._fixes.hub.notes import Notes
 from hfpatch._log import log, warn_once
+from hfpatch._stock import Builder
 
 _LOAD, _STREAM, _NAMES = "load", "stream", "names"  # who asks for a builder, if not the job itself
 _OFFLINE = "OfflineModeIsEnabled"
@@ -190,12 +191,12 @@ def make_builder(call: Call) -> object:
     return stock.result()
 
 
-def _follow(builder: Any, own: Notes, is_online: bool) -> None:
+def _follow(builder: DatasetBuilder, own: Notes, is_online: bool) -> None:
     _followed[id(builder)] = own, is_online
     weakref.finalize(builder, _followed.pop, id(builder), None)
 
 
-def _can_stand_in_for(builder: Any, arguments: Mapping[str, Any]) -> bool:
+def _can_stand_in_for(builder: DatasetBuilder, arguments: Mapping[str, Any]) -> bool:
     """Not for a script that is given local files, or that does more on loading than read its Arrow files."""
     kind = type(builder)
     if scripts.is_of_script(builder) and (arguments.get("data_files") or arguments.get("data_dir")):
@@ -253,7 +254,7 @@ def _noted(own: Notes) -> tuple[Entry | None, Entry | None]:
     return last_resolved or last_built, last_built
 
 
-def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Any:
+def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Builder | None:
     """None where stock's answer stands."""
     to_return, last_built = _noted(own)
     if last_built is None:

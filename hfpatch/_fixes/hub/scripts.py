@@ -7,13 +7,14 @@ import importlib.util
 from typing import Any
 
 from hfpatch._fixes.hub.entries import Entry
+from hfpatch._stock import Builder
 
 
 def is_of_script(builder: object) -> bool:
     return not type(builder).__module__.startswith("datasets.")
 
 
-def has_made(builder: Any, entry: Entry) -> bool:
+def has_made(builder: Builder, entry: Entry) -> bool:
     """Whether the entry is of some revision of this builder's script."""
     return is_of_script(builder) and builder.name == entry.info.get("builder_name")
 

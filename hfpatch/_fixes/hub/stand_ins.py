@@ -7,18 +7,20 @@ import functools
 import glob
 import importlib
 import os
-from typing import Any
+from types import ModuleType
+from typing import cast
 
 from datasets import DatasetInfo
 
 from hfpatch._engine import gates
 from hfpatch._fixes.hub.entries import Entry
+from hfpatch._stock import Builder
 
 CAN_STREAM = gates.loaded("datasets") >= (2, 16)
 _ASK_FOR_ROWS = ("download_and_prepare", "as_dataset", "as_streaming_dataset")
 
 
-def reader(entry: Entry) -> Any:
+def reader(entry: Entry) -> Builder:
     """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do."""
     info = DatasetInfo.from_dict(copy.deepcopy(dict(entry.info)))
     name = str(info.builder_name)
@@ -43,10 +45,10 @@ def reader(entry: Entry) -> Any:
     made.hash = levels[3] if len(levels) > 3 else None
     made._cache_dir = made._output_dir = entry.path
     made._relative_data_dir = functools.partial(_folder, entry.folder)
-    return made
+    return cast(Builder, made)
 
 
-def _packaged(name: str) -> Any:
+def _packaged(name: str) -> ModuleType:
     return importlib.import_module(f"datasets.packaged_modules.{name}.{name}")
 
 
@@ -63,7 +65,9 @@ def _cannot_stream(*_: object, **__: object) -> None:
     raise ConnectionError("Before datasets 2.16, a dataset that is loaded offline cannot be streamed.")
 
 
-def unbuilt(entry: Entry, last_built: Entry | None, stocks: Any, error: Exception | None) -> Any:
+def unbuilt(
+    entry: Entry, last_built: Entry | None, stocks: Builder | None, error: Exception | None
+) -> Builder:
     """A builder of an entry with no rows. Asked for rows, it reads `last_built`, or does as stock did."""
     made = reader(entry)
     if stocks is not None:
@@ -83,7 +87,7 @@ def _fail(error: Exception, *_: object, **__: object) -> None:
     raise error
 
 
-def _ask(builder: Any, source: Any, method: str, *args: object, **kwargs: object) -> object:
+def _ask(builder: Builder, source: Builder | None, method: str, *args: object, **kwargs: object) -> object:
     """It calls only `source`, so it does not matter if the job has kept or wrapped this method."""
     result = getattr(source, method)(*args, **kwargs)
     if method != "as_streaming_dataset":  # From here on the builder describes the rows that it gives.
@@ -93,6 +97,6 @@ def _ask(builder: Any, source: Any, method: str, *args: object, **kwargs: object
     return result
 
 
-def turn_into(builder: Any, other: Any) -> None:
+def turn_into(builder: Builder, other: Builder) -> None:
     """The caller goes on with this very object."""
     builder.__class__, builder.__dict__ = type(other), dict(vars(other))

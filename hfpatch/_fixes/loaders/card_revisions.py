@@ -10,18 +10,19 @@ import json
 import posixpath
 import re
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable
 
 from datasets import config
 from huggingface_hub import HfFileSystem
 
 from hfpatch._faults import suppress
 from hfpatch._fixes.loaders import rebuilds
+from hfpatch._stock import Builder
 
 _AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
 
 
-def _blobs(builder: Any, files: Iterable[str]) -> dict[str, object]:
+def _blobs(builder: Builder, files: Iterable[str]) -> dict[str, object]:
     """The Hub's id of each file's bytes, by its path in the repository."""
     found = [match for file in files if (match := _AT_COMMIT.fullmatch(file))]
     folder = posixpath.commonpath([posixpath.dirname(f"{match[1]}/{match[2]}") for match in found])
@@ -33,7 +34,7 @@ def _blobs(builder: Any, files: Iterable[str]) -> dict[str, object]:
 
 
 @rebuilds.finds_wrong_builds
-def _is_of_other_files(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _is_of_other_files(builder: Builder, folder: str) -> rebuilds.Fault | None:
     info = Path(folder, "dataset_info.json")
     if not (builder.repo_id and builder.BUILDER_CONFIGS and info.is_file()):
         return None

@@ -14,7 +14,7 @@ import re
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Iterator, cast
 
 import datasets
 import pyarrow
@@ -23,11 +23,12 @@ from datasets import streaming, table
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock
 from hfpatch._fixes.loaders import contents, rebuilds, replaced_archives
+from hfpatch._stock import Builder, TableBuilder
 
 _PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.
 
 
-def _digest(builder: Any) -> str | None:
+def _digest(builder: Builder) -> str | None:
     """None for a build that stock names by all that counts, or that has downloads."""
     splits = getattr(builder.config, "data_files", None)
     if not splits or not type(builder).__module__.startswith("datasets."):
@@ -38,7 +39,7 @@ def _digest(builder: Any) -> str | None:
     return contents.digest(splits) if is_at_risk else None
 
 
-def _is_of_card(builder: Any) -> bool:
+def _is_of_card(builder: Builder) -> bool:
     """From 2.16 a folder with no card has a config too. The times of its files name that build."""
     cards = (Path(str(builder.base_path), name) for name in ("README.md", ".huggingface.yaml"))
     return bool(builder.BUILDER_CONFIGS) and any(map(os.path.isfile, cards))
@@ -63,7 +64,7 @@ def build(call: Call) -> Iterator[None]:
 
 
 @rebuilds.finds_wrong_builds
-def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _is_stale(builder: Builder, folder: str) -> rebuilds.Fault | None:
     if (digest := _digest(builder)) is None:
         return None
     is_stale = Path(folder, "dataset_info.json").is_file() and not _is_of(builder, folder, digest)
@@ -71,7 +72,7 @@ def _is_stale(builder: Any, folder: str) -> rebuilds.Fault | None:
     return rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder), True, is_shown=is_stale)
 
 
-def _is_of(builder: Any, folder: str, digest: str) -> bool:
+def _is_of(builder: Builder, folder: str, digest: str) -> bool:
     known = contents.matches(_record(folder))
     if digest not in known:
         found = _compare(builder, folder, is_of_others=any(known.values()))
@@ -80,7 +81,7 @@ def _is_of(builder: Any, folder: str, digest: str) -> bool:
     return known[digest]
 
 
-def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
+def _compare(builder: Builder, folder: str, is_of_others: bool) -> bool | None:
     """Whether the build in `folder` has the rows of the builder's files. None if that cannot be told.
 
     A cast can hide a change. So if the build is of other bytes, the values must be equal without it.
@@ -107,9 +108,9 @@ def _compare(builder: Any, folder: str, is_of_others: bool) -> bool | None:
         return all(_splits_are_equal(builder, folder, list(info["splits"]), is_of_others))
 
 
-def _splits_are_equal(builder: Any, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:
+def _splits_are_equal(builder: Builder, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:
     """Parse the files again. The builder is still being made, so a copy does that."""
-    twin = object.__new__(type(builder))
+    twin = cast(TableBuilder, object.__new__(type(builder)))
     vars(twin).update(vars(builder), info=copy.deepcopy(builder.info))
     streaming.extend_dataset_builder_for_streaming(twin)  # as stock is about to; it reads compressed files so
     with tempfile.TemporaryDirectory() as scratch:
@@ -125,13 +126,13 @@ def _splits_are_equal(builder: Any, folder: str, names: list[str], is_strict: bo
             yield _has_rows(built, (rows for _, rows in twin._generate_tables(**split.gen_kwargs)), is_strict)
 
 
-def _files_of_split(builder: Any, folder: str, split: str) -> list[Path]:
+def _files_of_split(builder: Builder, folder: str, split: str) -> list[Path]:
     prefixes = "|".join(map(re.escape, (builder.dataset_name, builder.name)))
     pattern = re.compile(rf"({prefixes})-{re.escape(split)}(-\d+-of-\d+)?\.arrow")
     return sorted(path for path in Path(folder).iterdir() if pattern.fullmatch(path.name))
 
 
-def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
+def _has_rows(built: pyarrow.Table, tables: Iterator[pyarrow.Table], is_strict: bool) -> bool:
     start = 0
     for rows in tables:
         try:
@@ -145,7 +146,7 @@ def _has_rows(built: Any, tables: Iterator[Any], is_strict: bool) -> bool:
     return start == len(built)
 
 
-def _are_equal(one: Any, other: Any) -> bool:
+def _are_equal(one: pyarrow.Table, other: pyarrow.Table) -> bool:
     """By their values, whatever their types. To Arrow and to Python, NaN is not NaN."""
     if one.equals(other):
         return True

@@ -8,17 +8,20 @@ See https://github.com/huggingface/datasets/pull/8358
 from __future__ import annotations
 
 import codecs
-from typing import Any
+from typing import TYPE_CHECKING
 
 from datasets.packaged_modules.csv import csv
 
 from hfpatch._faults import suppress
 
+if TYPE_CHECKING:
+    from hfpatch._stock import CsvConfig
+
 _NAME = "pd_read_csv_kwargs" if hasattr(csv.CsvConfig, "pd_read_csv_kwargs") else "read_csv_kwargs"
 _stocks = getattr(csv.CsvConfig, _NAME).fget
 
 
-def _options(config: Any) -> dict[str, object]:
+def _options(config: CsvConfig) -> dict[str, object]:
     options: dict[str, object] = _stocks(config)
     rule = config.on_bad_lines
     if rule in ("skip", "warn") or (callable(rule) and config.engine == "python"):

@@ -26,7 +26,7 @@ class Exact(NamedTuple):
     fits_as_before: bool  # Its type is stock's, and no leaf of whole numbers has gained a fraction.
 
 
-def _floats(array: Any) -> Iterator[Any]:
+def _floats(array: pyarrow.Array) -> Iterator[numpy.ndarray]:
     if types.is_float64(array.type):
         yield array.to_numpy(zero_copy_only=False)
     elif types.is_struct(array.type):
@@ -35,7 +35,7 @@ def _floats(array: Any) -> Iterator[Any]:
         yield from _floats(array.values)
 
 
-def _has_noise(floats: Any) -> bool:
+def _has_noise(floats: numpy.ndarray) -> bool:
     """Whether one is not the float that a short decimal stands for. 0.30000000000000004 is not."""
     with numpy.errstate(all="ignore"):
         scale = 10.0**_DECIMALS
@@ -62,7 +62,7 @@ def _has_fine_number(text: str | bytes) -> bool:
     return False
 
 
-def suspects(table: Any, rounded: str | bytes | None) -> list[str]:
+def suspects(table: pyarrow.Table, rounded: str | bytes | None) -> list[str]:
     """`rounded` is the table's text, if its floats were rounded to ten decimals. That leaves no trace."""
     suspect = []
     maybe_rounded = []
@@ -81,7 +81,7 @@ def suspects(table: Any, rounded: str | bytes | None) -> list[str]:
     return suspect + maybe_rounded if maybe_rounded and rounded and _has_fine_number(rounded) else suspect
 
 
-def exact(column: Any, values: list[Any]) -> Exact | None:
+def exact(column: pyarrow.ChunkedArray, values: list[Any]) -> Exact | None:
     """`column` with the numbers of `values`, or None if it has them already."""
     if len(values) != len(column):
         return None
@@ -101,7 +101,9 @@ def exact(column: Any, values: list[Any]) -> Exact | None:
     return Exact(pyarrow.chunked_array([made]), *found[0][:2], fits)
 
 
-def _with_floats(array: Any, values: list[Any], found: list[tuple[float, float, bool]]) -> Any:
+def _with_floats(
+    array: pyarrow.Array, values: list[Any], found: list[tuple[float, float, bool]]
+) -> pyarrow.Array:
     """Each leaf that differs adds to `found` an old and a new number, and whether it fits where it did."""
     kind = array.type
     if len(values) != len(array) or next(_floats(array), None) is None:
@@ -134,5 +136,5 @@ def _of(values: list[Any], kind: type) -> Iterator[Any]:
     return (value if type(value) is kind and value else None for value in values)
 
 
-def _has_fraction(floats: Any) -> bool:
+def _has_fraction(floats: numpy.ndarray) -> bool:
     return bool((floats[numpy.isfinite(floats)] % 1).any())

@@ -13,6 +13,7 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import rebuilds
 from hfpatch._log import warn_once
+from hfpatch._stock import Builder
 
 _DATA = (".arrow", ".csv", ".json", ".jsonl", ".parquet", ".tsv", ".txt")
 
@@ -39,7 +40,7 @@ def each_file(call: Call) -> object:
 
 
 @rebuilds.finds_wrong_builds
-def _has_hidden_file(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _has_hidden_file(builder: Builder, folder: str) -> rebuilds.Fault | None:
     files = list(rebuilds.local_files(builder))
     is_all_there_is = rebuilds.has_only_local_files(builder) and all(
         _is_skipped(file) and os.path.basename(file).startswith(".") for file in files

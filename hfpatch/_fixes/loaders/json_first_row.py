@@ -14,6 +14,7 @@ import pyarrow.parquet
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import json_heads, rebuilds
 from hfpatch._log import warn_once
+from hfpatch._stock import Builder, Features
 
 
 def load(call: Call) -> object:
@@ -45,7 +46,7 @@ def _late_keys(rows: list[Any]) -> list[str] | None:
     return list({key: None for row in others for key in row if key not in first}) if others else None
 
 
-def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
+def _to_take(late: list[str], rows: list[Any], builder: Builder) -> list[str]:
     """Not those that might make a load fail which works on stock, as when another file lacks them."""
     if builder.config.features is not None:
         features = builder.config.features
@@ -57,13 +58,13 @@ def _to_take(late: list[str], rows: list[Any], builder: Any) -> list[str]:
     return [key for key in late if _fits_arrow(key, [row.get(key) for row in rows])]
 
 
-def _is_one_file(builder: Any) -> bool:
+def _is_one_file(builder: Builder) -> bool:
     """An archive may hold several, and stock knows one by its content. So the name must say JSON."""
     files = [str(file) for files in builder.config.data_files.values() for file in files]
     return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
 
 
-def _fits_feature(key: str, rows: list[Any], features: Any) -> bool:
+def _fits_feature(key: str, rows: list[Any], features: Features) -> bool:
     from datasets.table import table_cast
 
     try:
@@ -87,13 +88,13 @@ def _fits_arrow(key: str, values: list[object]) -> bool:
 
 
 @rebuilds.finds_wrong_builds
-def _loses_keys(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _loses_keys(builder: Builder, folder: str) -> rebuilds.Fault | None:
     for rows in json_heads.of_documents(builder):
         if taken := _to_take(_late_keys(rows) or [], rows, builder):
             return _fault(builder, taken)
     return None
 
 
-def _fault(builder: Any, keys: list[str]) -> rebuilds.Fault:
+def _fault(builder: Builder, keys: list[str]) -> rebuilds.Fault:
     change = f"it has the values of {keys}, which stock drops as the first row lacks them"
     return rebuilds.Fault("late keys", change, rebuilds.source(builder))

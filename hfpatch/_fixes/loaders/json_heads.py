@@ -13,6 +13,7 @@ from typing import Any, Callable, Iterator
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import suppress
 from hfpatch._fixes.loaders import rebuilds
+from hfpatch._stock import Builder
 
 _BYTES = 2**15
 _BETWEEN = re.compile(r"[\s,]*")
@@ -31,7 +32,7 @@ def tables(call: Call) -> Iterator[object]:
         yield table
 
 
-def heads(builder: Any) -> Iterator[bytes]:
+def heads(builder: Builder) -> Iterator[bytes]:
     if rebuilds.is_of(builder, "json"):
         for files in builder.config.data_files.values():
             if files and "://" not in str(files[0]):
@@ -39,7 +40,7 @@ def heads(builder: Any) -> Iterator[bytes]:
                     yield file.read(_BYTES)
 
 
-def of_documents(builder: Any, is_of_interest: Callable[[str], bool] = bool) -> Iterator[list[object]]:
+def of_documents(builder: Builder, is_of_interest: Callable[[str], bool] = bool) -> Iterator[list[object]]:
     """Of the files that are one array, or that have one in their `field`."""
     field = builder.config.field if rebuilds.is_of(builder, "json") else None
     opening = r"^\s*\[" if field is None else re.escape(json.dumps(field)) + r"\s*:\s*\["

@@ -6,12 +6,13 @@ Such a column is now null there. A stream is left alone, since its rows need not
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, ContextManager, Iterator
+from typing import ContextManager, Iterator
 
 import pyarrow
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call, setting
+from hfpatch._stock import Features
 
 # The builder's class, since workers have copies. A generator or script may read a stream as it builds.
 _building: ContextVar[type | None] = ContextVar("building", default=None)
@@ -26,7 +27,9 @@ def tables(call: Call) -> object:
     return _filled(call(), call.args[0].info.features) if is_inferring else call()
 
 
-def _filled(steps: Iterator[tuple[object, Any]], features: Any) -> Iterator[tuple[object, object]]:
+def _filled(
+    steps: Iterator[tuple[object, pyarrow.Table]], features: Features | None
+) -> Iterator[tuple[object, object]]:
     """The `features` are known from the second split on."""
     schema = pyarrow.schema(features.type) if features else None
     for key, table in steps:

@@ -16,6 +16,7 @@ import pyarrow.json
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.loaders import json_heads, rebuilds
+from hfpatch._stock import Builder
 
 _KEY = "lists that start with null"
 _CHANGE = "a list that starts with null keeps its items, where stock moves them to other rows"
@@ -29,7 +30,7 @@ def parse(call: Call) -> object:
     return table
 
 
-def _read_again(table: Any, lines: bytes, options: object) -> object:
+def _read_again(table: pyarrow.Table, lines: bytes, options: object) -> object:
     for name in (name for name in table.column_names if not _is_valid(table[name])):
         if (builder := json_heads.reading.get()) is not None:
             rebuilds.say_as_it_is_read(rebuilds.Fault(_KEY, _CHANGE, rebuilds.column(builder, name)))
@@ -44,7 +45,7 @@ def _read_again(table: Any, lines: bytes, options: object) -> object:
     return table
 
 
-def _is_valid(data: Any) -> bool:
+def _is_valid(data: pyarrow.Table | pyarrow.ChunkedArray) -> bool:
     try:
         data.validate()
     except pyarrow.ArrowInvalid:
@@ -53,7 +54,7 @@ def _is_valid(data: Any) -> bool:
 
 
 @rebuilds.finds_wrong_builds
-def _shifts_items(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _shifts_items(builder: Builder, folder: str) -> rebuilds.Fault | None:
     for head in json_heads.heads(builder):
         if re.search(rb"\[\s*null", head):
             lines = head if head.rstrip().endswith(b"}") else head.rpartition(b"\n")[0]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pyarrow
 from datasets import Value
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import json_heads, rebuilds
+from hfpatch._stock import Builder
 
 _KEY = "a null among objects"
 _CHANGE = "a null stays null and each object is JSON, where stock garbles them"
@@ -29,12 +28,13 @@ def cast(call: Call) -> object:
     return call.function(builder, table)
 
 
-def _is_text(builder: Any, name: str) -> bool:
-    return bool((builder.config.features or {}).get(name) == Value("string"))
+def _is_text(builder: Builder, name: str) -> bool:
+    features = builder.config.features
+    return bool(features and features.get(name) == Value("string"))
 
 
 @rebuilds.finds_wrong_builds
-def _starts_with_null(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _starts_with_null(builder: Builder, folder: str) -> rebuilds.Fault | None:
     """A null anywhere else made stock fail, so it has left no build."""
     if not getattr(builder.config, "features", None):
         return None

@@ -24,6 +24,7 @@ from hfpatch._engine import gates, stubs
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.loaders import exact_numbers, json_heads, rebuilds
+from hfpatch._stock import Builder
 
 _JSON = "datasets.packaged_modules.json.json"
 _FLOATS = "inexact floats"
@@ -74,7 +75,7 @@ def cast(call: Call) -> object:
     return call()
 
 
-def _corrected(builder: Any, table: Any, text: str | bytes, is_rounded: bool) -> object:
+def _corrected(builder: Builder, table: pyarrow.Table, text: str | bytes, is_rounded: bool) -> object:
     suspects = exact_numbers.suspects(table, text if is_rounded else None)
     try:
         document: Any = json.loads(text, object_hook=_without_texts) if suspects else None
@@ -101,7 +102,9 @@ def _column(rows: Any, name: str) -> list[Any]:
     return [row.get(name) if isinstance(row, dict) else row for row in rows]
 
 
-def _change(builder: Any, name: str, column: Any, values: list[Any]) -> tuple[Any, rebuilds.Fault] | None:
+def _change(
+    builder: Builder, name: str, column: pyarrow.ChunkedArray, values: list[Any]
+) -> tuple[pyarrow.ChunkedArray, rebuilds.Fault] | None:
     """The exact column and what differs, unless nothing does, or the load might fail for it."""
     found = exact_numbers.exact(column, values)
     if found is None:
@@ -122,17 +125,17 @@ def _change(builder: Any, name: str, column: Any, values: list[Any]) -> tuple[An
     return found.column, rebuilds.Fault(key, change, rebuilds.column(builder, name))
 
 
-def _is_json(builder: Any) -> bool:
+def _is_json(builder: Builder) -> bool:
     """An archive may hold several files."""
     return not rebuilds.source(builder).endswith((".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar"))
 
 
-def _is_rounded(builder: Any) -> bool:
+def _is_rounded(builder: Builder) -> bool:
     """Whether stock writes the rows out again, with ten decimals, before it makes a table of them."""
     return builder.config.field is not None or gates.loaded("datasets") >= (4, 7)
 
 
-def _as_stock_reads(builder: Any, text: str) -> Any:
+def _as_stock_reads(builder: Builder, text: str) -> pyarrow.Table:
     module = sys.modules[_JSON]
     if _is_rounded(builder):
         text = module.ujson_dumps(stubs.stock(module.ujson_loads)(text))
@@ -149,7 +152,7 @@ def _numbers(value: object) -> Iterator[object]:
         yield value
 
 
-def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault | None:
+def _would_change(builder: Builder, name: str, values: list[Any]) -> rebuilds.Fault | None:
     """What `cast` would do to the first `values` of a column."""
     text = json.dumps([{name: each} for each in values])
     with suppress(ValueError, TypeError, OverflowError):  # Stock has its own answer to such rows.
@@ -161,7 +164,7 @@ def _would_change(builder: Any, name: str, values: list[Any]) -> rebuilds.Fault 
     return None
 
 
-def _may_have_misread_number(builder: Any, text: str) -> bool:
+def _may_have_misread_number(builder: Builder, text: str) -> bool:
     """A quick look, since every load takes it."""
     module = sys.modules[_JSON]
     floats = set(_FLOAT.findall(text))
@@ -175,7 +178,7 @@ def _may_have_misread_number(builder: Any, text: str) -> bool:
 
 
 @rebuilds.finds_wrong_builds
-def _changes_numbers(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _changes_numbers(builder: Builder, folder: str) -> rebuilds.Fault | None:
     for rows in json_heads.of_documents(builder, functools.partial(_may_have_misread_number, builder)):
         objects = [row if isinstance(row, dict) else {"text": row} for row in rows]
         for name in dict.fromkeys(key for row in objects for key in row):

@@ -5,13 +5,14 @@ See https://github.com/huggingface/datasets/pull/5319
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Iterator
 
 import pyarrow
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
+from hfpatch._stock import Builder, TextConfig
 
 
 def tables(call: Call) -> object:
@@ -27,7 +28,7 @@ def _to_the_end(call: Call) -> Iterator[tuple[object, object]]:
             yield (number, index), _table(paragraphs, builder)
 
 
-def _paragraphs(file: str, config: Any) -> Iterator[list[str]]:
+def _paragraphs(file: str, config: TextConfig) -> Iterator[list[str]]:
     """In the batches that stock makes, so that a file which it can read gives the same bytes."""
     from datasets.packaged_modules.text import text
 
@@ -42,7 +43,7 @@ def _paragraphs(file: str, config: Any) -> Iterator[list[str]]:
         yield [rest]
 
 
-def _table(paragraphs: list[str], builder: Any) -> object:
+def _table(paragraphs: list[str], builder: Builder) -> object:
     features = builder.config.features
     texts = pyarrow.array(paragraphs, pyarrow.string())
     table = pyarrow.table([texts], list(features or ["text"]))

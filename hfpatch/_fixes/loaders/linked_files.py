@@ -18,6 +18,7 @@ from hfpatch._engine.call import Call, setting
 from hfpatch._faults import suppress
 from hfpatch._fixes.loaders import contents, rebuilds
 from hfpatch._log import warn_once
+from hfpatch._stock import Builder
 
 
 @dataclass
@@ -103,7 +104,7 @@ def _with_links(call: Call) -> object:
 
 
 @rebuilds.finds_wrong_builds
-def _targets(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _targets(builder: Builder, folder: str) -> rebuilds.Fault | None:
     """Stock names a build by the paths and times of its links at most, and a new target may be as old."""
     if (search := _search.get()) is None or not search.reads_links:
         return None

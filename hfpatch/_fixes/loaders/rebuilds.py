@@ -18,7 +18,7 @@ from hfpatch import _decisions, _filenames
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock, raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
-from hfpatch._stock import reuses_build
+from hfpatch._stock import Builder, reuses_build
 
 
 class Fault(NamedTuple):
@@ -87,14 +87,14 @@ def _faults(builder: object) -> list[Fault]:
     return [Fault(*each) for each in vars(builder).get(_FAULTS, ())]
 
 
-def _take_stocks_name(builder: Any) -> None:
+def _take_stocks_name(builder: Builder) -> None:
     builder.config_id, builder._legacy_relative_data_dir, builder._cache_dir = vars(builder).pop(_STOCKS)
     del vars(builder)[_FAULTS]
     with suppress(OSError, ValueError):  # Stock did this on finding that build, which may have gone since.
         builder.info = type(builder.info).from_directory(builder._cache_dir)
 
 
-def _go_back(builder: Any, error: Exception) -> bool:
+def _go_back(builder: Builder, error: Exception) -> bool:
     """Turn to stock's build, if there is one. A correction must not fail a load that works on stock."""
     folder = vars(builder)[_STOCKS][2]
     if not Path(folder, "dataset_info.json").is_file():
@@ -117,7 +117,7 @@ def build(call: Call) -> ContextManager[None]:
     return setting(building, current)
 
 
-def _folder_of(builder: Any) -> str | None:
+def _folder_of(builder: Builder) -> str | None:
     """Where it is writing now, unless that is outside the cache."""
     folder = str(getattr(builder, "_output_dir", None) or builder._cache_dir)
     return folder if folder.startswith(str(builder._cache_dir_root)) and "://" not in folder else None
@@ -147,17 +147,17 @@ def _said_in(folder: str) -> str:
     return _filenames.sources(os.path.join(folder, "corrected"))
 
 
-def source(builder: Any) -> str:
+def source(builder: Builder) -> str:
     """Its files, in words."""
     first, *others = [str(file) for files in builder.config.data_files.values() for file in files]
     return first.partition("?")[0] + (f" and {len(others)} more" if others else "")
 
 
-def column(builder: Any, name: str) -> str:
+def column(builder: Builder, name: str) -> str:
     return f"the column {name!r} of {source(builder)}"
 
 
-def has_only_local_files(builder: Any) -> bool:
+def has_only_local_files(builder: Builder) -> bool:
     """False if it has no files at all."""
     return 0 < sum(1 for _ in local_files(builder)) == sum(map(len, builder.config.data_files.values()))
 
@@ -167,7 +167,7 @@ def is_of(builder: object, loader: str) -> bool:
     return any(kind.__module__.startswith(wanted) for kind in type(builder).__mro__)
 
 
-def local_files(builder: Any) -> Iterator[str]:
+def local_files(builder: Builder) -> Iterator[str]:
     for files in (builder.config.data_files or {}).values():
         yield from (file for file in map(str, files) if "://" not in file)
 

@@ -12,7 +12,6 @@ import hashlib
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from hfpatch import _filenames
 from hfpatch._engine import gates, settings, stubs
@@ -22,6 +21,7 @@ from hfpatch._fixes.loaders import contents, rebuilds
 from hfpatch._sharing.leases import files
 from hfpatch._sharing.leases.claim import Claim, Outcome
 from hfpatch._sharing.leases.lease import Lease
+from hfpatch._stock import Builder
 
 _EXTRACT = "datasets.utils.extract"
 _ALWAYS_EXTRACTED = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".rar", ".7z")
@@ -84,14 +84,14 @@ def _are_equal(one: Path, other: Path) -> bool:
     return names == others and all(_are_equal(one / name, other / name) for name in names)
 
 
-def extracted(builder: Any) -> list[str]:
+def extracted(builder: Builder) -> list[str]:
     """Its local files that stock extracts."""
     endings = _ALWAYS_EXTRACTED + (_READ_IN_PLACE if gates.loaded("datasets") < (2, 19) else ())
     archives = [file for file in rebuilds.local_files(builder) if file.endswith(endings)]
     return [] if rebuilds.is_of(builder, "webdataset") else archives
 
 
-def has_stale_extraction(builder: Any) -> bool:
+def has_stale_extraction(builder: Builder) -> bool:
     downloads = getattr(builder, "_cache_downloaded_dir", None) or os.path.join(
         builder._cache_dir_root, "downloads"
     )

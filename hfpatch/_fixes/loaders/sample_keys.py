@@ -13,6 +13,7 @@ from typing import IO, Any, Iterable, Iterator
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import rebuilds
+from hfpatch._stock import Builder
 
 _DOT = "\0"  # stands for a folder's dot while stock reads, since no name can hold it
 _WHAT = "it kept a folder's dot out of a sample's field"
@@ -43,7 +44,7 @@ def _without_dotted_folders(members: Iterable[tuple[str, IO[bytes]]]) -> Iterato
 
 
 @rebuilds.finds_wrong_builds
-def _has_paths_as_columns(builder: Any, folder: str) -> rebuilds.Fault | None:
+def _has_paths_as_columns(builder: Builder, folder: str) -> rebuilds.Fault | None:
     info = Path(folder, "dataset_info.json")
     if not rebuilds.is_of(builder, "webdataset") or not info.is_file():
         return None

@@ -21,6 +21,7 @@ from hfpatch._engine.call import Call, setting
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._fixes.security import origins
+from hfpatch._stock import Builder
 
 _PLACES = ("data_dir", "data_files")  # the keys of a config that lead to files
 _UNPACKING = r"(?:(?:zip|tar|gzip|bz2|xz|lz4|zstd)://(?:(?!::).)*::)*"
@@ -125,7 +126,7 @@ def _refuse(call: Call, outsider: tuple[str, object, str] | None) -> None:
         raise origins.refusal(str(outsider[1]), reason, outsider[2]) from None
 
 
-def _check_links(builder: Any, path: str, data_dir: str | None) -> None:
+def _check_links(builder: Builder, path: str, data_dir: str | None) -> None:
     """Of a local folder. The links in a download are its cache's or its user's, or have been checked."""
     is_packaged = path in sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
     is_script = not type(builder).__module__.startswith("datasets.")

@@ -10,6 +10,7 @@ from typing import Any, Iterable, Iterator
 
 from hfpatch._engine.call import Call
 from hfpatch._fixes.security import origins
+from hfpatch._stock import Builder
 
 _HDF5 = "datasets.packaged_modules.hdf5.hdf5"
 
@@ -19,7 +20,7 @@ def tables(call: Call) -> object:
     return call()
 
 
-def _checked(files: Iterable[Any], builder: object) -> Iterator[object]:
+def _checked(files: Iterable[Any], builder: Builder) -> Iterator[object]:
     for file in files:
         if not isinstance(file, str):  # Before 4.5 they come in lists.
             yield _checked(file, builder)

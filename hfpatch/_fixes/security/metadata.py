@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from hfpatch._engine.call import Call
 from hfpatch._fixes.security import origins
+from hfpatch._stock import Builder
 
 _FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 
@@ -47,7 +48,7 @@ def _checked(call: Call) -> Iterator[object]:
         yield example
 
 
-def _rule(file: str, builder: object) -> Callable[[str], bool]:
+def _rule(file: str, builder: Builder) -> Callable[[str], bool]:
     """A download may name any file of its repository or archive, and a local file those below its folder."""
     inner, chain, archive = file.partition("::") if "://" in file else (file, "", "")
     start = inner.rpartition("/")[0] + "/"

@@ -10,6 +10,7 @@ from typing import Any, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.loading import is_applied
+from hfpatch._stock import Builder
 
 # In huggingface_hub's cache. The files of a snapshot are links to blobs, which old releases resolve.
 _SNAPSHOT = r".*/(?:datasets|models|spaces)--[^/]+/(?:snapshots/[^/]+|blobs)"
@@ -23,7 +24,7 @@ def root(path: str) -> str | None:
     return found[1] if found else None
 
 
-def is_downloaded(path: str, builder: Any = None) -> bool:
+def is_downloaded(path: str, builder: Builder | None = None) -> bool:
     """An extracted file counts as downloaded, unless all the files of its `builder` are local."""
     source = os.fspath(path).split("::")[-1]
     if builder is not None and re.match(f"{_EXTRACTED}(/|$)", source):
@@ -33,11 +34,11 @@ def is_downloaded(path: str, builder: Any = None) -> bool:
     return root(source) is not None or bool(is_hash and os.path.exists(f"{source}.json"))
 
 
-def is_guarded(path: str, builder: Any = None) -> bool:
+def is_guarded(path: str, builder: Builder | None = None) -> bool:
     return is_applied("strict-paths") or is_downloaded(path, builder)
 
 
-def data_files(builder: Any) -> Iterator[str]:
+def data_files(builder: Builder) -> Iterator[str]:
     for files in (builder.config.data_files or {}).values():
         yield from map(str, files)
 

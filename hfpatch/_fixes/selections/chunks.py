@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Iterator
+from typing import Iterator
 
 import pyarrow
 from pyarrow import types
@@ -15,22 +15,22 @@ MANY = 64  # A read of fewer short rows does not earn back what the look and the
 _SMALL_CHUNK_BYTES = 4096  # Copying a larger one costs more than handling it alone.
 
 
-def is_list(kind: Any) -> bool:
+def is_list(kind: pyarrow.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
-def is_text(kind: Any) -> bool:
+def is_text(kind: pyarrow.DataType) -> bool:
     texts = (types.is_string, types.is_large_string, types.is_binary, types.is_large_binary)
     return any(is_one(kind) for is_one in texts)
 
 
-def is_plain(kind: Any) -> bool:
+def is_plain(kind: pyarrow.DataType) -> bool:
     """Not a dictionary, whose chunks each have their own, nor an extension or another rare type."""
     return not isinstance(kind, pyarrow.BaseExtensionType) and _is_plain(kind)
 
 
 @functools.lru_cache(maxsize=256)
-def _is_plain(kind: Any) -> bool:
+def _is_plain(kind: pyarrow.DataType) -> bool:
     if types.is_struct(kind):
         return bool(0 < kind.num_fields == len({field.name for field in kind if is_plain(field.type)}))
     if types.is_fixed_size_list(kind) and gates.loaded("pyarrow") < (13,):
@@ -41,7 +41,7 @@ def _is_plain(kind: Any) -> bool:
     return bool(is_number or types.is_boolean(kind) or is_text(kind))
 
 
-def layers(array: Any) -> Iterator[Any]:
+def layers(array: pyarrow.Array) -> Iterator[pyarrow.Array]:
     """The array, and all the arrays inside it."""
     yield array
     if types.is_struct(array.type):
@@ -51,17 +51,17 @@ def layers(array: Any) -> Iterator[Any]:
         yield from layers(array.flatten())
 
 
-def has_nulls(array: Any) -> bool:
+def has_nulls(array: pyarrow.Array) -> bool:
     return any(layer.null_count for layer in layers(array))
 
 
-def are_small(column: Any) -> bool:
+def are_small(column: pyarrow.ChunkedArray) -> bool:
     """By a sample of its chunks, since Arrow is slow to measure them all."""
     count = column.num_chunks
     return all(column.chunk(index).nbytes <= _SMALL_CHUNK_BYTES for index in (0, count // 2, count - 1))
 
 
-def joined(column: Any) -> Any:
+def joined(column: pyarrow.ChunkedArray) -> pyarrow.Array | None:
     """One array, or None if the column is too large for one."""
     try:
         # A table joins in one step. A column would first make a Python object of each chunk.

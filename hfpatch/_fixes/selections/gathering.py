@@ -9,12 +9,14 @@ from typing import Any, Callable
 import numpy
 import pyarrow
 
+from hfpatch._stock import Table
+
 _FEWEST = 4
 
 
 def gather(stock: Callable[[Any, Any], object]) -> Callable[[Any, Any], object]:
     @functools.wraps(stock)
-    def fast_gather(self: Any, indices: Any) -> object:
+    def fast_gather(self: Table, indices: numpy.ndarray) -> object:
         if type(indices) is not numpy.ndarray or indices.dtype != numpy.int64 or len(indices) < _FEWEST:
             return stock(self, indices)
         numbers = numpy.searchsorted(self._offsets, indices, side="right") - 1
@@ -28,7 +30,7 @@ def gather(stock: Callable[[Any, Any], object]) -> Callable[[Any, Any], object]:
 
 def query_selection(stock: Callable[..., object]) -> Callable[..., object]:
     @functools.wraps(stock)
-    def query(table: Any, key: Any, indices: Any) -> object:
+    def query(table: Table, key: Any, indices: Table) -> object:
         if type(key) is int or (positions := _positions(key, indices)) is None:
             return stock(table, key, indices)
         return table.fast_gather(positions.astype(numpy.int64) % table.num_rows)
@@ -36,7 +38,7 @@ def query_selection(stock: Callable[..., object]) -> Callable[..., object]:
     return query
 
 
-def _positions(key: Any, indices: Any) -> Any:
+def _positions(key: Any, indices: Table) -> numpy.ndarray | None:
     """Where the rows of `key` are in the table, or None for a key that is left to stock."""
     if type(key) is slice:
         key = range(*key.indices(indices.num_rows))

@@ -6,7 +6,7 @@ A column with a null is left alone, since there one row's null would change the 
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import Callable
 
 import pyarrow
 import pyarrow.compute
@@ -16,9 +16,9 @@ from hfpatch._fixes.selections import chunks
 _MOST_ROWS = 2**14  # Stock's rows are views of the file. A copy of more would be bounded by the dataset.
 
 
-def joining(stock: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
+def joining(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[object, pyarrow.Table], object]:
     @functools.wraps(stock)
-    def extract(self: object, pa_table: Any) -> object:
+    def extract(self: object, pa_table: pyarrow.Table) -> object:
         if chunks.MANY <= pa_table.num_rows <= _MOST_ROWS:
             for index, column in enumerate(pa_table.columns):
                 if (
@@ -38,7 +38,7 @@ def joining(stock: Callable[[object, Any], object]) -> Callable[[object, Any], o
     return extract
 
 
-def _is_copied_by_stock(column: Any) -> bool:
+def _is_copied_by_stock(column: pyarrow.ChunkedArray) -> bool:
     """Stock stacks lists of one length. Others stay views, and one that a job keeps would hold the join."""
     kind = column.type
     if not chunks.is_list(kind):
@@ -49,5 +49,5 @@ def _is_copied_by_stock(column: Any) -> bool:
     return len(pyarrow.compute.list_value_length(column).unique()) == 1
 
 
-def _has_lists(kind: Any) -> bool:
+def _has_lists(kind: pyarrow.DataType) -> bool:
     return chunks.is_list(kind) or bool(kind.num_fields and any(_has_lists(field.type) for field in kind))

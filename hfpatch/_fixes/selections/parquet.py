@@ -7,7 +7,7 @@ it is too small for either, and the writer has its default limits. From 4.1 page
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, Sequence
+from typing import Sequence
 
 import pyarrow
 from pyarrow import types
@@ -36,7 +36,7 @@ def write(call: Call) -> object:
         return call()
 
 
-def _is_joinable(column: Any, rows: int) -> bool:
+def _is_joinable(column: pyarrow.ChunkedArray, rows: int) -> bool:
     """`to_parquet` returns the size of the chunks, in which each bitmap counts for at least a byte."""
     if not chunks.is_plain(column.type) or rows < chunks.FEWEST * column.num_chunks:
         return False
@@ -56,7 +56,7 @@ def query(call: Call) -> object:
     return table
 
 
-def _plain_size(layer: Any) -> int:
+def _plain_size(layer: pyarrow.Array) -> int:
     """What its own values take in a page. Parquet has no integer of under four bytes."""
     if layer.type.num_fields:
         return 0

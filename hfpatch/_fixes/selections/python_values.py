@@ -17,15 +17,15 @@ _LONG_LIST = 128
 _IS_ARROW_QUICK = gates.loaded("pyarrow") >= (25, 0, 1)  # It makes no scalars, so there is less to gain.
 
 
-def _is_worth_a_look(table: Any) -> bool:
+def _is_worth_a_look(table: pyarrow.Table) -> bool:
     if type(table) is not pyarrow.Table or table.num_rows < chunks.FEWEST or not table.num_columns:
         return False
     return not _IS_ARROW_QUICK or bool(table.column(0).num_chunks >= 4 * chunks.MANY)
 
 
-def of_batch(stock: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
+def of_batch(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[object, pyarrow.Table], object]:
     @functools.wraps(stock)
-    def extract_batch(self: object, pa_table: Any) -> object:
+    def extract_batch(self: object, pa_table: pyarrow.Table) -> object:
         if not _is_worth_a_look(pa_table):
             return stock(self, pa_table)
         return dict(zip(pa_table.column_names, map(_values, pa_table.columns)))
@@ -33,9 +33,9 @@ def of_batch(stock: Callable[[object, Any], object]) -> Callable[[object, Any], 
     return extract_batch
 
 
-def of_column(stock: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
+def of_column(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[object, pyarrow.Table], object]:
     @functools.wraps(stock)
-    def extract_column(self: object, pa_table: Any) -> object:
+    def extract_column(self: object, pa_table: pyarrow.Table) -> object:
         if not _is_worth_a_look(pa_table):
             return stock(self, pa_table)
         return _values(pa_table.column(0))
@@ -43,7 +43,7 @@ def of_column(stock: Callable[[object, Any], object]) -> Callable[[object, Any],
     return extract_column
 
 
-def _values(column: Any) -> object:
+def _values(column: pyarrow.ChunkedArray) -> object:
     if not _is_worth_converting(column):
         return column.to_pylist()
     values: list[object] = []
@@ -56,7 +56,7 @@ def _values(column: Any) -> object:
     return values
 
 
-def _is_worth_converting(column: Any) -> bool:
+def _is_worth_converting(column: pyarrow.ChunkedArray) -> bool:
     kind = column.type
     if len(column) < chunks.MANY:
         return bool(kind.num_fields and not column.null_count and _starts_long(column))
@@ -65,7 +65,7 @@ def _is_worth_converting(column: Any) -> bool:
     return chunks.is_plain(kind)
 
 
-def _starts_long(column: Any) -> bool:
+def _starts_long(column: pyarrow.ChunkedArray) -> bool:
     """With a long list that has no null. Items among nulls are converted no faster than on stock."""
     if not chunks.is_list(column.type) or not chunks.is_plain(column.type):
         return False
@@ -73,17 +73,17 @@ def _starts_long(column: Any) -> bool:
     return len(items) >= chunks.FEWEST and not items.null_count
 
 
-def _has_long_lists_of_numbers(array: Any) -> bool:
+def _has_long_lists_of_numbers(array: pyarrow.Array) -> bool:
     if len(array) < chunks.MANY or not chunks.is_list(array.type):
         return False
     return _is_number(array.type.value_type) and len(array.flatten()) >= _LONG_LIST * len(array)
 
 
-def _is_number(kind: Any) -> bool:
+def _is_number(kind: pyarrow.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind))
 
 
-def _pieces(column: Any) -> Iterator[Any]:
+def _pieces(column: pyarrow.ChunkedArray) -> Iterator[pyarrow.Array]:
     if column.num_chunks < chunks.FEWEST or not chunks.are_small(column):
         arrays = column.iterchunks()
     elif column.num_chunks <= _ROWS_AT_ONCE and (whole := chunks.joined(column)) is not None:
@@ -99,7 +99,7 @@ def _pieces(column: Any) -> Iterator[Any]:
             yield from (array.slice(start, _ROWS_AT_ONCE) for start in range(0, len(array), _ROWS_AT_ONCE))
 
 
-def _listed(array: Any) -> list[Any]:
+def _listed(array: pyarrow.Array) -> list[Any]:
     kind = array.type
     if array.null_count or not len(array) or (len(array) < chunks.FEWEST and not kind.num_fields):
         return cast("list[Any]", array.to_pylist())

@@ -9,15 +9,15 @@ from __future__ import annotations
 
 import copy
 from types import SimpleNamespace
-from typing import Any
 
 from datasets import iterable_dataset
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
+from hfpatch._stock import Node
 
 
-def _copied(node: Any) -> Any:
+def _copied(node: Node) -> Node:
     """Stock changes the seeds in the nodes that it is given, and the next epoch must not see that."""
     made = copy.copy(node)
     if hasattr(node, "ex_iterable"):

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from hfpatch._engine import gates
 from hfpatch._engine.loading import is_applied
 from hfpatch._fixes.streams import nodes
 from hfpatch._log import warn_once
+from hfpatch._stock import Stream
 
 _REMEDY = "Set HFPATCH_ENABLE=stream-shuffle to mend that."
 _READ_IN_WORKER = "_hfpatch_read_in_worker"  # on a worker's copy of a stream
 
 
-def has_forgotten_shuffle(stream: Any) -> bool:
+def has_forgotten_shuffle(stream: Stream) -> bool:
     """Before 4.6, interleaving or concatenating keeps each part's buffer and forgets that it is shuffled."""
     return getattr(stream, "_shuffling", True) is None and bool(nodes.shuffles(stream._ex_iterable))
 
 
-def warn(stream: Any) -> None:
+def warn(stream: Stream) -> None:
     if has_forgotten_shuffle(stream) and (int(stream._epoch) or gates.loaded("datasets") >= (2, 21)):
         warn_once(
             "shuffled streams were interleaved or concatenated, so their shards come in the same order with "
@@ -37,7 +37,7 @@ def warn(stream: Any) -> None:
         vars(stream)[_READ_IN_WORKER] = True
 
 
-def warn_of_resume(stream: Any) -> None:
+def warn_of_resume(stream: Stream) -> None:
     if not is_applied("stream-shuffle") and (found := nodes.shuffles(stream._ex_iterable)):
         rows = sum(node.buffer_size for node in found)
         warn_once(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from hfpatch._fixes.streams import STREAMS
 
-Node = Any  # one of stock's `_BaseExamplesIterable`, whose attributes differ by release
+if TYPE_CHECKING:
+    from hfpatch._stock import Node
 
 
 def kind(node: Node) -> str:

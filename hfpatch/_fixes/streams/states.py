@@ -8,8 +8,8 @@ from __future__ import annotations
 import copy
 from typing import Any, Dict
 
-from hfpatch._fixes.streams import nodes
 from hfpatch._log import warn_once
+from hfpatch._stock import Node
 
 State = Dict[str, Any]
 
@@ -27,7 +27,7 @@ def copied(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def slot(node: nodes.Node) -> str:
+def slot(node: Node) -> str:
     """The key for a node that has no dict of its own, but shares its child's, perhaps with others like it."""
     depth = 0
     while hasattr(node, "ex_iterable") and node._state_dict is node.ex_iterable._state_dict:
@@ -36,7 +36,7 @@ def slot(node: nodes.Node) -> str:
     return f"{OURS}_{depth}"
 
 
-def below(node: nodes.Node, own: str) -> State:
+def below(node: Node, own: str) -> State:
     """The state of the child of a node whose `slot` is `own`."""
     state = node._state_dict
     return {key: copied(value) for key, value in state.items() if not is_above(key, own)}

@@ -7,12 +7,15 @@ See https://github.com/huggingface/datasets/pull/8081
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hfpatch import _decisions
 
+if TYPE_CHECKING:
+    from hfpatch._stock import Node
 
-def _no_tables(node: Any) -> None:
+
+def _no_tables(node: Node) -> None:
     if node.ex_iterable.iter_arrow:
         _decisions.corrected(
             "right-rows",

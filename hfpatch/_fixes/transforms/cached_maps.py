@@ -6,16 +6,15 @@ see `axis_fingerprint.py`.
 
 from __future__ import annotations
 
-from typing import Any
-
 from datasets.table import ConcatenationTable
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
 from hfpatch._log import warn_once
+from hfpatch._stock import Dataset
 
 
-def _is_wrong(call: Call, mapped: Any) -> bool:
+def _is_wrong(call: Call, mapped: Dataset) -> bool:
     dataset = call.get("self")
     if call.get("batched") or call.get("cache_file_name") or call.get("new_fingerprint"):
         return False

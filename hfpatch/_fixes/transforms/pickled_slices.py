@@ -14,9 +14,10 @@ from datasets.table import InMemoryTable
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
+from hfpatch._stock import ConcatenationTable
 
 
-def _lacks_columns(table: Any) -> bool:
+def _lacks_columns(table: ConcatenationTable) -> bool:
     missing = {(field.name, field.type.id) for field in table.schema}
     for row in table.blocks:
         missing -= {(field.name, field.type.id) for block in row for field in block.schema}

@@ -27,11 +27,11 @@ def is_list(kind: object) -> bool:
     )
 
 
-def is_nested(kind: Any) -> bool:
+def is_nested(kind: pyarrow.DataType) -> bool:
     return kind.num_fields > 0 or isinstance(kind, pyarrow.ExtensionType)
 
 
-def parts(kind: Any) -> list[Any]:
+def parts(kind: pyarrow.DataType) -> list[pyarrow.DataType]:
     """`kind`, and the types at every depth inside it."""
     if is_list(kind):
         inside = [kind.value_type]
@@ -42,11 +42,11 @@ def parts(kind: Any) -> list[Any]:
     return [kind, *(part for inner in inside for part in parts(inner))]
 
 
-def chunks(column: Any) -> list[Any]:
+def chunks(column: pyarrow.Array | pyarrow.ChunkedArray) -> list[pyarrow.Array]:
     return list(column.chunks) if isinstance(column, pyarrow.ChunkedArray) else [column]
 
 
-def is_valid(column: Any) -> bool:
+def is_valid(column: pyarrow.Array | pyarrow.ChunkedArray) -> bool:
     """pyarrow's JSON reader, for one, can make lists whose offsets lie outside of their values."""
     try:
         column.validate(full=True)
@@ -55,12 +55,12 @@ def is_valid(column: Any) -> bool:
     return True
 
 
-def present(array: Any) -> Any:
+def present(array: pyarrow.Array) -> numpy.ndarray:
     """A numpy array that is true for each row that is not null."""
     return array.is_valid().to_numpy(zero_copy_only=False)
 
 
-def offsets(lists: Any) -> Any:
+def offsets(lists: pyarrow.Array) -> numpy.ndarray:
     """Where each row starts in `lists.values`, and where the last ends. A slice keeps all of its values."""
     if types.is_fixed_size_list(lists.type):
         return (lists.offset + numpy.arange(len(lists) + 1)) * lists.type.list_size
@@ -69,7 +69,7 @@ def offsets(lists: Any) -> Any:
     return lists.offsets.to_numpy().astype("int64")
 
 
-def items(lists: Any) -> Any:
+def items(lists: pyarrow.Array) -> pyarrow.Array:
     """The items of the rows that are not null. An old pyarrow's `flatten` gives others too."""
     bounds = offsets(lists)
     window = lists.values.slice(int(bounds[0]), int(bounds[-1] - bounds[0]))
@@ -78,10 +78,12 @@ def items(lists: Any) -> Any:
     return window.filter(pyarrow.array(numpy.repeat(present(lists), numpy.diff(bounds))))
 
 
-def rebuilt(array: Any, kind: Any, feature: object, convert: Convert) -> Any:
+def rebuilt(
+    array: pyarrow.Array | pyarrow.ChunkedArray, kind: pyarrow.DataType, feature: object, convert: Convert
+) -> pyarrow.Array | pyarrow.ChunkedArray:
     """`array` with the type `kind`. A struct gets nulls for the fields that it lacks."""
 
-    def walk(array: Any, kind: Any, feature: object) -> Any:
+    def walk(array: pyarrow.Array, kind: pyarrow.DataType, feature: object) -> pyarrow.Array:
         if isinstance(array, pyarrow.ExtensionArray):
             array = array.storage
         if hasattr(feature, "cast_storage"):
@@ -114,7 +116,7 @@ def rebuilt(array: Any, kind: Any, feature: object, convert: Convert) -> Any:
     return pyarrow.chunked_array(made, kind) if isinstance(array, pyarrow.ChunkedArray) else made[0]
 
 
-def _lists(array: Any, kind: Any, values: Any) -> Any:
+def _lists(array: pyarrow.Array, kind: pyarrow.DataType, values: pyarrow.Array) -> pyarrow.Array:
     """`values` are the `items` of `array`, converted."""
     is_there = present(array)
     lengths = numpy.diff(offsets(array)) * is_there
@@ -130,7 +132,9 @@ def _lists(array: Any, kind: Any, values: Any) -> Any:
     return _with_nulls_of(array, kind, [values])
 
 
-def _with_nulls_of(array: Any, kind: Any, children: list[Any], *buffers: object) -> Any:
+def _with_nulls_of(
+    array: pyarrow.Array, kind: pyarrow.DataType, children: list[pyarrow.Array], *buffers: object
+) -> pyarrow.Array:
     validity = pyarrow.array(present(array)).buffers()[1] if array.null_count else None
     made = pyarrow.Array.from_buffers(kind, len(array), [validity, *buffers], children=children)
     made.validate()

@@ -61,7 +61,7 @@ def _miscast_columns(call: Call) -> Iterator[str]:
             yield field.name
 
 
-def _is_cut(column: Any, size: int) -> bool:
+def _is_cut(column: pyarrow.ChunkedArray, size: int) -> bool:
     """Whether a batch of this `size` ends inside one of the column's chunks."""
     bounds = [0, *itertools.accumulate(map(len, column.chunks))]
     return any(start // size < (end - 1) // size for start, end in zip(bounds, bounds[1:]))
@@ -75,7 +75,9 @@ def _bounds(length: int, size: int, workers: int) -> Iterator[tuple[int, int]]:
         yield from ((start, min(start + size, end)) for start in range(first, end, size))
 
 
-def _samples(column: Any, indices: Any, bounds: Iterator[tuple[int, int]]) -> Iterator[Any]:
+def _samples(
+    column: pyarrow.ChunkedArray, indices: numpy.ndarray, bounds: Iterator[tuple[int, int]]
+) -> Iterator[pyarrow.ChunkedArray]:
     """Stock casts each row of a selection by itself, so a few of them stand for all its batches."""
     is_null = numpy.concatenate([~arrays.present(chunk) for chunk in column.chunks])
     spread = indices[numpy.linspace(0, len(indices) - 1, min(len(indices), _ROWS), dtype=int)]
@@ -86,7 +88,7 @@ def _samples(column: Any, indices: Any, bounds: Iterator[tuple[int, int]]) -> It
         yield pyarrow.chunked_array(chunks, column.type)
 
 
-def _goes_wrong(batch: Any, feature: object) -> bool:
+def _goes_wrong(batch: pyarrow.ChunkedArray, feature: object) -> bool:
     """Where stock fails, it has written no cache."""
     if not arrays.is_valid(batch):
         return False

@@ -6,7 +6,6 @@ Such a file has lists that end beyond their values. Arrow sees that from two num
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import pyarrow
 
@@ -18,7 +17,7 @@ from hfpatch._log import warn_once
 _CHUNKS = 64  # of each column; a look at more could cost a cache hit its speed
 
 
-def _is_corrupt(column: Any) -> bool:
+def _is_corrupt(column: pyarrow.ChunkedArray) -> bool:
     try:
         for chunk in itertools.islice(column.iterchunks(), _CHUNKS):
             chunk.validate()

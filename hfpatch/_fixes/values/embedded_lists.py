@@ -24,11 +24,11 @@ from hfpatch._fixes.values.miscasts import BREAKS_SLICES, LOSES_NULLS
 from hfpatch._log import warn_once
 
 
-def _embed(array: Any, kind: object, feature: Any, **options: object) -> object:
+def _embed(array: pyarrow.Array, kind: object, feature: Any, **options: object) -> object:
     return feature.embed_storage(array, **options) if hasattr(feature, "embed_storage") else array
 
 
-def _embed_column(column: Any, feature: object, is_save: bool, **options: object) -> object:
+def _embed_column(column: pyarrow.ChunkedArray, feature: object, is_save: bool, **options: object) -> object:
     if not stock.require_storage_embed(feature):
         return column
     if not any(_is_at_risk(chunk, feature, is_save) for chunk in column.chunks):
@@ -36,13 +36,13 @@ def _embed_column(column: Any, feature: object, is_save: bool, **options: object
     return arrays.rebuilt(column, column.type, feature, functools.partial(_embed, **options))
 
 
-def _is_slice_with_nulls(array: Any) -> bool:
+def _is_slice_with_nulls(array: pyarrow.Array) -> bool:
     if pyarrow.types.is_struct(array.type):
         return any(_is_slice_with_nulls(array.field(index)) for index in range(array.type.num_fields))
     return bool(arrays.is_list(array.type) and array.null_count and arrays.offsets(array)[0])
 
 
-def _is_at_risk(array: Any, feature: object, is_save: bool) -> bool:
+def _is_at_risk(array: pyarrow.Array, feature: object, is_save: bool) -> bool:
     """Before 2.17, that is a list that holds media to upload, has a fixed size, or would lose its nulls."""
     if gates.loaded("datasets") >= (2, 17):
         return BREAKS_SLICES and _is_slice_with_nulls(array)
@@ -85,7 +85,7 @@ def embed_table(call: Call, is_save: bool = False) -> object:
     return call()
 
 
-def _has_bare_paths(array: Any) -> bool:
+def _has_bare_paths(array: pyarrow.Array) -> bool:
     if arrays.is_list(array.type):
         return arrays.is_nested(array.type.value_type) and _has_bare_paths(arrays.items(array))
     if not pyarrow.types.is_struct(array.type):

@@ -20,6 +20,7 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.values import arrays
+from hfpatch._stock import Table
 
 _EXACT_AS_FLOAT = 2**53
 
@@ -41,7 +42,9 @@ class _Batch:
         return frame
 
 
-def _wide_integers(array: Any) -> Iterator[Any]:
+def _wide_integers(
+    array: pyarrow.Array | pyarrow.ChunkedArray,
+) -> Iterator[pyarrow.Array | pyarrow.ChunkedArray]:
     if types.is_struct(array.type):
         yield from (leaf for child in array.flatten() for leaf in _wide_integers(child))
     elif arrays.is_list(array.type):
@@ -50,7 +53,7 @@ def _wide_integers(array: Any) -> Iterator[Any]:
         yield array
 
 
-def _leaves(column: Any) -> Iterator[Any]:
+def _leaves(column: pyarrow.ChunkedArray) -> Iterator[pyarrow.ChunkedArray]:
     if not any(map(types.is_integer, arrays.parts(column.type))):
         return iter(())
     if not arrays.is_nested(column.type):
@@ -58,12 +61,12 @@ def _leaves(column: Any) -> Iterator[Any]:
     return (pyarrow.chunked_array(list(leaf)) for leaf in zip(*map(_wide_integers, column.chunks)))
 
 
-def _large_one(leaves: Iterable[Any]) -> int | None:
+def _large_one(leaves: Iterable[pyarrow.ChunkedArray]) -> int | None:
     ends = (end for leaf in leaves for end in pyarrow.compute.min_max(leaf).as_py().values())
     return next((end for end in ends if abs(end or 0) > _EXACT_AS_FLOAT), None)
 
 
-def _large_integer(table: Any, name: str) -> int | None:
+def _large_integer(table: Table, name: str) -> int | None:
     """Of a whole column, which is looked at once."""
     seen = next((found for latest, found in _looked_at if latest() is table), None)
     if seen is None:
@@ -73,17 +76,17 @@ def _large_integer(table: Any, name: str) -> int | None:
     return seen[name]
 
 
-def _as_objects(column: Any) -> object:
+def _as_objects(column: pyarrow.ChunkedArray) -> object:
     return pyarrow.table({"column": column}).to_pandas(integer_object_nulls=True)["column"].to_numpy()
 
 
-def _for_sql(column: Any) -> object:
+def _for_sql(column: pyarrow.ChunkedArray) -> object:
     with suppress(pyarrow.ArrowException):  # SQL has no lists, and no integer that is larger.
         return pandas.array(column.cast(pyarrow.int64()).to_pylist(), "Int64")
     return None
 
 
-def _kept(rows: Any, table: Any, method: str) -> object:
+def _kept(rows: pyarrow.Table, table: Table, method: str) -> object:
     """`rows` is a batch of `table`."""
     exact = {}
     with or_stock("keep the digits of exported integers"):

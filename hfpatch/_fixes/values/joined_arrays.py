@@ -7,8 +7,6 @@ See https://github.com/huggingface/datasets/pull/6283
 
 from __future__ import annotations
 
-from typing import Any
-
 import pyarrow
 
 from hfpatch import _decisions
@@ -17,7 +15,7 @@ from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.values import arrays, miscasts
 
 
-def _stored(kind: Any) -> Any:
+def _stored(kind: pyarrow.DataType) -> pyarrow.DataType:
     """`kind`, with plain lists in the place of each `ArrayXD`."""
     if isinstance(kind, pyarrow.ExtensionType):
         return kind.storage_type
@@ -28,7 +26,7 @@ def _stored(kind: Any) -> Any:
     return kind
 
 
-def _as(array: Any, kind: Any) -> Any:
+def _as(array: pyarrow.Array, kind: pyarrow.DataType) -> pyarrow.Array:
     if isinstance(array, pyarrow.ExtensionArray):
         return array.storage
     if isinstance(kind, pyarrow.ExtensionType):

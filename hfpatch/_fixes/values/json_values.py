@@ -60,7 +60,7 @@ _decoded = functools.partial(
 )
 
 
-def _json_columns(features: Any) -> dict[str, object]:
+def _json_columns(features: Features) -> dict[str, object]:
     return {name: feature for name, feature in features.items() if _has_json(feature)}
 
 
@@ -107,7 +107,7 @@ def export(call: Call) -> object:
     return _decode_export(columns, call()) if columns else call()
 
 
-def _described(schema: Any) -> dict[str, object]:
+def _described(schema: pyarrow.Schema) -> dict[str, object]:
     """The `Json` columns that the metadata of an Arrow schema tells of."""
     text = (schema.metadata or {}).get(b"huggingface", b"")
     if b'"Json"' not in text:
@@ -172,7 +172,7 @@ def from_schema(call: Call) -> object:
     return type(features)(features)
 
 
-def _is_json_as_bytes(found: Any, described: Any) -> bool:
+def _is_json_as_bytes(found: pyarrow.DataType, described: pyarrow.DataType) -> bool:
     if found == described or (found == pyarrow.binary() and described == pyarrow.string()):
         return True
     return (
@@ -182,5 +182,5 @@ def _is_json_as_bytes(found: Any, described: Any) -> bool:
     )
 
 
-def _children(kind: Any) -> list[object]:
+def _children(kind: pyarrow.DataType) -> list[object]:
     return [each.type for each in kind] if pyarrow.types.is_struct(kind) else [kind.value_type]

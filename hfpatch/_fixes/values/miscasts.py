@@ -20,7 +20,7 @@ LOSES_NULLS = _RELEASE < (2, 7) or _PYARROW < (10,)  # when it makes a list anew
 BREAKS_SLICES = _RELEASE >= (2, 17) and _PYARROW < (21,)
 
 
-def is_plain(array: Any) -> bool:
+def is_plain(array: pyarrow.Array | pyarrow.ChunkedArray) -> bool:
     """A quick look for each batch: stock keeps these values, unless it gives them a fixed size."""
     if not (LOSES_NULLS or BREAKS_SLICES):  # Then the type tells. An `ArrayXD` holds no fixed sizes.
         return "fixed_size_list" not in str(array.type)
@@ -37,7 +37,7 @@ def is_plain(array: Any) -> bool:
     return not isinstance(array, pyarrow.FixedSizeListArray)
 
 
-def has_fixed_size(target: Any) -> bool:
+def has_fixed_size(target: object) -> bool:
     """Whether a feature or an Arrow type has lists of a fixed size at any depth."""
     if isinstance(target, Value):
         return False
@@ -55,7 +55,9 @@ def has_fixed_size(target: Any) -> bool:
     return inner is not None and (getattr(target, "length", -1) != -1 or has_fixed_size(inner))
 
 
-def is_miscast(column: Any, kind: Any, in_slices: bool = False) -> bool:
+def is_miscast(
+    column: pyarrow.Array | pyarrow.ChunkedArray, kind: pyarrow.DataType, in_slices: bool = False
+) -> bool:
     """With `in_slices`, whether that may happen to some slice of `column`."""
     if not arrays.is_nested(column.type):
         return False
@@ -68,7 +70,7 @@ def is_miscast(column: Any, kind: Any, in_slices: bool = False) -> bool:
     return any(_is_miscast(chunk, kind, in_slices) for chunk in chunks)
 
 
-def _is_miscast(array: Any, kind: Any, in_slices: bool) -> bool:
+def _is_miscast(array: pyarrow.Array, kind: pyarrow.DataType, in_slices: bool) -> bool:
     if isinstance(kind, pyarrow.ExtensionType):
         if _RELEASE < (2, 15):  # Stock does not cast what an `ArrayXD` stores.
             return False
@@ -96,7 +98,7 @@ def _is_miscast(array: Any, kind: Any, in_slices: bool) -> bool:
     return _is_miscast(array.values, kind.value_type, types.is_fixed_size_list(kind))
 
 
-def _from_fixed_size(array: Any, kind: Any, is_slice: bool) -> bool:
+def _from_fixed_size(array: pyarrow.Array, kind: pyarrow.DataType, is_slice: bool) -> bool:
     has_nulls = bool(array.null_count)
     if _RELEASE >= (2, 17) and types.is_fixed_size_list(kind):
         return has_nulls and is_slice and _PYARROW < (15,)  # A slice gets the nulls of other rows.
@@ -109,7 +111,7 @@ def _from_fixed_size(array: Any, kind: Any, is_slice: bool) -> bool:
     return (is_slice and _PYARROW >= (15,)) or (has_nulls and LOSES_NULLS)  # A slice gets the first rows.
 
 
-def _to_fixed_size(array: Any, size: int, in_slices: bool) -> bool:
+def _to_fixed_size(array: pyarrow.Array, size: int, in_slices: bool) -> bool:
     """Stock cuts the values into equal rows, as if no row before had been null or of another length."""
     bounds: Any = arrays.offsets(array)
     if _RELEASE < (2, 17) and not in_slices:  # It checks only the count of all values, and ignores a slice.
@@ -121,12 +123,14 @@ def _to_fixed_size(array: Any, size: int, in_slices: bool) -> bool:
     return bool(is_moved.any() or (_RELEASE < (2, 17) and array.null_count))
 
 
-def is_sound(made: Any, exact: Any) -> bool:
+def is_sound(made: pyarrow.Array | pyarrow.ChunkedArray, exact: pyarrow.Array | pyarrow.ChunkedArray) -> bool:
     """Whether the column that stock `made` has the `exact` values, and will keep them in a file."""
     return has_values(made, exact) and not (_PYARROW < (21,) and any(map(_is_shifted, arrays.chunks(made))))
 
 
-def has_values(made: Any, exact: Any) -> bool:
+def has_values(
+    made: pyarrow.Array | pyarrow.ChunkedArray, exact: pyarrow.Array | pyarrow.ChunkedArray
+) -> bool:
     if not arrays.is_valid(made):
         return False
     if made.equals(exact):
@@ -135,7 +139,7 @@ def has_values(made: Any, exact: Any) -> bool:
     return has_nan and made.type == exact.type and repr(made.to_pylist()) == repr(exact.to_pylist())
 
 
-def _is_shifted(array: Any) -> bool:
+def _is_shifted(array: pyarrow.Array) -> bool:
     if isinstance(array, pyarrow.ExtensionArray):
         return _is_shifted(array.storage)
     if types.is_struct(array.type):

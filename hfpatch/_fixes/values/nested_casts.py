@@ -36,13 +36,13 @@ def is_guess(call: Call) -> bool:
     return False in call.kwargs.values()
 
 
-def convert(array: Any, kind: Any, feature: object, **options: bool) -> object:
+def convert(array: pyarrow.Array, kind: pyarrow.DataType, feature: object, **options: bool) -> object:
     if hasattr(feature, "cast_storage"):
         return table.cast_array_to_feature(array, feature, **options)
     return table.array_cast(array, kind, **options)
 
 
-def _if_plain(call: Call, columns: Sequence[Any], target: object) -> object:
+def _if_plain(call: Call, columns: Sequence[pyarrow.Array | pyarrow.ChunkedArray], target: object) -> object:
     """Stock's result for what nearly every batch is, at next to no cost. None asks for a closer look."""
     if not all(map(miscasts.is_plain, columns)) or miscasts.has_fixed_size(target):
         return None
@@ -53,7 +53,11 @@ def _if_plain(call: Call, columns: Sequence[Any], target: object) -> object:
         return None
 
 
-def _cast(call: Call, pairs: Sequence[tuple[Any, Any]], exactly: Callable[[], Any]) -> object:
+def _cast(
+    call: Call,
+    pairs: Sequence[tuple[pyarrow.Array | pyarrow.ChunkedArray, pyarrow.DataType]],
+    exactly: Callable[[], Any],
+) -> object:
     """`pairs` are the columns that `call` casts, each with its new type."""
     is_suspect = False
     with or_stock("check a cast"):
@@ -71,7 +75,7 @@ def _cast(call: Call, pairs: Sequence[tuple[Any, Any]], exactly: Callable[[], An
         raise
 
 
-def _are_valid(pairs: Sequence[tuple[Any, Any]]) -> bool:
+def _are_valid(pairs: Sequence[tuple[pyarrow.Array | pyarrow.ChunkedArray, pyarrow.DataType]]) -> bool:
     return all(arrays.is_valid(column) for column, _ in pairs)
 
 
@@ -108,7 +112,7 @@ def _corrected(call: Call, exactly: Callable[[], Any]) -> object:
     return exact
 
 
-def _columns(result: Any) -> list[Any]:
+def _columns(result: pyarrow.Table | pyarrow.Array) -> list[pyarrow.Array | pyarrow.ChunkedArray]:
     return list(result.columns) if isinstance(result, pyarrow.Table) else [result]
 
 

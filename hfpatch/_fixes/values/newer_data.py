@@ -78,7 +78,7 @@ class _Lists(_Newer):
     def decode_example(self, items: Any, token_per_repo_id: object = None) -> object:
         return [stock.decode_nested_example(self.feature, item) for item in items]
 
-    def cast_storage(self, array: Any) -> Any:
+    def cast_storage(self, array: pyarrow.Array) -> pyarrow.Array:
         if array.type == self():
             return array
         return self._rebuild(array, lambda values: table.cast_array_to_feature(values, self.feature))
@@ -88,7 +88,9 @@ class _Lists(_Newer):
             return array
         return self._rebuild(array, lambda values: table.embed_array_storage(values, self.feature))
 
-    def _rebuild(self, array: Any, convert: Any) -> Any:
+    def _rebuild(
+        self, array: pyarrow.Array, convert: Callable[[pyarrow.Array], pyarrow.Array]
+    ) -> pyarrow.Array:
         if array.null_count == len(array):
             return pyarrow.nulls(len(array), self())
         values = convert(array.flatten())
@@ -132,7 +134,7 @@ class Json(_Newer, json_values.OurJson):
     decode: bool = True
     _type: str = field(default="Json", init=False, repr=False)
 
-    def __call__(self) -> Any:
+    def __call__(self) -> pyarrow.DataType:
         return pyarrow.json_() if hasattr(pyarrow, "json_") else pyarrow.string()
 
     def encode_example(self, value: object) -> object:
@@ -146,7 +148,7 @@ class Json(_Newer, json_values.OurJson):
         value = json.loads(text) if self.decode else text
         return _Text(value) if self.decode and isinstance(value, str) else value
 
-    def cast_storage(self, array: Any) -> object:
+    def cast_storage(self, array: pyarrow.Array) -> object:
         values = array.to_pylist()
         # As from 4.7, the first five show whether a column of strings holds JSON or plain text.
         if any(type(value) is str and not _is_json_text(value) for value in values[:5]):
@@ -269,12 +271,12 @@ def _from_arrow(call: Call) -> object:
     return call()
 
 
-def from_arrow_if_rare(original: Callable[[Any], object]) -> object:
+def from_arrow_if_rare(original: Callable[[pyarrow.DataType], object]) -> object:
     """Stock calls this for each part of each column of each batch that it writes."""
     common = (pyarrow.DataType, pyarrow.ListType, pyarrow.StructType)
 
     @functools.wraps(original)
-    def from_arrow(pa_type: Any) -> object:
+    def from_arrow(pa_type: pyarrow.DataType) -> object:
         if type(pa_type) in common:
             return original(pa_type)
         return _from_arrow(Call(original, (pa_type,), {}, ("pa_type",)))

@@ -24,6 +24,7 @@ from datasets import Dataset, Features, Value, arrow_writer
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call, setting
+from hfpatch._stock import Writer
 
 _MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive from these.
 
@@ -59,7 +60,7 @@ def _widen(feature: Any, other: object) -> object:
     return wider
 
 
-def _retype(array: Any, kind: Any) -> object:
+def _retype(array: pyarrow.Array, kind: pyarrow.DataType) -> object:
     """Only nulls change their type. Older releases' own casts would turn a missing list into an empty one."""
     if array.type == kind:
         return array
@@ -75,12 +76,12 @@ def _retype(array: Any, kind: Any) -> object:
     return pyarrow.ListArray.from_arrays(offsets, _retype(array.values, kind.value_type))
 
 
-def _retyped(batch: Any, schema: Any) -> object:
+def _retyped(batch: pyarrow.RecordBatch, schema: pyarrow.Schema) -> object:
     columns = [_retype(batch.column(each.name), each.type) for each in schema]
     return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _copy(source: object, writer: Any, features: Any) -> None:
+def _copy(source: object, writer: Writer, features: Features) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
     updates = writer.update_features
     writer.update_features = False
@@ -92,7 +93,7 @@ def _copy(source: object, writer: Any, features: Any) -> None:
         writer.pa_writer.write_batch(_retyped(batch, writer._schema))
 
 
-def _rewrite(writer: Any, features: object) -> None:
+def _rewrite(writer: Writer, features: object) -> None:
     writer.pa_writer.close()
     if isinstance(writer.stream, pyarrow.BufferOutputStream):
         written = writer.stream.getvalue()
@@ -153,11 +154,11 @@ def write_rows(call: Call) -> object:
     return call()
 
 
-def _of_table(data: Any, features: object = None) -> Any:
+def _of_table(data: pyarrow.Table, features: object = None) -> Features:
     return Features.from_arrow_schema(data.schema)
 
 
-def _of_batch(batch: Any, features: Any) -> object:
+def _of_batch(batch: Any, features: Features) -> object:
     found = {}
     for name in (name for name in batch if _has_null(features.get(name))):
         if isinstance(batch[name], (pyarrow.Array, pyarrow.ChunkedArray)):

@@ -8,7 +8,7 @@ See https://github.com/huggingface/datasets/pull/8352
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import Callable
 
 import numpy
 import pyarrow
@@ -21,7 +21,7 @@ from hfpatch._log import warn_once
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def _warn_of_rounding(column: Any) -> None:
+def _warn_of_rounding(column: pyarrow.ChunkedArray) -> None:
     if pyarrow.types.is_integer(column.type):
         ends = pyarrow.compute.min_max(column).as_py().values()
         if any(abs(end or 0) > _EXACT_IN_FLOAT32 for end in ends):
@@ -31,7 +31,7 @@ def _warn_of_rounding(column: Any) -> None:
             )
 
 
-def _read(column: Any) -> object:
+def _read(column: pyarrow.ChunkedArray) -> object:
     """None, for a column that stock fails at for another reason."""
     is_lists = arrays.is_list(column.type) and column.null_count > 0
     if not (is_lists or pyarrow.types.is_temporal(column.type)):
@@ -41,9 +41,11 @@ def _read(column: Any) -> object:
     return numpy.concatenate(parts)
 
 
-def reading_all(stock: Callable[[object, Any], object]) -> Callable[[object, Any], object]:
+def reading_all(
+    stock: Callable[[object, pyarrow.Array | pyarrow.ChunkedArray], object],
+) -> Callable[[object, pyarrow.Array | pyarrow.ChunkedArray], object]:
     @functools.wraps(stock)
-    def to_numpy(self: object, pa_array: Any) -> object:
+    def to_numpy(self: object, pa_array: pyarrow.Array | pyarrow.ChunkedArray) -> object:
         if pa_array.null_count:
             _warn_of_rounding(pa_array)
         try:

@@ -8,16 +8,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
 from hfpatch._fixes.streams.resume import part_tables
 from hfpatch._fixes.streams.resume.part_tables import ROW, Tables
+from hfpatch._stock import Node
 
 
 @dataclass
 class _TablesOf:
     """Stock hands on only a node's tables, so they must carry the node."""
 
-    node: nodes.Node
+    node: Node
     tables: Tables
 
     def __iter__(self) -> Tables:

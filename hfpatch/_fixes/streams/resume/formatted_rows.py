@@ -14,6 +14,7 @@ from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import STREAMS, nodes, states
 from hfpatch._fixes.streams.resume import part_tables
+from hfpatch._stock import Node
 
 _RELEASE = gates.loaded("datasets")
 _ROW_BY_ROW = ("BufferShuffled", "CyclingMultiSources", "RandomlyCyclingMultiSources")  # a table for each row
@@ -32,7 +33,7 @@ def each_row(call: Call) -> object:
     return _counted(node) if _RELEASE >= (3, 4) else _counted_at_source(node)
 
 
-def _formatter(node: nodes.Node) -> Any:
+def _formatter(node: Node) -> Any:
     """The one that stock uses."""
     stock = sys.modules[STREAMS]
     features = None if node.ex_iterable.is_typed else node._features
@@ -44,7 +45,7 @@ def _formatter(node: nodes.Node) -> Any:
     return stock.PythonFormatter(features=features if _RELEASE >= (3, 4) else None)
 
 
-def _counted(node: nodes.Node) -> Iterator[object]:
+def _counted(node: Node) -> Iterator[object]:
     """Our own key has the state from before the table. Stock's part stays as stock would have it."""
     formatter = _formatter(node)
     split = sys.modules[STREAMS]._batch_to_examples
@@ -74,7 +75,7 @@ def _counted(node: nodes.Node) -> Iterator[object]:
         to_pass = 0
 
 
-def _counted_at_source(node: nodes.Node) -> Iterator[object]:
+def _counted_at_source(node: Node) -> Iterator[object]:
     """3.3 could not load a state that has our key, so there the source's own count is put right."""
     formatter = _formatter(node)
     split = sys.modules[STREAMS]._batch_to_examples

@@ -12,6 +12,7 @@ from typing import Any, Callable
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes, states
 from hfpatch._log import warn_once
+from hfpatch._stock import Node
 
 _ADVICE = "Make the stream with the same steps, files, ranks and workers, and the same release of datasets."
 
@@ -56,8 +57,8 @@ def load(call: Call) -> object:
     return state
 
 
-def quick_state(original: Callable[[nodes.Node], object]) -> Callable[[nodes.Node], object]:
-    def state_dict(node: nodes.Node) -> object:
+def quick_state(original: Callable[[Node], object]) -> Callable[[Node], object]:
+    def state_dict(node: Node) -> object:
         return states.copied(node._state_dict) if node._state_dict else original(node)
 
     return state_dict

@@ -11,12 +11,13 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes
 from hfpatch._fixes.streams.states import State
+from hfpatch._stock import Node
 
 ROW = "shard_example_idx"
 Tables = Iterator[Tuple[object, Any]]
 
 
-def source_of(node: nodes.Node) -> State | None:
+def source_of(node: Node) -> State | None:
     """The state of the source whose table `node` has just passed on, with all of its rows and no others."""
     while True:
         kind = nodes.kind(node)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -19,6 +19,7 @@ from hfpatch._engine.loading import is_applied
 from hfpatch._fixes.streams import lost_shuffles, nodes, preparing, states
 from hfpatch._fixes.streams.states import State
 from hfpatch._log import warn_once
+from hfpatch._stock import Node, Stream
 
 _NAMES_EPOCH = gates.loaded("datasets") >= (3, 4)
 _COPIES_SLOWLY = gates.loaded("datasets") < (5, 1)
@@ -31,11 +32,11 @@ _RESUMED_IN = "_hfpatch_resumed_in"  # the epoch in which it used its loaded sta
 _UNREAD = "_hfpatch_unread"  # A pass has been made from the loaded state, and has not been started.
 
 
-def quick_state(stock: Callable[[Any], State]) -> Callable[[Any], State]:
+def quick_state(stock: Callable[[Stream], State]) -> Callable[[Stream], State]:
     """A loader may ask for the state after each row."""
 
     @functools.wraps(stock)
-    def state_dict(self: Any) -> State:
+    def state_dict(self: Stream) -> State:
         if not (_NAMES_EPOCH or _BEGUN in vars(self) or self._starting_state_dict):
             return _start(self)  # Stock's is of epoch 0, whose sources may be in another order.
         state: State = states.copied(self._state_dict) if _COPIES_SLOWLY else stock(self)
@@ -61,25 +62,25 @@ def load_state_dict(call: Call) -> None:
     stream._state_dict = states.copied(state) or _start(stream)
 
 
-def _fresh(stream: Any) -> Any:
+def _fresh(stream: Stream) -> Stream:
     """A copy that can prepare a pass from the start without a trace in `stream`."""
     made = object.__new__(type(stream))
     vars(made).update(vars(stream), _starting_state_dict=None, _ex_iterable=nodes.copied(stream._ex_iterable))
     return made
 
 
-def _start(stream: Any) -> State:
+def _start(stream: Stream) -> State:
     made = _fresh(stream)
     root = made._prepare_ex_iterable_for_iteration()
-    return made._state_dict if _NAMES_EPOCH else root._init_state_dict()  # type: ignore[no-any-return]
+    return made._state_dict if _NAMES_EPOCH else root._init_state_dict()
 
 
-def _show_start(stream: Any) -> None:
+def _show_start(stream: Stream) -> None:
     """Until its first row, the position of the next pass is where that will start."""
     stream._state_dict = states.copied(_due(stream)) or _start(stream)
 
 
-def _due(stream: Any) -> State | None:
+def _due(stream: Stream) -> State | None:
     """The loaded state, if it is for a pass in this epoch."""
     state = stream._starting_state_dict
     epoch = int(stream._epoch)
@@ -101,7 +102,7 @@ def _due(stream: Any) -> State | None:
     return state if state and (not _NAMES_EPOCH or state["epoch"] == epoch) else None
 
 
-def prepare(call: Call) -> nodes.Node:
+def prepare(call: Call) -> Node:
     stream = call.args[0]
     is_for_worker = preparing.is_for_worker.get()
     vars(stream)[_BEGUN] = True
@@ -144,7 +145,7 @@ def read(call: Call) -> object:
     return _or_anew(call, rows) if follows_unread_pass else rows
 
 
-def _in_first_epoch(stream: Any, rows: Iterator[object]) -> Iterator[object]:
+def _in_first_epoch(stream: Stream, rows: Iterator[object]) -> Iterator[object]:
     """A job may peek at a row before its `set_epoch`. Only a whole pass ties the state to epoch 0."""
     state = stream._starting_state_dict
     yield from rows

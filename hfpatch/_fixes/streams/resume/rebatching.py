@@ -11,8 +11,9 @@ import sys
 import pyarrow
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import STREAMS, nodes
+from hfpatch._fixes.streams import STREAMS
 from hfpatch._fixes.streams.resume.part_tables import Tables
+from hfpatch._stock import Node
 
 _CHUNKS = "num_chunks_since_previous_state"
 _CROP = "cropped_chunk_length"
@@ -24,7 +25,7 @@ def rebatch(call: Call) -> object:
     return _batches(node) if node._state_dict and (node.batch_size or 0) > 0 and can_read else call()
 
 
-def _batches(node: nodes.Node) -> Tables:
+def _batches(node: Node) -> Tables:
     state = node._state_dict
     source = node.ex_iterable
     size = node.batch_size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy
 import pyarrow
@@ -12,7 +12,9 @@ from hfpatch._engine.call import Call
 from hfpatch._fixes.streams.shuffle import replay
 
 
-def _rounds(marks: replay.Marks, size: int, fill: Any) -> Iterator[tuple[Any, Any]]:
+def _rounds(
+    marks: replay.Marks, size: int, fill: Callable[[int], int]
+) -> Iterator[tuple[numpy.ndarray, numpy.ndarray]]:
     """For each round, the places to yield and those to keep. `fill(count)` reads so many rows or more."""
     read_after = numpy.zeros(size // 2 if marks.is_filled else 0, int)  # the mark before each place's row
     while True:
@@ -40,7 +42,9 @@ def _rows(marks: replay.Marks, source: Iterator[object], size: int) -> Iterator[
         buffer[:] = [buffer[place] for place in staying.tolist()]
 
 
-def _tables(marks: replay.Marks, source: Iterator[Any], size: int) -> Iterator[object]:
+def _tables(
+    marks: replay.Marks, source: Iterator[tuple[object, pyarrow.Table]], size: int
+) -> Iterator[object]:
     key: object = None
     tables: list[Any] = []
     rows = numpy.full(size // 2 if marks.is_filled else 0, -1)  # each place's row in `tables`, or -1 if empty

@@ -15,9 +15,10 @@ import types
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import STREAMS, lost_shuffles, nodes
+from hfpatch._stock import Node
 
 
-def _shuffled(epoch: int, node: nodes.Node) -> nodes.Node:
+def _shuffled(epoch: int, node: Node) -> Node:
     if nodes.kind(node) == "BufferShuffled":
         alone = types.SimpleNamespace(
             _shuffling=types.SimpleNamespace(generator=copy.deepcopy(node.generator)),

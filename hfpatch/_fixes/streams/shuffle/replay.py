@@ -13,7 +13,8 @@ from typing import Any, Callable, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes, states
+from hfpatch._fixes.streams import states
+from hfpatch._stock import Node
 
 EMPTY = None  # in the place of a row that was read before the mark
 
@@ -21,7 +22,7 @@ EMPTY = None  # in the place of a row that was read before the mark
 class Marks:
     """They are numbered from 0, which is where this pass began."""
 
-    def __init__(self, node: nodes.Node) -> None:
+    def __init__(self, node: Node) -> None:
         self._node = node
         self._slot = states.slot(node)
         self.generator = copy.deepcopy(node.generator)
@@ -78,11 +79,11 @@ def of_tables(call: Call, shuffle: Shuffle) -> object:
     return _replayed(node, shuffle, lambda: node.ex_iterable.iter_arrow()) if _has_state(node) else call()
 
 
-def _has_state(node: nodes.Node) -> bool:
+def _has_state(node: Node) -> bool:
     return bool(node._state_dict and node.buffer_size > 0)
 
 
-def _replayed(node: nodes.Node, shuffle: Shuffle, read: Callable[[], Iterable[Any]]) -> Iterator[object]:
+def _replayed(node: Node, shuffle: Shuffle, read: Callable[[], Iterable[Any]]) -> Iterator[object]:
     marks = Marks(node)  # This moves the source to the mark, so it comes before the source is read.
     yield from marks.counted(shuffle(marks, iter(read()), node.buffer_size))
 

@@ -16,11 +16,12 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes, preparing
+from hfpatch._stock import Node
 
 _RELEASE = gates.loaded("datasets")
 
 
-def _say_if_changed(root: nodes.Node, workers: int) -> None:
+def _say_if_changed(root: Node, workers: int) -> None:
     shards = nodes.shards(root)
     steps = list(nodes.walk(root))
     counts = any(
@@ -34,7 +35,7 @@ def _say_if_changed(root: nodes.Node, workers: int) -> None:
         _decisions.corrected("stream-split", what, "DataLoader's pass", change, _decisions.STREAM, "a stream")
 
 
-def _share(root: nodes.Node, *args: int, **kwargs: int) -> nodes.Node:
+def _share(root: Node, *args: int, **kwargs: int) -> Node:
     _say_if_changed(root, kwargs.get("num_shards") or kwargs.get("num_workers") or args[1])
     if _RELEASE >= (3, 1):
         return root.shard_data_sources(
@@ -43,11 +44,12 @@ def _share(root: nodes.Node, *args: int, **kwargs: int) -> nodes.Node:
     worker, workers = args or (kwargs["worker_id"], kwargs["num_workers"])
     # Before 2.18 stock counts the shards of all ranks, and so does not stop a worker that has none.
     if worker >= nodes.shards(root):
-        return ExamplesIterable(tuple, {})
+        empty: Node = ExamplesIterable(tuple, {})
+        return empty
     return root.shard_data_sources(worker, min(workers, nodes.shards(root)))
 
 
-def _for_workers(root: nodes.Node) -> nodes.Node:
+def _for_workers(root: Node) -> Node:
     """Only the root is changed, since the job's own `shard` must go on counting as it does."""
     if nodes.kind(root) == "?":
         return root
@@ -56,7 +58,7 @@ def _for_workers(root: nodes.Node) -> nodes.Node:
     return made
 
 
-def prepare(call: Call) -> nodes.Node:
+def prepare(call: Call) -> Node:
     return _for_workers(call()) if preparing.is_for_worker.get() else call()
 
 

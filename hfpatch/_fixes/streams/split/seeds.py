@@ -11,19 +11,19 @@ import collections
 import hashlib
 import os
 import sys
-from typing import Any
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
 from hfpatch._fixes.streams import nodes
 from hfpatch._log import warn_once
 from hfpatch._sharing.ranks import process_group
+from hfpatch._stock import Distributed, Node, Stream
 
 _unseeded: set[str] = set()  # the first states of generators that had no seed
 _compared: collections.Counter[str] = collections.Counter()  # how many streams of each shape
 
 
-def _seed(node: nodes.Node) -> str:
+def _seed(node: Node) -> str:
     return hashlib.sha256(repr(node.generator.bit_generator.state).encode()).hexdigest()
 
 
@@ -38,19 +38,21 @@ def split(call: Call) -> object:
     return _checked(call())
 
 
-def _drawing(stream: Any) -> list[nodes.Node]:
+def _drawing(stream: Stream, split: Distributed) -> list[Node]:
     """A random interleave matters only where each rank takes every n-th row, and not whole shards."""
     root = stream._ex_iterable
-    is_uneven = nodes.shards(root) % stream._distributed.world_size
+    is_uneven = nodes.shards(root) % split.world_size
     kinds = ("BufferShuffled", "RandomlyCyclingMultiSources") if is_uneven else ("BufferShuffled",)
     return [node for node in nodes.walk(root) if nodes.kind(node) in kinds]
 
 
-def _checked(stream: Any) -> object:
+def _checked(stream: Stream) -> object:
     with or_stock("compare the seeds of the ranks"):
-        is_split = stream._distributed is not None and stream._distributed.world_size > 1
-        seeds = [_seed(node) for node in _drawing(stream)] if is_split else []
-        if seeds and (not _unseeded.isdisjoint(seeds) or _differ(stream, " ".join(seeds))):
+        split = stream._distributed
+        if split is None or split.world_size <= 1:
+            return stream
+        seeds = [_seed(node) for node in _drawing(stream, split)]
+        if seeds and (not _unseeded.isdisjoint(seeds) or _differ(stream, split, " ".join(seeds))):
             warn_once(
                 "the ranks shuffle or interleave a stream with different seeds, so some rows go to several "
                 "of them and others to none. Use one seed on all ranks, and vary the order with set_epoch."
@@ -58,10 +60,9 @@ def _checked(stream: Any) -> object:
     return stream
 
 
-def _differ(stream: Any, seeds: str) -> bool:
+def _differ(stream: Stream, split: Distributed, seeds: str) -> bool:
     """Ranks compare their n-th streams of one shape."""
     group = process_group.distributed()
-    split = stream._distributed
     if group is None or sys.modules["multiprocessing"].current_process().daemon:
         return False  # A DataLoader worker shares its rank's connection to the store.
     shape = (

@@ -7,9 +7,14 @@ and one before it is shared out.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes
+
+if TYPE_CHECKING:
+    from hfpatch._stock import Node
 
 
 def share(call: Call) -> object:
@@ -27,6 +32,6 @@ def share(call: Call) -> object:
     return nodes.with_children(node, lambda child: child.shard_data_sources(*call.args[1:], **call.kwargs))
 
 
-def early_share(node: nodes.Node, worker_id: int, num_workers: int) -> nodes.Node:
+def early_share(node: Node, worker_id: int, num_workers: int) -> Node:
     count = len(range(worker_id, node.n, num_workers))
     return type(node)(node.ex_iterable.shard_data_sources(worker_id, num_workers), count)
