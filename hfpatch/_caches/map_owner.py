@@ -28,7 +28,7 @@ from hfpatch._stock import Dataset
 
 
 def run_filter(stock: Call) -> object:
-    """It hashes the job's function itself, and then calls `map`."""
+    """Stock's `filter` hashes the job's function, and then calls `map`, which needs that hash."""
     call = TransformCall("filter", stock.arguments())
     if _looks_at_calls():
         transforms.begin(call)

@@ -137,7 +137,7 @@ class InPieces:
         return False
 
     def will_need_help(self) -> bool:
-        """Whether the pieces wait only for the first."""
+        """Whether a live process is computing the first piece, after which the others can be taken."""
         with suppress(FileNotFoundError):
             if (spans := self._ready()) and spans[0] == self._pieces.spans[0]:
                 holder = self._pieces.claim(spans[0]).lease.holder

@@ -10,7 +10,10 @@ from hfpatch._sharing.ranks import process_group
 
 
 def now() -> dict[str, object]:
-    """By what a function has done if the value changes."""
+    """The state of this process.
+
+    Each key completes the message "the function has ...", for when its value changes.
+    """
     return {
         "drawn from the global generator of random": random.getstate(),
         "drawn from the global generator of numpy": pickle.dumps(

@@ -30,18 +30,22 @@ _settings_made: collections.Counter[int] = collections.Counter()  # by the id of
 
 
 def note_settings(call: Call) -> object:
-    """A tokenizer sets its truncation and padding. Afterwards it cannot be told whether it has done so."""
+    """Count each time that a tokenizer sets its truncation and padding, since its state does not show this."""
     _settings_made[id(call.args[0])] += 1
     return call()
 
 
 class Reuse:
-    """Of one call. A worker gets a copy without the tokenizers, since its own are thrown away."""
+    """Finds and files the results of one call.
+
+    A worker gets a copy without the tokenizers, since the worker's own tokenizers are thrown away.
+    """
 
     def __init__(self, key: str, folders: list[str], fingerprint: str, held: list[Any]) -> None:
-        """`folders` has that of the cache files, and that of the input, which differs if it is read-only.
+        """`folders` are the folder of the cache files and the input's, which differ if the input is
+        read-only.
 
-        `fingerprint` is the input's, and `held` has the function's tokenizers.
+        `fingerprint` is the input's, and `held` lists the function's tokenizers.
         """
         self.fetched: set[str] = set()
         self._key = key
@@ -53,7 +57,10 @@ class Reuse:
         return {**vars(self), "_held": []}
 
     def target(self, shard: Mapping[str, Any] | None = None) -> str:
-        """What is leased for a shard in the place of stock's name, or else the name of the whole call."""
+        """The path that is leased for `shard` in the place of stock's file name.
+
+        Without a shard, the path that names the whole call.
+        """
         key = self._key
         if shard is not None:
             rows = len(shard["shard"] if "shard" in shard else shard["self"])
@@ -83,7 +90,11 @@ class Reuse:
         return path in self.fetched
 
     def _fits(self, entry: entries.Entry) -> bool:
-        """A tokenizer warns once. A run that began with a warning cannot tell whether it causes one."""
+        """Whether the entry's notes on the tokenizers' warnings hold for this call too.
+
+        A tokenizer gives each warning once. A run whose tokenizer had given one already cannot tell whether
+        its own rows cause that warning, so its entry serves only calls whose tokenizer has given it too.
+        """
         notes = entry.notes if isinstance(entry.notes, list) else []
         return all(
             set(left.get("had", ())) <= before["warnings"].keys()
@@ -129,7 +140,7 @@ class Reuse:
             mapped_files.originals[tuple(version)] = tuple(entry.version)
 
     def file(self, target: str, path: str, version: list[int]) -> None:
-        """Raises OSError if the entry cannot be written."""
+        """Write the entry that leads from the key to `path`. Raises OSError if it cannot be written."""
         notes = []
         for tokenizer, before, settings_made in self._held:
             after = tokenizers.leftovers(tokenizer)

@@ -94,7 +94,7 @@ def save(call: Call) -> object:
 
 
 def _folder_to_stage_for(given: Any, filesystem: object, parts: dict[str, Dataset]) -> str | None:
-    """Its real path, or None if the save is left to stock."""
+    """The real path of the folder to save to, or None if the save is left to stock."""
     folder = _local_folder(given, filesystem)
     # Stock is given the real path of the private folder, in which fsspec must find no "::" or wildcard.
     if folder is None or _local_folder(folder, None) != folder or not _is_ordinary(folder, parts):
@@ -163,7 +163,7 @@ def _old_files(folder: str, parts: dict[str, Dataset]) -> Iterator[str]:
 
 
 def _is_plain(path: str, owner: int) -> bool:
-    """Whether a new file with its mode and group would be all that this one is."""
+    """Whether the file can be replaced without loss by a new one that has the same mode and group."""
     mounts.revalidate(path)  # A client's cached link count can still include the name that we staged it as.
     status = os.lstat(path)
     ours = status.st_uid == owner and os.access(path, os.W_OK)
@@ -175,7 +175,7 @@ def _is_plain(path: str, owner: int) -> bool:
 
 def _fits_in_place(folder: str, parts: dict[str, Dataset]) -> bool:
     old = sum(map(os.path.getsize, _old_files(folder, parts)))
-    # It must never be too high. Rows that are picked by indices may be the shortest, so they count as none.
+    # This estimate must never be too high. Selected rows may be the shortest, so they count as empty.
     new = 0.9 * sum(part.data.nbytes for part in parts.values() if part._indices is None)
     return old >= _WORTH_OVERWRITING and bool(new <= old + shutil.disk_usage(folder).free)
 
@@ -183,7 +183,8 @@ def _fits_in_place(folder: str, parts: dict[str, Dataset]) -> bool:
 def _publish(work: build.Build, folder: str) -> None:
     staged = [os.path.join(parent, name) for parent, _, names in os.walk(work.staging) for name in names]
     work.check()
-    # Readers start from these two, so they come last. They are replaced even if equal, for `done` to see.
+    # Readers start from the state and the list of splits, so these come last. They are replaced even if
+    # equal, since `done` looks for a new file.
     for source in sorted(staged, key=lambda path: (path.endswith(_SPLITS), path.endswith(_STATE))):
         destination = os.path.join(folder, os.path.relpath(source, work.staging))
         os.makedirs(os.path.dirname(destination), exist_ok=True)

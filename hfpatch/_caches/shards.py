@@ -88,7 +88,7 @@ def run_here(stock: Call) -> Iterator[Step]:
 
 
 def _watched(steps: Iterator[Step]) -> Iterator[Step]:
-    """Pieces are computed without the later steps on stock's function, of which worker-watch has one."""
+    """Apply worker-watch here, since pieces call stock's function directly and so skip its step."""
     return worker_watch.watched(steps) if is_applied("worker-watch") else steps
 
 
@@ -257,7 +257,10 @@ class _Workers:
             self._release(index)
 
     def _release(self, index: int) -> None:
-        """However the shard has ended. Ranks that kept leases while they waited could deadlock."""
+        """Release a shard's lease, however the shard has ended.
+
+        Ranks that kept leases while they waited could deadlock.
+        """
         if (claim := self._claims.get(self._paths[index])) is not None:
             claim.lease.release()
 
@@ -275,7 +278,10 @@ def _weighed(shards: list[Shard]) -> list[Task]:
 
 
 def _pickle_own_part(shard: Shard) -> bytes:
-    """A worker unpickles only those of the shards that it helps with."""
+    """Pickle the arguments in which a shard differs.
+
+    A worker unpickles them only if it helps with that shard.
+    """
     return bytes(sys.modules["dill"].dumps({name: shard[name] for name in _DIFFERING if name in shard}))
 
 

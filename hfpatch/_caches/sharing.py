@@ -42,27 +42,27 @@ _BUDGET_PER_ROW = 2  # microseconds more for the proof
 
 
 class Sharing:
-    """Of one call. A worker gets a copy, with its rank's decision in it."""
+    """The decision on sharing for one call. A worker gets a copy, with its rank's decision in it."""
 
     def __init__(
         self, arguments: dict[str, Any], settings: Settings, hashes: StockHashes, is_map: bool
     ) -> None:
         self.settings, self.hashes = settings, hashes
-        # Why it is not shared.
+        # Why the call is not shared, or None while it may be.
         self.reason = _refusal_to_write(arguments) or _refusal_by_arguments(arguments, settings)
         self.takes_leases = is_applied("cache-lock")  # Without it, results are only filed and reused.
         self.lacks_proof = False
-        self.work: Work | None = None  # set once it has been found fit to share
-        self.reuse: Reuse | None = None  # set if it is leased and filed under its key
+        self.work: Work | None = None  # set once the call has been found fit to share
+        self.reuse: Reuse | None = None  # set if the result is leased and filed under its key
         self.missed: list[str] = []  # the files that were not in the cache under stock's names
-        self.reused: set[str] = set()  # those of them that were there under the key
+        self.reused: set[str] = set()  # the missed files that were found under the key
         self.is_trivial = False  # computing it costs less than a lease would
         self._arguments, self._is_map = arguments, is_map
         self._room: WaitingRoom | None = None  # of all who write files of these names
         self._meeting: WaitingRoom | None = None  # of all who have this work; without `reuse`, the same
         self._has_peers = False  # it has a ticket, or has handed its result to processes that have
         self._has_workers = False
-        self._is_room_open = False  # with a live process in it, when stock first looked in the cache
+        self._is_room_open = False  # A live process was in the room when stock first looked in the cache.
         self._own_key = os.urandom(16).hex()  # of rows that no other process may take for its own
         self._prove: Callable[[], proof.Proof] | None = None
         self._proof: proof.Proof | None = None
@@ -70,7 +70,7 @@ class Sharing:
         self._input_versions: dict[str, tuple[int, ...]] = {}  # of the files that workers open
         self._targets: dict[int, str] = {}  # by number, of the shards that workers are to file
         self._runs_here = False  # The function runs in this very process.
-        self._is_spoiled = False  # It has changed something, so no other process would get these rows.
+        self._is_spoiled = False  # The function has changed something, so its rows are ours alone.
         self._state: dict[str, object] | None = None  # of this process, before a trusted function ran
         self._began = time.monotonic()
         self._next_look = self._began + _LOOK_SECONDS
@@ -111,14 +111,17 @@ class Sharing:
         self.reason = self.reason or reason
 
     def room(self, path: str) -> WaitingRoom:
-        """It is named after the first file that stock looks for, which is the same in every process."""
+        """The call's waiting room.
+
+        It is named after the first file that stock looks for, which is the same in every process.
+        """
         if self._room is None:
             self._room = WaitingRoom(path, self.settings)
             self._is_room_open = bool(self._arguments.get("num_proc")) and self._room.is_occupied()
         return self._room
 
     def target(self, path: str, shard: Shard | None) -> str:
-        """What is leased for the file `path`."""
+        """The path that is leased for the file `path`."""
         return path if self.reuse is None else self.reuse.target(shard)
 
     def file(self, path: str, shard: Shard | None = None, token: str | None = None) -> CacheFile:
@@ -268,7 +271,7 @@ class Sharing:
         return False
 
     def note_run_here(self) -> None:
-        """So that `check` can tell afterwards what the function has changed."""
+        """Note the state of this process, so that `check` can tell what the function has changed."""
         if self.work is not None and not self._runs_here:
             with self.or_stock("note the state of the process"):
                 self._state = process_state.now() if self.lacks_proof else None
@@ -358,7 +361,10 @@ class Sharing:
             self.refuse(f"another process has written other rows to {path}")
 
     def hand_over(self, file: CacheFile, shard: Shard | None = None) -> None:
-        """Once `file` is published, and before its lease is released."""
+        """Let other processes load `file`.
+
+        Call this after publishing the file, and before releasing its lease.
+        """
         with self.or_stock("hand the result to the waiters"):
             has_waiters = bool(file.temporary) and self._has_waiters()
             is_to_file = self.reuse is not None and file.version is not None

@@ -10,8 +10,8 @@ from typing import Callable
 class StockHashes:
     def __init__(self, *given: object) -> None:
         self.digests: list[str] = []
-        self.seconds = 0.0  # that they took
-        self.failed = False  # so the fingerprint is a random one
+        self.seconds = 0.0  # the time that the hashes took
+        self.failed = False  # If a hash fails, stock gives the call a random fingerprint.
         self._awaited = [value for value in given if value is not None]
 
     def note(self, value: object, hash_it: Callable[[], str]) -> str:

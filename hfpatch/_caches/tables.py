@@ -16,7 +16,9 @@ from hfpatch._stock import Dataset, Table
 
 _SMALL_BYTES = 2**23
 _MEMORY_BYTES = 2**26  # It takes about 10 ms to digest so many.
-_BYTES_PER_ROW = 16  # more, so that the indices of any input count as small. Its map takes far longer.
+# Both limits grow by this much for each row, so that the indices of any input count as small. Mapping a
+# row takes far longer than digesting its index.
+_BYTES_PER_ROW = 16
 
 
 class _Digest:
@@ -35,7 +37,7 @@ class _Digest:
         self.hasher.update(data)
 
     def add(self, value: object) -> None:
-        """An Arrow table, or the arguments of a step."""
+        """Add an Arrow table, or the arguments of a step that was applied to a table."""
         pyarrow = sys.modules["pyarrow"]
         if isinstance(value, (list, tuple, dict)):
             self.write(b"%d[" % len(value))
@@ -84,7 +86,7 @@ def _version(path: str) -> tuple[int, ...]:
 
 
 def versions(dataset: Dataset) -> dict[str, tuple[int, ...]]:
-    """Of its files. A worker opens them again by their names."""
+    """The version of each of the dataset's files. A worker opens these files again by their names."""
     return {
         os.fspath(file["filename"]): _version(os.fspath(file["filename"])) for file in dataset.cache_files
     }

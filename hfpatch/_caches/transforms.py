@@ -82,7 +82,7 @@ def end(call: TransformCall, result: Dataset | None) -> None:
 
 @contextmanager
 def computing(call: TransformCall) -> Iterator[None]:
-    """Around stock's work on one file."""
+    """Runs around stock's work on one cache file, and releases the file afterwards."""
     failure = None
     try:
         yield
@@ -130,7 +130,10 @@ def split(stock: Call) -> object:
 
 
 def select(stock: Call) -> object:
-    """The reorderings have it write their files. By itself it never reads its file, so it shares none."""
+    """`sort`, `shuffle` and the split write their files through `select`.
+
+    A job's own call of `select` never reads its file, so it shares none.
+    """
     call = current.get()
     if stock.get("indices_cache_file_name") is None or (call is not None and call.method in _REORDERINGS):
         return stock()
@@ -138,7 +141,7 @@ def select(stock: Call) -> object:
 
 
 def clean_up(stock: Call) -> object:
-    """Stock deletes the transforms' files beside a dataset's first. Their pieces and entries go too."""
+    """Stock deletes the cache files beside a dataset's first file. Delete their pieces and entries too."""
     removed = stock()
     with or_stock("delete the pieces and the entries of maps"):
         for file in stock.args[0].cache_files[:1]:
@@ -228,7 +231,8 @@ def _look(call: TransformCall, sharing: Sharing, path: str) -> bool:
         return sharing.is_cached(path)
     # On stock a worker looks at once. Ours may start after a process with other work has published there.
     in_worker = shard.get("rank") is not None
-    # It can hash the unpickled function to another name than its rank did, so it takes what was there before.
+    # A worker may hash the unpickled function to another name than its rank did. So it does take a file
+    # that was there before the call.
     if (not in_worker or sharing.was_there_at_first(path)) and sharing.is_cached(path):
         return True
     if call.method in _REORDERINGS and len(call.arguments["self"]) <= _FEW_ROWS:

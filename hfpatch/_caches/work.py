@@ -59,13 +59,13 @@ def subject(arguments: Mapping[str, Any]) -> proof.Subject:
 
 @functools.lru_cache(maxsize=1)
 def _defaults() -> dict[str, object]:
-    """Of `map`. To pass one is the same as to leave it out."""
+    """The default of each parameter of `map`. Passing a default counts as leaving the argument out."""
     parameters = inspect.signature(sys.modules[ARROW].Dataset.map).parameters
     return {name: each.default for name, each in parameters.items()}
 
 
 def _described(features: object) -> str:
-    """The text of a feature leaves its `id` out."""
+    """The features as text, with their schema's metadata, since `repr` leaves a feature's `id` out."""
     return ascii((features, getattr(getattr(features, "arrow_schema", None), "metadata", None)))
 
 
@@ -112,7 +112,10 @@ def _leaves(feature: object) -> Iterator[str]:
 
 
 def of_input(arguments: Mapping[str, Any], folder: str) -> Parts:
-    """Raises `Unproven`. `folder` is that of the cache files."""
+    """The parts of the key that do not come from the function.
+
+    Raises `Unproven`. `folder` holds the cache files.
+    """
     dataset: Dataset = arguments["self"]
     rows = [
         tables.digest(each, len(dataset)) for each in (dataset.data, dataset._indices) if each is not None

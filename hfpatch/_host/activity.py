@@ -13,11 +13,11 @@ from hfpatch._host.textfiles import read
 # Polling stays below these. Any write counts, since polling does not write.
 _CPU_FRACTION = 0.05
 _READ_RATE = 64 * 1024  # bytes a second
-_SERVICE_THREADS = ("pt_", "gloo", "NCCL")  # They serve the waiting ranks.
+_SERVICE_THREADS = ("pt_", "gloo", "NCCL")  # These threads only serve the waiting ranks.
 
 
 class Activity:
-    """Made in the thread whose work is to be watched."""
+    """Watches the work of the thread that makes this object."""
 
     def __init__(self) -> None:
         # The threads and children that exist already may do the work's arithmetic, but their I/O is their
@@ -28,7 +28,7 @@ class Activity:
         self._at = time.monotonic()
 
     def advanced(self, unknown: bool = True) -> bool:
-        """Since the last call. `unknown` is the answer where there is no /proc."""
+        """Whether work was done since the last call. `unknown` is the answer where there is no /proc."""
         counters = self._counters()
         seconds = time.monotonic() - self._at
         cpu, bytes_read, written = (

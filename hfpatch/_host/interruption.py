@@ -15,7 +15,7 @@ _STANDARD_SIGNALS = range(1, min(32, signal.NSIG))
 
 
 class Interruption:
-    """Made where the work begins, and asked from another thread."""
+    """Watches the thread that makes this object. Another thread calls `lasts`."""
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()

@@ -12,7 +12,7 @@ from typing import Iterator, NamedTuple
 from hfpatch._host import libc
 from hfpatch._host.textfiles import read
 
-# They emulate a rename by copying and deleting, and cache inside their daemon.
+# These programs emulate a rename by copying and deleting, and cache inside their daemon.
 _OBJECT_STORES = re.compile(r"s3fs|rclone|gcsfuse|blobfuse2?|goofys|geesefs|mountpoint-s3|ossfs|cosfs")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]+[a-z0-9]")
 _AT_FDCWD = -100

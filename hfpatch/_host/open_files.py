@@ -8,7 +8,10 @@ from contextlib import suppress
 
 
 def named(prefix: str) -> set[str]:
-    """The last parts of their paths, if those start with `prefix`. A container has other folders above."""
+    """The names of those open files that start with `prefix`.
+
+    Folders are left out, since a container sees other ones.
+    """
     names: set[str] = set()
     for process in glob.glob("/proc/[0-9]*"):
         with suppress(OSError), open(f"{process}/maps", errors="replace") as maps:

@@ -69,7 +69,7 @@ def is_starting_worker() -> bool:
 
 
 def is_suspended(pid: int) -> bool:
-    """By a signal, or by its cgroup's freezer."""
+    """Whether a signal, or its cgroup's freezer, has stopped the process."""
     is_frozen = read(Path(f"/proc/{pid}/wchan")) in ("do_freezer_trap", "__refrigerator")
     return is_frozen or _stat(pid)[:1] == ["T"]
 

@@ -10,7 +10,8 @@ from typing import Callable, Sized
 
 _IDLE_TICKS = 25  # before the thread ends
 _EXIT_SECONDS = 1.0
-# A daemon thread that wakes just as these exit can hang them: https://github.com/python/cpython/issues/96387
+# A daemon thread that wakes just as Python exits can hang these releases.
+# See https://github.com/python/cpython/issues/96387
 _CAN_HANG_AT_EXIT = (3, 9) <= sys.version_info < (3, 10, 8)
 
 
@@ -29,7 +30,7 @@ class Ticker:
         self._running: tuple[threading.Thread, threading.Event] | None = None
 
     def start(self) -> None:
-        """Call it after adding work. It raises RuntimeError if no thread can be started."""
+        """Start the thread, after work has been added. Raises RuntimeError if no thread can be started."""
         with self._lock:
             if self._running is None:
                 if _CAN_HANG_AT_EXIT and _is_in_exit_handler():  # Nothing would end the thread.
@@ -61,6 +62,6 @@ class Ticker:
 
 
 def _is_in_exit_handler() -> bool:
-    """The main thread counts as ended by the time that it runs those."""
+    """The main thread counts as ended by the time that it runs the exit handlers."""
     main = threading.main_thread()
     return threading.current_thread() is main and not main.is_alive()

@@ -37,7 +37,7 @@ def capped(policy: Policy, tasks: Sequence[Task]) -> Policy:
             f"running at most {limit} of {wanted} shards at a time: HFPATCH_WORKER_LIMIT, from {source}."
         )
         policy = replace(policy, limit=limit)
-    if not policy.fork_server:  # Then a late worker would see what another thread has changed since the call.
+    if not policy.fork_server:  # A late worker would see what other threads have changed since the call.
         return policy
     machine = cpus.measure()
     # Without /proc a waiting worker cannot be told from a busy one, so a cap could be slower than stock.

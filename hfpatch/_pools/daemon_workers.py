@@ -32,7 +32,7 @@ def allowed_children() -> Iterator[None]:
 
 
 def with_workers(call: Call) -> ContextManager[None]:
-    """A writer has its `num_proc` as an attribute."""
+    """Allow children if the call has a `num_proc`. A writer keeps that as an attribute."""
     has_workers = call.get("num_proc", getattr(call.args[0], "num_proc", None))
     return allowed_children() if has_workers else nullcontext()
 

@@ -26,7 +26,10 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat
 
 @functools.lru_cache(maxsize=1)
 def _pauses(modules: int) -> list[Any]:
-    """Each wheel has a libgomp of its own, which only an import can have brought."""
+    """The pause function of each loaded libgomp.
+
+    Each wheel has its own, so the list is made again when the count of `modules` changes.
+    """
     import ctypes
 
     found = []

@@ -51,9 +51,9 @@ class _Pool(Pool):
             _decisions.fired("pool-exit", "it ended workers that handle SIGTERM, on which stock can hang")
 
     def apply_async(self, *args: Any, **kwargs: Any) -> object:
-        """Before 2.10 `map` applies all its shards and then gets each result.
+        """Defer a shard of `map`, which before 2.10 submits all its shards and only then gets each result.
 
-        Nobody else need be so orderly.
+        Any other caller may expect its task to start at once, and so gets a stock pool.
         """
         if _calling_module() != ARROW:
             return self.stock().apply_async(*args, **kwargs)
@@ -124,5 +124,8 @@ def temporary_file(call: Call) -> object:
 
 
 def table_state(call: Call) -> object:
-    """Stock pickles a table over 4 GiB to a file that its first reader deletes. Ours has many readers."""
+    """Pickle a table in memory.
+
+    Stock pickles one over 4 GiB to a file that its first reader deletes, and our pickle has many readers.
+    """
     return {"table": call.args[0].table} if codec.packing.get() else call()

@@ -21,7 +21,7 @@ _BUILD = "a build"
 
 
 def watched(steps: Iterable[T], name: str = "map") -> Iterator[T]:
-    """The steps of a shard or a build. Those in a worker are watched by its rank."""
+    """Watch the steps of a shard or a build. In a worker that is left to the worker's rank."""
     if child.in_worker():
         return iter(steps)
     return watchdog.watched(steps, settings.current().stall_seconds, name)

@@ -30,7 +30,7 @@ _renamed: set[str] = set()  # the hashes that name a cache without duplicates
 def resolve(call: Call) -> object:
     files = call()
     first: dict[str, int] = {}  # by a file's name, the index at which it first appears
-    patterns = call.get("patterns", call.args[0])  # Those of a card's config resolve themselves.
+    patterns = call.get("patterns", call.args[0])  # A card's patterns are the method's `self`.
     defaults = [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
     if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
         return files
@@ -57,7 +57,10 @@ def _may_be_links(call: Call, file: object) -> bool:
 
 
 def _rename(named: DatasetModule) -> None:
-    """The name of a cache can leave out its files, so stock's may hold the duplicates."""
+    """Give a module or builder another hash.
+
+    Stock's may leave out the files, and so name a cache with duplicates.
+    """
     if named.hash not in _renamed:
         named.hash = hashlib.sha1(f"{named.hash} without duplicates".encode()).hexdigest()
         _renamed.add(named.hash)

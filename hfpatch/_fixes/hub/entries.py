@@ -56,7 +56,7 @@ def from_note(cache: str, note: Mapping[str, Any] | None) -> Entry | None:
 
 
 def revisions(cache: str, folder: str) -> list[str]:
-    """The folders of every revision that has been built of the config that `folder` is of."""
+    """The folders of all built revisions of the same config as `folder`."""
     config = "/".join(folder.split("/")[:2])
     found = Path(cache, config).glob(f"*/*/{INFO}")
     return sorted(path.parent.relative_to(cache).as_posix() for path in found)

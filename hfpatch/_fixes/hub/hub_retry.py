@@ -40,8 +40,9 @@ class _Try:
 
 _jitter = random.SystemRandom()  # Ranks seed the global generator alike, and its draws are the user's.
 _try: ContextVar[_Try | None] = ContextVar("try", default=None)
-_first_tries: list[_Try] = []  # those that are under way, in any thread
-_refused: dict[str, float] = {}  # since when, by address; so the client's own retries share one bound
+_first_tries: list[_Try] = []  # the first tries that are under way, in any thread
+# By address, the time of the first refusal. The client's own retries then share one time limit.
+_refused: dict[str, float] = {}
 
 
 def _is_our_read(request: Any) -> bool:
@@ -51,7 +52,10 @@ def _is_our_read(request: Any) -> bool:
 
 
 def _is_for_datasets() -> bool:
-    """It asks itself, or has some parser read a remote file. A mapped function's downloads are the job's."""
+    """Whether `datasets` makes this request, itself or through fsspec.
+
+    A mapped function's downloads are the job's own.
+    """
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
     callers = [package for module in modules if (package := module.partition(".")[0]) not in _CLIENTS]
     return "datasets" in callers and callers[0] in ("datasets", "fsspec")
@@ -107,7 +111,7 @@ def look_up(call: Call) -> object:
     try:
         with setting(_try, first):
             found = call()
-        if first.used_cache or not first.was_refused:  # Otherwise it may have taken a refusal for "no file".
+        if first.used_cache or not first.was_refused:  # Stock may take a refusal for "no file".
             return found
     except Exception:
         if not first.was_refused:

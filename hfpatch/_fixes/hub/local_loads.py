@@ -22,7 +22,10 @@ def count(call: Call) -> None:
 
 
 def fetch_prepared(call: Call) -> object:
-    """A Beam builder cannot do without that copy, even if its script is local."""
+    """Skip the request for a prepared copy of local data.
+
+    A Beam builder needs that copy, even if its script is local.
+    """
     made = call.args[0]
     needs_it = isinstance(made, getattr(builder, "BeamBasedBuilder", ()))
     is_remote = "://" in str(getattr(made, "base_path", None)) or _is_from_script_cache(made)

@@ -19,7 +19,11 @@ _READ = 0o044
 
 
 def make_folder(cache: str, folder: str) -> None:
-    """Every writer of the `cache` can add a dataset's folder. That one follows the umask, as stock's does."""
+    """Make the folder for a dataset's notes.
+
+    Every writer of the `cache` may add such a folder, and its mode follows the umask, as the mode of stock's
+    folders does.
+    """
     os.makedirs(cache, exist_ok=True)
     with suppress(FileExistsError):
         os.mkdir(top := os.path.dirname(folder))
@@ -68,7 +72,10 @@ def close(cache: str) -> None:
 
 
 def _close_note(cache: str, note: Path) -> int:
-    """Return its mode. Those who may read the data that it names may go on reading it."""
+    """Narrow a note's mode, and return it.
+
+    Users who may read the data that the note names can still read the note.
+    """
     status = note.lstat()
     allowed = ~processes.umask()
     mode = stat.S_IMODE(status.st_mode)

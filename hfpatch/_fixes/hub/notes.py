@@ -1,6 +1,6 @@
 """Notes, beside the cache, of what each online call resolved to.
 
-docs/air-gapped.md describes the format, which other hfpatch releases also read.
+docs/formats.md describes the format, which other hfpatch releases also read.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from hfpatch._sharing.leases import files
 FORMAT = 1
 BUILDER, DATA, CONFIGS, SPLITS = "builder", "data", "configs", "splits"  # the kinds
 
-# They say how to get the data or where to keep it, and not which data it is.
+# These arguments say how to get the data or where to keep it, and not which data it is.
 _INCIDENTAL = (
     "token",
     "use_auth_token",
@@ -36,7 +36,10 @@ _INCIDENTAL = (
 
 
 def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that decide on the answer, without any that says the default."""
+    """The arguments that decide which data a call means.
+
+    A `revision` of "main" is the default, and is left out.
+    """
     given = {
         name: value
         for name, value in arguments.items()
@@ -48,7 +51,10 @@ def significant(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: object) -> object:
-    """It is equal in two processes only for equal values. The order of splits and of columns counts."""
+    """A form of `value` for JSON, which is equal in two processes only for equal values.
+
+    The order of splits and of columns counts.
+    """
     if isinstance(value, Mapping):
         return [[str(name), _plain(each)] for name, each in value.items()]
     if isinstance(value, (list, tuple)):
@@ -63,12 +69,12 @@ def _plain(value: object) -> object:
         or type(value).__module__.startswith("datasets.")
     ):
         return {"repr": repr(value)}
-    # Its text may leave a part out, as a long filter's does. Stock hashes it too, to name its folder.
+    # A `repr` may be cut short, as a long filter's is. Stock hashes such a value too, to name its folder.
     return {"hash": sys.modules["datasets.fingerprint"].Hasher.hash(value)}
 
 
 class Notes:
-    """Of one call, on one cache."""
+    """The notes of one call, in one cache."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.cache = cache_of(arguments)
@@ -93,9 +99,9 @@ class Notes:
             files.write_whole(path, json.dumps(note))
 
     def folders_of_other_calls(self, config: str | None = None) -> set[object]:
-        """The entries of this dataset that are known to be something else's.
+        """The folders of this dataset that notes assign to other calls.
 
-        A call of another release is not another, nor is one that differs only in naming the `config`.
+        A call counts as this one if it differs only in the release of `datasets`, or in naming the `config`.
         """
         unnamed = {name: value for name, value in self._call.items() if name != "name"}
         alike = [self._call, *([unnamed, {**unnamed, "name": config}] if config else [])]

@@ -30,7 +30,8 @@ from hfpatch._stock import Builder
 
 _LOAD, _STREAM, _NAMES = "load", "stream", "names"  # who asks for a builder, if not the job itself
 _OFFLINE = "OfflineModeIsEnabled"
-# Of requests and httpx. The built-in ConnectionError is not among them, as stock raises it for refusals too.
+# The errors of requests and httpx. The built-in ConnectionError does not count, as stock raises it for
+# refusals too.
 _UNREACHABLE = {_OFFLINE, "ConnectionError", "Timeout", "ConnectError", "ProxyError", "TimeoutException"}
 
 
@@ -42,15 +43,18 @@ class _Try:
     answer: Any = None
     error: Exception | None = None
     has_turned_to_cache: bool = False
-    was_unreachable: bool = False  # the Hub, when it did
+    was_unreachable: bool = False  # The Hub could not be reached when stock turned to its cache.
 
     def is_online(self) -> bool:
         return not (self.has_turned_to_cache or _is_offline())
 
     def allows_a_note(self) -> bool:
-        """An error that the Hub has answered with stays one."""
+        """Whether a note may replace stock's result.
+
+        An error that the Hub has answered with is never replaced.
+        """
         if self.error is None:
-            return self.has_turned_to_cache  # Otherwise it has just looked at the files themselves.
+            return self.has_turned_to_cache  # Otherwise stock has just looked at the files themselves.
         if self.has_turned_to_cache:
             return self.was_unreachable
         return _is_offline() or _OFFLINE in _kinds(self.error)
@@ -73,7 +77,7 @@ def _is_offline() -> bool:
 
 
 def _kinds(error: BaseException | None) -> Iterator[str]:
-    """The names of its classes, and of those of the errors that led to it."""
+    """The names of the error's classes, and of the classes of the errors that led to it."""
     for _ in range(10):
         if error is not None:
             yield from (kind.__name__ for kind in type(error).__mro__ if kind.__module__ != "builtins")
@@ -105,7 +109,7 @@ def find_dataset(call: Call) -> object:
 def find_in_cache(call: Call) -> object:
     if (made := _try.get()) is not None:
         made.has_turned_to_cache = True
-        # Now, since stock cuts the chain of this error when it raises it again.
+        # The error is read here, since stock cuts its chain of causes when it raises it again.
         made.was_unreachable = not _UNREACHABLE.isdisjoint(_kinds(sys.exc_info()[1]))
     module = call()
     if made is not None and made.own is not None:
@@ -126,7 +130,10 @@ def find_in_cache(call: Call) -> object:
 
 
 def _given(call: Call) -> dict[str, Any]:
-    """None is the default of stock's own parameters. For an option of a loader it is a value."""
+    """The call's arguments.
+
+    None is left out for stock's own parameters, where it is the default, and kept for a loader's options.
+    """
     arguments = call.arguments().items()
     return {name: value for name, value in arguments if value is not None or name not in call.positional}
 
@@ -197,7 +204,9 @@ def _follow(builder: DatasetBuilder, own: Notes, is_online: bool) -> None:
 
 
 def _can_stand_in_for(builder: DatasetBuilder, arguments: Mapping[str, Any]) -> bool:
-    """Not for a script that is given local files, or that does more on loading than read its Arrow files."""
+    """False for a script that is given local files, and for a builder that does more on loading than read its
+    Arrow files.
+    """
     kind = type(builder)
     if scripts.is_of_script(builder) and (arguments.get("data_files") or arguments.get("data_dir")):
         return False
@@ -255,7 +264,7 @@ def _noted(own: Notes) -> tuple[Entry | None, Entry | None]:
 
 
 def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Builder | None:
-    """None where stock's answer stands."""
+    """A builder for the entry that the call means, or None if stock's answer stands."""
     to_return, last_built = _noted(own)
     if last_built is None:
         last_built = _without_a_note(own, call, stock, is_known=own.read(notes.BUILDER) is not None)
@@ -285,7 +294,10 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Builder | N
 
 
 def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: bool) -> Entry | None:
-    """With `is_known`, a note says that the call means an entry that was never built."""
+    """The one entry that the call can mean, if there is one.
+
+    `is_known` says that a note names an entry which was never built.
+    """
     path = str(call["path"])
     found = [] if path in packaged_modules._PACKAGED_DATASETS_MODULES else unnoted.cached(own.cache, path)
     if stock.error is None:
@@ -306,7 +318,7 @@ def _without_a_note(own: Notes, call: Mapping[str, Any], stock: _Try, is_known: 
 
 
 def _may_be_newer(own: Notes, call: Mapping[str, Any], noted: Entry, stocks_folder: str) -> bool:
-    """Whether the entry that stock takes may hold this call's revision, as it was later than the note."""
+    """Whether stock's entry was built after the note was written, and so may hold this call's revision."""
     if re.fullmatch("[0-9a-f]{40}", str(call.get("revision"))) or stocks_folder == noted.folder:
         return False
     beside = (own.read(notes.DATA) or {}).get("beside") or ()
@@ -372,6 +384,9 @@ def _names(kind: str, call: Call) -> object:
 
 
 def infos(call: Call) -> object:
-    """It asks for every config that it is told of, so offline it must not be told of more than on stock."""
+    """Give `get_dataset_infos` no noted config names.
+
+    It asks about every config that it is told of, which could fail offline.
+    """
     with setting(_is_listing, True):
         return call()

@@ -20,9 +20,10 @@ def has_made(builder: Builder, entry: Entry) -> bool:
 
 
 def module_of(entry: Entry, newest: Any) -> Any:
-    """None if that is the `newest`, which stock takes, or is not in the cache of modules.
+    """The module of the script that built `entry`.
 
-    A script's hash names both its package and the last folder of its entries.
+    None if that script is the `newest`, which stock takes, or is not in the cache of modules. A script's hash
+    names both its package and the last folder of its entries.
     """
     wanted = entry.folder.rpartition("/")[2]
     if newest.hash not in newest.module_path.split(".") or wanted == newest.hash or len(wanted) != 64:

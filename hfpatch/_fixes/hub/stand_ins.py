@@ -21,7 +21,10 @@ _ASK_FOR_ROWS = ("download_and_prepare", "as_dataset", "as_streaming_dataset")
 
 
 def reader(entry: Entry) -> Builder:
-    """Its class only reads Arrow files. Before 2.16 there is none for that, and any will do."""
+    """A builder that only reads the entry's Arrow files.
+
+    Stock has a class for this from 2.16, and before that the Parquet builder serves.
+    """
     info = DatasetInfo.from_dict(copy.deepcopy(dict(entry.info)))
     name = str(info.builder_name)
     # The files start with the dataset's name, or before 2.14 with the builder's.
@@ -88,7 +91,10 @@ def _fail(error: Exception, *_: object, **__: object) -> None:
 
 
 def _ask(builder: Builder, source: Builder | None, method: str, *args: object, **kwargs: object) -> object:
-    """It calls only `source`, so it does not matter if the job has kept or wrapped this method."""
+    """Call a method of `source`.
+
+    No method of `builder` is called, so the job may have kept or wrapped those.
+    """
     result = getattr(source, method)(*args, **kwargs)
     if method != "as_streaming_dataset":  # From here on the builder describes the rows that it gives.
         vars(builder).update(
@@ -98,5 +104,5 @@ def _ask(builder: Builder, source: Builder | None, method: str, *args: object, *
 
 
 def turn_into(builder: Builder, other: Builder) -> None:
-    """The caller goes on with this very object."""
+    """Change `builder` in place, since the caller goes on using that object."""
     builder.__class__, builder.__dict__ = type(other), dict(vars(other))

@@ -23,7 +23,7 @@ _AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
 
 
 def _blobs(builder: Builder, files: Iterable[str]) -> dict[str, object]:
-    """The Hub's id of each file's bytes, by its path in the repository."""
+    """By the path of each file in the repository, the id that the Hub gives its contents."""
     found = [match for file in files if (match := _AT_COMMIT.fullmatch(file))]
     folder = posixpath.commonpath([posixpath.dirname(f"{match[1]}/{match[2]}") for match in found])
     hub = HfFileSystem(endpoint=config.HF_ENDPOINT, token=builder.token)

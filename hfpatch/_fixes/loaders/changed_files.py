@@ -29,7 +29,10 @@ _PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each o
 
 
 def _digest(builder: Builder) -> str | None:
-    """None for a build that stock names by all that counts, or that has downloads."""
+    """A digest of the builder's local files.
+
+    None if stock's name for the build follows the files already, or if some are downloads.
+    """
     splits = getattr(builder.config, "data_files", None)
     if not splits or not type(builder).__module__.startswith("datasets."):
         return None
@@ -40,7 +43,10 @@ def _digest(builder: Builder) -> str | None:
 
 
 def _is_of_card(builder: Builder) -> bool:
-    """From 2.16 a folder with no card has a config too. The times of its files name that build."""
+    """Whether the config comes from a card.
+
+    From 2.16 a folder with no card has a config too, but file times name that build.
+    """
     cards = (Path(str(builder.base_path), name) for name in ("README.md", ".huggingface.yaml"))
     return bool(builder.BUILDER_CONFIGS) and any(map(os.path.isfile, cards))
 
@@ -147,7 +153,10 @@ def _has_rows(built: pyarrow.Table, tables: Iterator[pyarrow.Table], is_strict: 
 
 
 def _are_equal(one: pyarrow.Table, other: pyarrow.Table) -> bool:
-    """By their values, whatever their types. To Arrow and to Python, NaN is not NaN."""
+    """Compare two tables by their values, whatever their types.
+
+    `repr` is compared too, since NaN does not equal NaN.
+    """
     if one.equals(other):
         return True
     values = one.to_pydict()

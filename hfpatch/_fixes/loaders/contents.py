@@ -1,6 +1,6 @@
 """A digest of what local files hold, and the record of which digests a build or an extraction matches.
 
-docs/patches/right-rows.md describes the digest and the record, which other hfpatch releases also read.
+docs/formats.md describes the digest and the record, which other hfpatch releases also read.
 """
 
 from __future__ import annotations
@@ -24,7 +24,10 @@ _BLOCK = 2**14
 
 
 def digest(splits: Mapping[str, Sequence[str]]) -> str:
-    """Of every file's name and size, and of its bytes as far as the budget goes. A copy has the same."""
+    """A digest of every file's name and size, and of its bytes as far as the budget goes.
+
+    Copies of the files have the same digest.
+    """
     paths = [os.path.abspath(path) for each in splits.values() for path in each]
     top = os.path.commonpath([os.path.dirname(path) for path in paths])
     sizes = list(map(os.path.getsize, paths))

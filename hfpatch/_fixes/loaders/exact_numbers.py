@@ -36,7 +36,7 @@ def _floats(array: pyarrow.Array) -> Iterator[numpy.ndarray]:
 
 
 def _has_noise(floats: numpy.ndarray) -> bool:
-    """Whether one is not the float that a short decimal stands for. 0.30000000000000004 is not."""
+    """Whether any of the floats differs from every short decimal, as 0.30000000000000004 does."""
     with numpy.errstate(all="ignore"):
         scale = 10.0**_DECIMALS
         doubtful = floats[(numpy.rint(floats * scale) / scale != floats) | (abs(floats) >= 1e5)]
@@ -63,7 +63,11 @@ def _has_fine_number(text: str | bytes) -> bool:
 
 
 def suspects(table: pyarrow.Table, rounded: str | bytes | None) -> list[str]:
-    """`rounded` is the table's text, if its floats were rounded to ten decimals. That leaves no trace."""
+    """The columns whose numbers pandas may have changed.
+
+    `rounded` is the table's text if its floats were rounded to ten decimals, since the table itself does not
+    show that.
+    """
     suspect = []
     maybe_rounded = []
     for name, column in zip(table.column_names, table.columns):

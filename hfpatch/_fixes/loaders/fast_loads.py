@@ -39,7 +39,10 @@ def _open_all(opens: Sequence[Callable[[], object]]) -> list[object]:
 
 
 def _side_by_side(opens: Sequence[Callable[[], object]]) -> list[object]:
-    """The first of them that fails gives the error. All threads have ended by the time that this returns."""
+    """Open the shards in threads, which have all ended on return.
+
+    The error is that of the first shard that fails.
+    """
     _decisions.fired("fast-loads", "it opened shards side by side")
     started = []
     with ThreadPoolExecutor(_THREADS) as threads:

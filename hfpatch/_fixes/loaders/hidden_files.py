@@ -21,7 +21,10 @@ _only_data: set[str] = set()  # the files of the loads that have no others
 
 
 def _is_skipped(path: object) -> bool:
-    """Not `__init__.py`, nor what macOS and Spark put beside a file: `._a.csv` and `.a.csv.crc`."""
+    """Whether stock skips this data file.
+
+    `__init__.py`, macOS's `._a.csv` and Spark's `.a.csv.crc` are not data.
+    """
     name = os.path.basename(path) if isinstance(path, (str, os.PathLike)) else ""
     return name.startswith((".", "__")) and not name.startswith("._") and name.endswith(_DATA)
 

@@ -38,7 +38,7 @@ def load(call: Call) -> object:
 
 
 def _late_keys(rows: list[Any]) -> list[str] | None:
-    """None if all rows have the same keys, or are no objects."""
+    """The keys that the first row lacks. None if all rows have the same keys, or if some are not objects."""
     if not rows or set(map(type, rows)) != {dict}:
         return None
     first = rows[0].keys()
@@ -47,7 +47,10 @@ def _late_keys(rows: list[Any]) -> list[str] | None:
 
 
 def _to_take(late: list[str], rows: list[Any], builder: Builder) -> list[str]:
-    """Not those that might make a load fail which works on stock, as when another file lacks them."""
+    """The late keys that are safe to add.
+
+    A key could fail a load that works on stock, as when another file lacks it.
+    """
     if builder.config.features is not None:
         features = builder.config.features
         return [key for key in late if _fits_feature(key, rows, features)]
@@ -59,7 +62,10 @@ def _to_take(late: list[str], rows: list[Any], builder: Builder) -> list[str]:
 
 
 def _is_one_file(builder: Builder) -> bool:
-    """An archive may hold several, and stock knows one by its content. So the name must say JSON."""
+    """Whether the load has one JSON file.
+
+    The name must say JSON, since any other file may be an archive of several.
+    """
     files = [str(file) for files in builder.config.data_files.values() for file in files]
     return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
 

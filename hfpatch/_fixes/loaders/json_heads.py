@@ -41,7 +41,7 @@ def heads(builder: Builder) -> Iterator[bytes]:
 
 
 def of_documents(builder: Builder, is_of_interest: Callable[[str], bool] = bool) -> Iterator[list[object]]:
-    """Of the files that are one array, or that have one in their `field`."""
+    """The first rows of each file that is one array, or that has an array in its `field`."""
     field = builder.config.field if rebuilds.is_of(builder, "json") else None
     opening = r"^\s*\[" if field is None else re.escape(json.dumps(field)) + r"\s*:\s*\["
     for head in heads(builder):

@@ -90,7 +90,7 @@ def _corrected(builder: Builder, table: pyarrow.Table, text: str | bytes, is_rou
 
 
 def _without_texts(members: dict[str, object]) -> dict[str, object]:
-    """Stock still holds its own copy of them."""
+    """Drop an object's strings to save memory, since stock still holds its own copy of them."""
     return {key: value for key, value in members.items() if type(value) is not str}
 
 
@@ -105,7 +105,7 @@ def _column(rows: Any, name: str) -> list[Any]:
 def _change(
     builder: Builder, name: str, column: pyarrow.ChunkedArray, values: list[Any]
 ) -> tuple[pyarrow.ChunkedArray, rebuilds.Fault] | None:
-    """The exact column and what differs, unless nothing does, or the load might fail for it."""
+    """The exact column, and how it differs. None if it does not differ, or if it could fail the load."""
     found = exact_numbers.exact(column, values)
     if found is None:
         return None
@@ -126,7 +126,7 @@ def _change(
 
 
 def _is_json(builder: Builder) -> bool:
-    """An archive may hold several files."""
+    """Whether the source is not an archive, which may hold several files."""
     return not rebuilds.source(builder).endswith((".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar"))
 
 
@@ -165,7 +165,7 @@ def _would_change(builder: Builder, name: str, values: list[Any]) -> rebuilds.Fa
 
 
 def _may_have_misread_number(builder: Builder, text: str) -> bool:
-    """A quick look, since every load takes it."""
+    """Whether stock may misread a number in `text`. This must be quick, since every load calls it."""
     module = sys.modules[_JSON]
     floats = set(_FLOAT.findall(text))
     loads = stubs.stock(module.ujson_loads)

@@ -25,7 +25,7 @@ class Fault(NamedTuple):
     key: str  # Builds with equal keys have equal rows. It names folders, so it must not change.
     change: str = ""  # how the rows differ, for the warning; empty where stock has no rows to differ from
     subject: str = ""  # the file or the column
-    is_staleness: bool = False  # A new build of stock's would not have it.
+    is_staleness: bool = False  # A new build of stock's would not have this fault.
     is_shown: bool = True  # Otherwise its key only tells apart the builds that another fault has renamed.
 
 
@@ -118,13 +118,16 @@ def build(call: Call) -> ContextManager[None]:
 
 
 def _folder_of(builder: Builder) -> str | None:
-    """Where it is writing now, unless that is outside the cache."""
+    """The folder that the builder is writing to now, or None if that is outside the cache."""
     folder = str(getattr(builder, "_output_dir", None) or builder._cache_dir)
     return folder if folder.startswith(str(builder._cache_dir_root)) and "://" not in folder else None
 
 
 def say_as_it_is_read(fault: Fault) -> None:
-    """For a fault that shows only as the files are read. A build keeps the words for the later loads."""
+    """Warn of a fault that shows only as the files are read.
+
+    The warning is kept with the build, for later loads to repeat.
+    """
     current = building.get()
     key = fault.key
     change = fault.change
@@ -148,7 +151,7 @@ def _said_in(folder: str) -> str:
 
 
 def source(builder: Builder) -> str:
-    """Its files, in words."""
+    """The builder's files, in words for a message."""
     first, *others = [str(file) for files in builder.config.data_files.values() for file in files]
     return first.partition("?")[0] + (f" and {len(others)} more" if others else "")
 
@@ -158,7 +161,7 @@ def column(builder: Builder, name: str) -> str:
 
 
 def has_only_local_files(builder: Builder) -> bool:
-    """False if it has no files at all."""
+    """False for a builder that has no files at all."""
     return 0 < sum(1 for _ in local_files(builder)) == sum(map(len, builder.config.data_files.values()))
 
 

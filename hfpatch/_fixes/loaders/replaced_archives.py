@@ -68,7 +68,10 @@ def _is_stale(archive: str, digest: str, output: str) -> bool:
 
 
 def _is_touched(archive: str, output: str) -> bool:
-    """Only the kernel sets the time of a change of status. It decides nothing, but saves a comparison."""
+    """Whether the archive's ctime, which only the kernel sets, is as new as the extraction's.
+
+    This only spares a comparison.
+    """
     return max(os.stat(archive).st_ctime_ns, os.lstat(archive).st_ctime_ns) >= os.stat(output).st_ctime_ns
 
 
@@ -85,7 +88,7 @@ def _are_equal(one: Path, other: Path) -> bool:
 
 
 def extracted(builder: Builder) -> list[str]:
-    """Its local files that stock extracts."""
+    """The builder's local files that stock extracts."""
     endings = _ALWAYS_EXTRACTED + (_READ_IN_PLACE if gates.loaded("datasets") < (2, 19) else ())
     archives = [file for file in rebuilds.local_files(builder) if file.endswith(endings)]
     return [] if rebuilds.is_of(builder, "webdataset") else archives

@@ -22,7 +22,7 @@ _LONGEST_LINK = 1023
 
 
 def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
-    """Those that may be extracted. Each is judged once those before it are on disk."""
+    """The members that may be extracted. Each is judged once the members before it are on disk."""
     has_links = False
     refused = set()
     leads_through_link = functools.lru_cache(None)(functools.partial(_meets_link, folder))
@@ -113,7 +113,10 @@ def _meets_link(folder: str, name: str) -> bool:
 
 
 def _points_inside(folder: str, name: str, target: str) -> bool:
-    """The target may climb only out of real folders. Then no other link, also a later one, leads it out."""
+    """Whether a link's target stays inside.
+
+    Its ".." may climb only out of real folders, so that no other link, not even a later one, can lead it out.
+    """
     above = os.path.dirname(os.path.normpath(name))
     if not 0 < len(os.fsencode(target)) <= _LONGEST_LINK:
         return False

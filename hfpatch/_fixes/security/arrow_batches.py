@@ -35,7 +35,7 @@ def tables(call: Call) -> object:
                 raise origins.refusal(seen[-1], f"it is not valid Arrow data ({error})") from error
         return builder._cast_table(table)
 
-    # That is the only thing that stock asks of the builder here, and the first that it does with a table.
+    # `_cast_table` is all that stock uses of the builder here, and the first thing that it does with a table.
     call.set("self", SimpleNamespace(_cast_table=cast_if_valid))
     call.set("files", origins.each_file(call.get("files"), seen))
     return call()

@@ -127,7 +127,10 @@ def _refuse(call: Call, outsider: tuple[str, object, str] | None) -> None:
 
 
 def _check_links(builder: Builder, path: str, data_dir: str | None) -> None:
-    """Of a local folder. The links in a download are its cache's or its user's, or have been checked."""
+    """Refuse a link that leads out of a local folder.
+
+    The links in a download were made by its cache or its user, or have been checked.
+    """
     is_packaged = path in sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
     is_script = not type(builder).__module__.startswith("datasets.")
     if is_script or "://" in str(data_dir) or not (is_packaged or os.path.isdir(path)):

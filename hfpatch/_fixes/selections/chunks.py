@@ -25,7 +25,10 @@ def is_text(kind: pyarrow.DataType) -> bool:
 
 
 def is_plain(kind: pyarrow.DataType) -> bool:
-    """Not a dictionary, whose chunks each have their own, nor an extension or another rare type."""
+    """Whether chunks of this type can be joined.
+
+    A dictionary cannot, as each chunk has its own, and nor can an extension or another rare type.
+    """
     return not isinstance(kind, pyarrow.BaseExtensionType) and _is_plain(kind)
 
 
@@ -56,7 +59,10 @@ def has_nulls(array: pyarrow.Array) -> bool:
 
 
 def are_small(column: pyarrow.ChunkedArray) -> bool:
-    """By a sample of its chunks, since Arrow is slow to measure them all."""
+    """Whether the column's chunks are small.
+
+    Only three are measured, since Arrow is slow to measure them all.
+    """
     count = column.num_chunks
     return all(column.chunk(index).nbytes <= _SMALL_CHUNK_BYTES for index in (0, count // 2, count - 1))
 

@@ -39,7 +39,10 @@ def joining(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[objec
 
 
 def _is_copied_by_stock(column: pyarrow.ChunkedArray) -> bool:
-    """Stock stacks lists of one length. Others stay views, and one that a job keeps would hold the join."""
+    """Stock copies lists of one length into a matrix.
+
+    Other lists stay views, and a view that a job keeps would keep the whole joined array alive.
+    """
     kind = column.type
     if not chunks.is_list(kind):
         return not _has_lists(kind)

@@ -57,7 +57,7 @@ def query(call: Call) -> object:
 
 
 def _plain_size(layer: pyarrow.Array) -> int:
-    """What its own values take in a page. Parquet has no integer of under four bytes."""
+    """The bytes that the layer's own values take in a page. Parquet has no integer of under four bytes."""
     if layer.type.num_fields:
         return 0
     return int(layer.nbytes if chunks.is_text(layer.type) else len(layer) * max(layer.type.bit_width // 8, 4))

@@ -66,7 +66,10 @@ def _is_worth_converting(column: pyarrow.ChunkedArray) -> bool:
 
 
 def _starts_long(column: pyarrow.ChunkedArray) -> bool:
-    """With a long list that has no null. Items among nulls are converted no faster than on stock."""
+    """Whether the first row is a long list with no null.
+
+    Items among nulls are converted no faster than on stock.
+    """
     if not chunks.is_list(column.type) or not chunks.is_plain(column.type):
         return False
     items = column[0].values

@@ -20,7 +20,7 @@ def sort_indices(call: Call) -> object:
 
 
 def _has_nan(array: pyarrow.Array) -> bool:
-    """Or a null among floats. Where those go can depend on the chunks."""
+    """Whether an array of floats has a NaN or a null. Where Arrow sorts these can depend on the chunks."""
     return bool(
         pyarrow.types.is_floating(array.type) and numpy.isnan(array.to_numpy(zero_copy_only=False)).any()
     )

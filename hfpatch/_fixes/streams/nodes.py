@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 def kind(node: Node) -> str:
-    """Such as "Mapped" or "Skip". It is empty for a plain source, and "?" for a class of the job's own."""
+    """The node's class in short, such as "Mapped" or "Skip".
+
+    It is empty for a plain source, and "?" for a class of the job's own.
+    """
     if type(node).__module__ != STREAMS:
         return "?"
     return type(node).__name__.replace("Iterable", "").replace("Examples", "")
@@ -51,7 +54,10 @@ def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def copied(node: Node) -> Node:
-    """With no position. On 2.20 some nodes would otherwise keep theirs when a pass begins."""
+    """A copy of the tree with no position.
+
+    On 2.20 some nodes would otherwise keep theirs when a pass begins.
+    """
     made = with_children(node, copied)
     if made is not node and hasattr(made, "_state_dict"):
         made._state_dict = None

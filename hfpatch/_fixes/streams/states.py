@@ -1,6 +1,6 @@
 """What hfpatch adds to a stream's state, and how that is kept apart from stock's part.
 
-docs/streams.md describes the format, which other hfpatch releases also read.
+docs/formats.md describes the format, which other hfpatch releases also read.
 """
 
 from __future__ import annotations
@@ -70,7 +70,10 @@ def _has_ours(value: Any) -> bool:
 
 
 def exported(state: State) -> State:
-    """From 3.4 stock passes over a key that it does not know, but only at the top."""
+    """The state as the job gets it, with ours under one key at the top.
+
+    From 3.4 stock ignores an unknown key there, but nowhere else.
+    """
     return {**stocks(state), OURS: {"version": FORMAT, "state": state}} if _has_ours(state) else state
 
 

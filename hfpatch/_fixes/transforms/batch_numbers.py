@@ -33,7 +33,10 @@ def batches(call: Call) -> Iterator[object]:
 
 
 def enumerate_batches(items: Iterable[object]) -> Iterator[tuple[int, object]]:
-    """Stock's module calls this in place of the built-in. It counts batches by their first rows."""
+    """Stock's module calls this in place of the built-in `enumerate`.
+
+    Each batch gets the number of its first row.
+    """
     step = _step.get()
     _step.set(1)
     return zip(itertools.count(0, step), items)

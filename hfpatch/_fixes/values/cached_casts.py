@@ -89,7 +89,10 @@ def _samples(
 
 
 def _goes_wrong(batch: pyarrow.ChunkedArray, feature: object) -> bool:
-    """Where stock fails, it has written no cache."""
+    """Whether stock casts the batch to wrong values.
+
+    False if stock fails, since it has then written no cache.
+    """
     if not arrays.is_valid(batch):
         return False
     with warnings.catch_warnings(), suppress(*nested_casts.FAILURES):

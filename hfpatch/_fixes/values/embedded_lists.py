@@ -43,7 +43,10 @@ def _is_slice_with_nulls(array: pyarrow.Array) -> bool:
 
 
 def _is_at_risk(array: pyarrow.Array, feature: object, is_save: bool) -> bool:
-    """Before 2.17, that is a list that holds media to upload, has a fixed size, or would lose its nulls."""
+    """Whether stock may embed the array wrongly.
+
+    Before 2.17, it does so for a list that holds media to upload, has a fixed size, or would lose its nulls.
+    """
     if gates.loaded("datasets") >= (2, 17):
         return BREAKS_SLICES and _is_slice_with_nulls(array)
     if isinstance(feature, stock.Sequence) and pyarrow.types.is_struct(array.type):

@@ -67,7 +67,7 @@ def _large_one(leaves: Iterable[pyarrow.ChunkedArray]) -> int | None:
 
 
 def _large_integer(table: Table, name: str) -> int | None:
-    """Of a whole column, which is looked at once."""
+    """An integer of the whole column that a float cannot hold, if any. Each column is searched once."""
     seen = next((found for latest, found in _looked_at if latest() is table), None)
     if seen is None:
         _looked_at[:] = [(weakref.ref(table), seen := {})]

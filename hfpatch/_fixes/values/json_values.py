@@ -77,7 +77,10 @@ def decode_nested(call: Call) -> object:
 
 
 def encoding_json(stock: Callable[..., object]) -> Callable[..., object]:
-    """Arrow would give decoded values one common shape, or fail to. It runs for each column of each batch."""
+    """Encode `Json` values before Arrow gives them one common shape, or fails to.
+
+    This runs for each column of each batch.
+    """
 
     @functools.wraps(stock)
     def to_arrow(self: Any, *args: object, **kwargs: object) -> object:
@@ -116,7 +119,7 @@ def _described(schema: pyarrow.Schema) -> dict[str, object]:
 
 
 class _Writer(JsonDatasetWriter):  # type: ignore[misc]
-    """Stock's would encode the stored text once more."""
+    """A JSON writer for `Json` columns. Stock's writer would encode their stored text once more."""
 
     def _batch_json(self, arguments: Any) -> object:
         offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.

@@ -58,7 +58,10 @@ def has_fixed_size(target: object) -> bool:
 def is_miscast(
     column: pyarrow.Array | pyarrow.ChunkedArray, kind: pyarrow.DataType, in_slices: bool = False
 ) -> bool:
-    """With `in_slices`, whether that may happen to some slice of `column`."""
+    """Whether stock may cast `column` to other values.
+
+    With `in_slices`, whether it may do so for any slice of it.
+    """
     if not arrays.is_nested(column.type):
         return False
     chunks = arrays.chunks(column)

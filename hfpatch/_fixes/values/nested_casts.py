@@ -6,7 +6,8 @@ is written as a corrupt file. Many sound casts fail: of slices, of nulls, of `Ar
 struct that lacks a field. Only those arrays are cast here.
 See https://github.com/huggingface/datasets/pull/6283, /6243, /6297, /8346 and /8398
 
-Stock's casts of one array call themselves for each part, so their callers are hooked: once for a batch.
+Stock's casts of one array call themselves for each part. So the steps are on their callers, which run once
+for a batch.
 """
 
 from __future__ import annotations
@@ -43,7 +44,10 @@ def convert(array: pyarrow.Array, kind: pyarrow.DataType, feature: object, **opt
 
 
 def _if_plain(call: Call, columns: Sequence[pyarrow.Array | pyarrow.ChunkedArray], target: object) -> object:
-    """Stock's result for what nearly every batch is, at next to no cost. None asks for a closer look."""
+    """Stock's result for a plain batch, which nearly every batch is.
+
+    None if the batch needs a closer look.
+    """
     if not all(map(miscasts.is_plain, columns)) or miscasts.has_fixed_size(target):
         return None
     try:

@@ -47,7 +47,7 @@ class _Newer:
         return self
 
 
-# Before 3.2 stock encodes only the classes that it knows. It assumes nothing else of this one.
+# Before 3.2 stock encodes only the classes that it knows. So ours derive from this harmless one.
 _Known: Any = stock.TranslationVariableLanguages
 
 

@@ -32,7 +32,7 @@ def _warn_of_rounding(column: pyarrow.ChunkedArray) -> None:
 
 
 def _read(column: pyarrow.ChunkedArray) -> object:
-    """None, for a column that stock fails at for another reason."""
+    """The column as a numpy array, or None if stock fails on it for a reason that is not ours to mend."""
     is_lists = arrays.is_list(column.type) and column.null_count > 0
     if not (is_lists or pyarrow.types.is_temporal(column.type)):
         return None

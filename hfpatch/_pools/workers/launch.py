@@ -142,7 +142,10 @@ class ForkServer:
         return None
 
     def _has_answered(self) -> bool:
-        """The time for which it or this process was suspended does not count."""
+        """Wait for the fork server's answer.
+
+        Time for which it or this process was suspended does not count.
+        """
         seconds = 0
         while seconds < _ANSWER_SECONDS:
             if self.connection.poll(1):

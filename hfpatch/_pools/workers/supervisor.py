@@ -202,7 +202,10 @@ class Supervisor:
         return results
 
     def _pass_limit_if_blocked(self) -> None:
-        """On stock all run at once, so a job may count on that."""
+        """Lift the site's limit if all workers are idle.
+
+        On stock all shards run at once, so they may wait for each other.
+        """
         pids = [worker.process.pid for worker in self._busy().values()]
         if self._queue and len(pids) >= self._site_limit and not any(map(processes.runnable_threads, pids)):
             log.warning(

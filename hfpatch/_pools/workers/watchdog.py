@@ -69,9 +69,9 @@ def watched(steps: Iterable[object], seconds: float, name: str = "map") -> Itera
 
 
 def watched_stream(rows: GeneratorType[Any, None, None], seconds: float) -> Iterator[Any]:
-    """The same, but the time that the caller takes between two rows does not count.
+    """As `watched`, but the time that the caller takes between two rows does not count.
 
-    A row can take as little as a microsecond, so it is the ticker that finds out who is reading.
+    A row can take as little as a microsecond, so the ticker finds out which thread is reading.
     """
     with _Work("a stream", seconds, stream=rows) as work, closing(rows):
         for count, row in enumerate(rows, 1):
@@ -88,9 +88,9 @@ def _reader(stream: GeneratorType[Any, None, None]) -> int | None:
 
 
 def unstepped(seconds: float, name: str) -> ContextManager[object]:
-    """The same for work that shows progress only by computing, reading or writing.
+    """Watch work that shows progress only by computing, reading or writing.
 
-    Work with steps inside it speaks for it.
+    While work with steps runs inside it, those steps show its progress.
     """
     return _Work(name, seconds, Activity())
 

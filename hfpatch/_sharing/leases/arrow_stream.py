@@ -18,9 +18,9 @@ _COPY_BYTES = 1 << 20
 
 
 def is_cut(path: str, unseen: bool = False) -> bool:
-    """False also for a file that is no such stream, since that is not ours to replace.
+    """Whether the file is an Arrow stream that was cut short. Any other file is not ours to replace.
 
-    With `unseen`, the file's time of access stays, if this is its owner or root.
+    With `unseen`, the file's time of access stays as it is, if this user is its owner or root.
     """
     try:
         hides = unseen and os.geteuid() in (0, os.stat(path).st_uid)

@@ -49,7 +49,8 @@ def _report_cut(path: str, *version: int) -> None:
 
 
 class CacheFile:
-    """Its leases are kept until `close`, so that each process reads back its own result.
+    """A cache file and its leases, which are kept until `close` so that each process reads back its own
+    result.
 
     A transform that writes two files does both under the leases of the first, and so cannot deadlock.
     """
@@ -105,10 +106,11 @@ class CacheFile:
         return file
 
     def guard(self, at_once: bool) -> None:
-        """Show this work to others by a lease, which the heartbeat takes unless it is wanted `at_once`.
+        """Take a second lease that shows this work to others. The heartbeat takes it, unless it is wanted
+        `at_once`.
 
-        Without a lease, that is one on a name of our own, which `clean` and `prune` see. With a lease on a
-        key, it is the one on the file's name, where earlier releases and other work would look.
+        If we hold no lease, the guard is on a name of our own, which `clean` and `prune` see. If we hold a
+        lease on a key, the guard is on the file's name, where earlier releases and other work would look.
         """
         is_leased = self.lease.is_taken()
         if self._guard is not None or (is_leased and self._fetch is None):

@@ -11,7 +11,10 @@ _FIRST_PAUSE = 0.25  # seconds; no holder is being watched yet
 
 
 class Claims(Dict[str, Claim]):
-    """Of the leases that one host holds, only the first is watched. If it falls silent, all of them are."""
+    """Only one of the leases that a host holds is watched.
+
+    If that one falls silent, all of them are watched.
+    """
 
     def __init__(self, claims: Mapping[str, Claim]) -> None:
         super().__init__(claims)
@@ -47,7 +50,9 @@ class Claims(Dict[str, Claim]):
 
 
 def _host(claim: Claim) -> tuple[str, ...]:
-    """On our own host each process counts as one, since its death can be seen at once."""
+    """Who holds the claim's lease: another host as a whole, or one process of this host, whose death can be
+    seen at once.
+    """
     holder = claim.lease.holder
     keys = ("host", "pid_space", "pid") if holder.is_on_this_host() else ("host", "pid_space")
     return tuple(str(holder.record.get(key)) for key in keys)

@@ -1,7 +1,7 @@
 """The entry that says which cache file holds the result of a key. It holds no data itself.
 
 An entry describes one version of a file. So one that has outlived its file, or whose file has been replaced,
-leads nowhere. docs/shared-filesystems.md describes the format, which other hfpatch releases also read.
+leads nowhere. docs/formats.md describes the format, which other hfpatch releases also read.
 """
 
 from __future__ import annotations
@@ -44,7 +44,10 @@ def remove(target: str) -> None:
 
 
 def read(target: str) -> Entry | None:
-    """None if it is missing, torn, stale or foreign, or if this user may not read it or its file."""
+    """The entry of `target`.
+
+    None if it is missing, torn, stale or foreign, or if this user may not read it or its file.
+    """
     path = _filenames.entry(target)
     folder = os.path.dirname(target)
     with suppress(OSError):
@@ -64,7 +67,10 @@ def read(target: str) -> Entry | None:
 
 
 def _candidates(folder: str, name: str, wanted: Any) -> Iterator[str]:
-    """The file may live on under another name, once the one in the entry has been deleted."""
+    """The paths of the entry's file.
+
+    It may live on under another name, once the name in the entry has been deleted.
+    """
     if not _RESULT.fullmatch(name) or not isinstance(wanted, list) or not wanted:
         return
     mounts.refresh(named := os.path.join(folder, name))

@@ -74,7 +74,7 @@ def read_or_stamp(path: str) -> bytes | None:
 
 
 def make_folder(path: str) -> list[str]:
-    """Return the folders above it that had to be made too, the innermost first."""
+    """Make `path`. Return the folders above it that had to be made too, the innermost first."""
     try:
         os.mkdir(path)
         return []
@@ -103,7 +103,10 @@ def write_whole(path: str, text: str) -> None:
 
 
 def sweep(prefix: str) -> None:
-    """Delete all that starts with `prefix`. Renamed first, so its owner cannot publish half of it."""
+    """Delete every path that starts with `prefix`.
+
+    Each is renamed first, so that its owner cannot publish half of it.
+    """
     for path in glob.glob(glob.escape(prefix) + "*"):
         with suppress(OSError):
             os.rename(path, _filenames.discarded(path))
@@ -219,7 +222,10 @@ def unwritable(error: OSError, path: str) -> OSError:
 
 
 def raise_if_full(error: BaseException | None, path: str) -> None:
-    """A failed write names no file, and stock's clean-up then fails too and hides it. So say it again."""
+    """Raise a clear error if a full disk led to `error`.
+
+    A failed write names no file, and stock's clean-up then fails too and hides it.
+    """
     cause = error
     for _ in range(10):
         if not isinstance(cause, Exception):

@@ -94,7 +94,7 @@ class Holder:
         return self.record.get("host") == socket.gethostname()
 
     def is_suspended(self) -> bool:
-        """It can be known only on the holder's own host."""
+        """Whether the holder is stopped. This can be known only on the holder's own host."""
         is_here = self.present and processes.is_alive(self.record)
         return bool(is_here and processes.is_suspended(self.record["pid"]))
 

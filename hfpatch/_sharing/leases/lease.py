@@ -4,7 +4,7 @@ A lease is a folder that holds one file, named by its owner's random token. It i
 renaming a prepared folder into place, which succeeds only where there is none or an empty one.
 It is freed, by its owner or by a waiter, by deleting that file *by name*. So of any number of
 waiters one wins, and nobody can free a successor's lease by mistake.
-docs/shared-filesystems.md describes the format, which other hfpatch releases also read.
+docs/formats.md describes the format, which other hfpatch releases also read.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class Lease:
         self.path = _filenames.lease(self.target)
         self.token = token or os.urandom(8).hex()
         self.record = os.path.join(self.path, self.token)
-        self.scratch = _filenames.scratch(self.target, self.token)  # What starts with this goes with us.
+        self.scratch = _filenames.scratch(self.target, self.token)  # the prefix of our temporary files
         self.timing = timing
         self.progress = self._counted = self._effort = 0
         self._moved = time.monotonic()
@@ -63,7 +63,7 @@ class Lease:
         self.holder = Holder(self.target, timing, self._seconds)
         self._owner = os.getpid() if token else None
         self._identity: dict[str, Any] = {}
-        self._thread: int | None = None  # that took it
+        self._thread: int | None = None  # the thread that took the lease
         self.is_optional = False  # Its work is safe without it, so it is given up to a signal handler.
         self.was_given_up = False
         self._interruption: Interruption | None = None
@@ -78,7 +78,7 @@ class Lease:
         return not self.holder.look(replace_dead=True) and self._create()
 
     def take_when_due(self, seconds: float) -> None:
-        """The heartbeat tries once to take it, unless it has been released by then."""
+        """Have the heartbeat try once to take the lease after `seconds`, unless it has been released by then."""
         self._owner = None
         self._due = time.monotonic() + seconds
         if seconds:
@@ -108,7 +108,7 @@ class Lease:
             )
 
     def is_taken(self) -> bool:
-        """Whether this process has taken it and not released it. `held` also asks if it is still ours."""
+        """Whether this process has taken the lease and not released it. `held` also asks the disk."""
         return self._owner == os.getpid()
 
     def has_interrupted_its_holder(self) -> bool:
@@ -200,7 +200,7 @@ class Lease:
             file.write(content)
 
     def warn(self, verb: str, error: OSError) -> None:
-        """Once for a whole filesystem."""
+        """Warn that a lease cannot be used, once for each filesystem."""
         folder = os.path.dirname(self.path)
         mount = mounts.of(self.path)
         message = f"cannot {verb} a lease in {folder} ({error.strerror}), so ranks are not excluded there."

@@ -1,7 +1,7 @@
 """One Arrow stream, made in pieces by any number of processes and then joined.
 
 The pieces lie in a hidden folder beside the file, each under a lease of its own.
-docs/shared-filesystems.md describes the format, which other hfpatch releases also read.
+docs/formats.md describes the format, which other hfpatch releases also read.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ done &
 
 
 class Pulse:
-    """It ends with `stop`, or when this object or its process does."""
+    """The shell loop. It ends at `stop`, or when this object or its process does."""
 
     def __init__(self, path: str, interval: float) -> None:
         """Raises OSError if no shell can be started."""
@@ -52,7 +52,7 @@ def _stop(shell: subprocess.Popen[bytes], path: str, holder: int) -> None:
 
 
 def sign(path: str) -> tuple[int, int] | None:
-    """Something that changes while the pulse at `path` beats. That of hfpatch 0.2.0 is a folder."""
+    """A value that changes while the pulse at `path` beats. The pulse of hfpatch 0.2.0 is a folder."""
     mounts.refresh(path)
     try:
         status = os.stat(path)

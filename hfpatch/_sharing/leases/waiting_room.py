@@ -3,7 +3,7 @@
 Each of them leaves a *ticket*. Whoever publishes a file leaves a *receipt* that says what work the file
 holds, and a waiter loads only a file whose receipt names its own work. In the end they leave together.
 Otherwise the first to leave could finish its next transform while the others still sleep, and they
-would take that result for an old cache. docs/shared-filesystems.md describes the format.
+would take that result for an old cache. docs/formats.md describes the format.
 """
 
 from __future__ import annotations
@@ -39,7 +39,10 @@ class WaitingRoom:
         return os.path.isdir(self.folder)
 
     def is_occupied(self) -> bool:
-        """A killed job leaves its tickets. On another host, only their age tells."""
+        """Whether a live process has a ticket.
+
+        A killed job leaves its tickets, and for another host only their age tells.
+        """
         oldest = time.time() - self._timing.lease_seconds
         if not self.is_open():
             return False
@@ -144,7 +147,11 @@ class WaitingRoom:
         return (path for path in self._entries() if not path.endswith(_filenames.RECEIPT))
 
     def _is_dead(self, ticket: str) -> bool:
-        """Both times are the file server's. The folder's is that of its latest arrival or departure."""
+        """Whether a ticket's process has gone.
+
+        For another host, the ticket's time is compared with the folder's, which is that of the latest arrival
+        or departure. Both are the file server's times.
+        """
         try:
             alive = processes.is_alive(holder.parse(files.read_or_stamp(ticket)))
             if alive is not None:

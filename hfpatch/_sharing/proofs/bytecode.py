@@ -59,7 +59,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:
-    """With those that gather the other arguments, which come last."""
+    """The names of the parameters, with `*args` and `**kwargs` last."""
     gathering = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + gathering]
 

@@ -193,7 +193,7 @@ class Calls:
         )
 
     def _call_method(self, ref: Ref, given: Arguments) -> Slot | None:
-        """Of a container that the function holds, or of a set that it has made."""
+        """Call a method of a container that the function holds, or of a set that it has made."""
         is_held = ref.number >= 0
         if is_held and ref.method in _CHANGES:
             self.evidence.refuse(f"it changes {ref.name}")

@@ -11,7 +11,9 @@ from typing import Any
 # Words that change what a listed member does, wherever a string in the code or in its data has them.
 # The last is a field of `str.format` that takes a special attribute.
 _WORDS = re.compile(rb"_tensors|datetime64|in_order|split_special|tools|\{[\w.\[\]]*\.__")
-_TEMPLATE_WORDS = re.compile(rb"lipsum|random|strftime_now")  # They count only beside a template's braces.
+_TEMPLATE_WORDS = re.compile(
+    rb"lipsum|random|strftime_now"
+)  # These words count only beside a template's braces.
 
 
 class Unproven(Exception):
@@ -46,7 +48,7 @@ class Evidence:
         self.write_digest(part, hashlib.sha256(data).digest())
 
     def write_digest(self, part: str, digest: bytes) -> None:
-        """The name of the part is not in the key, since it has the names of modules."""
+        """Add a digest to the key. The part's name is left out, since it holds the names of modules."""
         self._key.update(digest)
         self.parts.setdefault(part, hashlib.sha256()).update(digest)
 

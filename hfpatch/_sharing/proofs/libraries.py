@@ -66,7 +66,7 @@ _Named = Tuple[str, Any]
 
 
 def digests(evidence: Evidence) -> Iterator[tuple[str, bytes]]:
-    """Of each member that the proof has met. What several of them reach is read once."""
+    """A digest of each listed member that the proof has met. Code that several members reach is read once."""
     seen: dict[int, tuple[int, object]] = {}  # Each value is kept, so that its id stays its own.
     for name, member in sorted(evidence.members.items()):
         yield name, _digest(name, member, seen, evidence)
@@ -110,7 +110,10 @@ def _is_container(value: object) -> bool:
 
 
 def _is_readable(kind: type, home: str) -> bool:
-    """A mock, for one, has a class of the standard library, and all that it does is in the instance."""
+    """Whether an object's class shows what it does.
+
+    A mock's does not: its class is the standard library's, and its behaviour is in the instance.
+    """
     if (
         kind is FunctionType
         or issubclass(kind, (type, ModuleType))
@@ -188,7 +191,10 @@ def _of_function(function: Any, home: str) -> Iterator[_Named]:
 
 
 def _taken(namespace: dict[str, Any], names: tuple[str, ...], done: set[int]) -> Iterator[_Named]:
-    """What a module has under these names, and what the modules among that have under them in turn."""
+    """A module's values under `names`.
+
+    Where such a value is a module, its values under `names` follow too.
+    """
     done.add(id(namespace))
     for name in (each for each in names if each in namespace and not each.startswith("__")):
         yield f"{namespace['__name__']}.{name}", namespace[name]

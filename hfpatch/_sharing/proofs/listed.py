@@ -167,7 +167,10 @@ _ELSEWHERE = {("hashlib", "blake2"), ("posixpath", "posix"), ("re", "sre_constan
 
 
 def version(package: str) -> str | None:
-    """None for one that is not loaded. A call that has to load it changes the key, so it is not filed."""
+    """A package's version, or None if it is not loaded.
+
+    A call that has to load the package changes the key, so its result is not filed.
+    """
     if package in _LOADED_LATE:
         return _installed(package)
     return str(sys.modules[package].__version__) if package in sys.modules else None
@@ -199,7 +202,10 @@ def _array(value: Any) -> Sequence[object]:
 
 
 def _added_to_logger(logger: object) -> Sequence[object]:
-    """Its own attributes only decide what is logged, and the code may not take them."""
+    """The attributes that others have added to a logger.
+
+    Its own only decide what is logged, and the code may not read them.
+    """
     own = (*INSTANCE_ATTRIBUTES["Logger"], "_cache", "manager", "merge_extra")
     return [each for each in vars(logger).items() if each[0] not in own]
 

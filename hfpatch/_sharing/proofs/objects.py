@@ -52,7 +52,7 @@ _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def _of_class(kind: type, name: str) -> Any:
-    """`getattr` would ask the metaclass."""
+    """An attribute of a class, read directly, since `getattr` would ask the metaclass."""
     return type.__dict__[name].__get__(kind)
 
 
@@ -67,7 +67,7 @@ def lineage(kind: type) -> tuple[type, ...]:
 
 
 def class_name(kind: type) -> tuple[str, str]:
-    """Its module and its qualified name."""
+    """The module and the qualified name of a class."""
     try:
         module = _of_class(kind, "__module__")
     except AttributeError:  # Some native types have none.
@@ -161,7 +161,7 @@ class Layout:
         return self.dictionary and self.dictionary.__get__(value)
 
     def members(self, value: Any) -> list[object]:
-        """Of a container. Those of a dict are its keys and then its values."""
+        """The members of a container. For a dict, its keys and then its values."""
         if issubclass(self.base, dict):  # An `OrderedDict` keeps an order of its own.
             return [*self.base.keys(value), *self.base.values(value)]
         return list(self.base.__iter__(value))

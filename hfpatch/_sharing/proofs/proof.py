@@ -55,7 +55,10 @@ class Proof:
 def prove(
     subject: Subject, budget: float = BUDGET, goes_on: bool = False, reads_whole: bool = False
 ) -> Proof:
-    """It stops at the first problem, unless it `goes_on` to read as much of the job's own as it can."""
+    """The proof stops at the first problem.
+
+    With `goes_on`, it reads as much of the job's own code and data as it can.
+    """
     evidence = Evidence(budget, goes_on, reads_whole, packages={"builtins", *subject.rows_from})
     reach = Reach(evidence, subject.is_copied)
     try:
@@ -169,7 +172,7 @@ def _hidden(kind: type) -> Iterable[str]:
 
 
 def _process_settings(evidence: Evidence) -> list[object]:
-    """Those that decide what a listed member gives, or whether it raises."""
+    """The settings that decide what a listed member returns, or whether it raises."""
     context = decimal.getcontext()
     found: list[object] = [
         context.prec,

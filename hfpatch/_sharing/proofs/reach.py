@@ -161,7 +161,7 @@ class Reach:
     # Uses that leave a value followed
 
     def attribute(self, ref: Ref, name: str) -> Ref | None:
-        """None if only running the code would tell."""
+        """The value of an attribute, or None if only running the code would tell."""
         value = ref.value
         kind = type(ref.value)
         path = f"{ref.name}.{name}"
@@ -240,7 +240,7 @@ class Reach:
         )
 
     def item(self, ref: Ref, key: Ref) -> Slot | None:
-        """Of a dict. None if all of it has to count."""
+        """The values that `key` may give in a dict, or None if the whole dict has to count."""
         value = ref.value
         kind = type(ref.value)
         if not issubclass(kind, dict) or ref.method or not self._is_open(ref):
@@ -284,7 +284,7 @@ class Reach:
                 self.test_members((ref,))
 
     def test_class(self, ref: Ref) -> None:
-        """Either argument of `isinstance`. Only the lineage counts, with its special methods."""
+        """Read an argument of `isinstance`. Only its classes count, with their special methods."""
         if ref.number < 0 or ref.method:
             return
         is_class = issubclass(type(ref.value), type)
@@ -326,7 +326,7 @@ class Reach:
             self.escape([self.read(ref.value, ("part", label), part, name)])
 
     def read_whole(self, ref: Ref) -> None:
-        """Of a value that has escaped. `flow.py` reads the code of a function."""
+        """Read all of a value that has escaped. The code of a function is read by `flow.py`."""
         value = ref.value
         kind = type(ref.value)
         if ref.method:
@@ -403,14 +403,14 @@ class Reach:
             self._read_class(self.read(value, "its class", kind, ref.name), kind, is_called=False)
 
     def _may_list(self, ref: Ref, count: int) -> bool:
-        """Asked before the members of a container are copied."""
+        """Whether to copy the members of a container, which is charged to the budget."""
         if self.evidence.reads_code_only and count > _FEW_ITEMS:
             return False
         self.evidence.spend(ref.name, count * 0.05)
         return True
 
     def _read_members(self, ref: Ref, members: Sequence[object]) -> None:
-        """A few at a time, so that no large copy is made."""
+        """Read the members a few at a time, so that no large copy is made."""
         self.evidence.write(ref.name, len(members))
         for start in range(0, len(members), _CHUNK):
             chunk = members[start : start + _CHUNK]
@@ -420,7 +420,7 @@ class Reach:
                 self._escape_parts(ref, enumerate(chunk, start))
 
     def _read_class(self, ref: Ref, kind: type, is_called: bool) -> None:
-        """What only makes an instance counts if the code can call the class."""
+        """Read a class. Its constructors count only if the code can call the class."""
         if listed.member(kind) or not self._is_first(f"class {is_called}", kind):
             return
         if id(type(kind)) not in _METACLASSES or self.is_closed(ref, objects.class_name(kind)[0]):

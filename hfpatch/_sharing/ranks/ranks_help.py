@@ -128,7 +128,10 @@ def is_early() -> bool:
 
 
 def wait_unless_offered(key: str | None) -> bool:
-    """If this rank was let in early for other work than `key`, wait as on stock. Return whether it has."""
+    """If this rank was let in early for other work than `key`, wait as on stock.
+
+    Return whether it has waited.
+    """
     visit = _current()
     if visit is None or not visit.skipped_barriers or visit.offered == key:
         return False

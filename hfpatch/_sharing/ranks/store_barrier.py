@@ -145,7 +145,9 @@ class StoreBarrier:
                 self._add(key, 1)
 
     def _offers(self) -> list[str]:
-        """Those of this host's main process, and those of rank 0, which serve a host that has none."""
+        """The keys of the offers of this host's main process, and of rank 0, which serves a host that has no
+        main process.
+        """
         return [f"offer/{self._round + 1}/{scope}" for scope in (f"host {socket.gethostname()}", "all")]
 
     def trail(self, accepts: Callable[[Any], bool], silence: float) -> bool:

@@ -34,7 +34,7 @@ def each_row(call: Call) -> object:
 
 
 def _formatter(node: Node) -> Any:
-    """The one that stock uses."""
+    """The formatter that stock uses for this node."""
     stock = sys.modules[STREAMS]
     features = None if node.ex_iterable.is_typed else node._features
     options = {"features": features, "token_per_repo_id": node.token_per_repo_id}
@@ -46,7 +46,10 @@ def _formatter(node: Node) -> Any:
 
 
 def _counted(node: Node) -> Iterator[object]:
-    """Our own key has the state from before the table. Stock's part stays as stock would have it."""
+    """Yield the rows, and keep under our own key their count and the state from before their table.
+
+    Stock's part of the state stays as stock would have it.
+    """
     formatter = _formatter(node)
     split = sys.modules[STREAMS]._batch_to_examples
     state = node._state_dict

@@ -18,7 +18,10 @@ _ADVICE = "Make the stream with the same steps, files, ranks and workers, and th
 
 
 def _misfit(what: str) -> str:
-    """It is raised where stock fails too, and is otherwise a warning."""
+    """The message for a state that does not fit.
+
+    It is raised where stock fails too, and is otherwise a warning.
+    """
     return f"This state does not fit the stream: {what}. {_ADVICE}"
 
 
@@ -48,7 +51,7 @@ def _fill(own: Any, given: Any, place: str) -> Any:
 def load(call: Call) -> object:
     node = call.args[0]
     state = node._state_dict or node._init_state_dict()
-    for each in nodes.walk(node):  # What we had noted for it is of another position.
+    for each in nodes.walk(node):  # Our own key in a node describes its former position.
         (each._state_dict or {}).pop(states.slot(each), None)
     _fill(state, call.get("state_dict"), "")
     for source in (each for each in nodes.walk(node) if nodes.kind(each) != "?" and not nodes.children(each)):

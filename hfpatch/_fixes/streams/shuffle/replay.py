@@ -20,7 +20,7 @@ EMPTY = None  # in the place of a row that was read before the mark
 
 
 class Marks:
-    """They are numbered from 0, which is where this pass began."""
+    """The marks of one pass. They are numbered from 0, which is where the pass began."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -48,7 +48,7 @@ class Marks:
         self.newest += 1
 
     def keep_from(self, number: int) -> None:
-        """No row in the buffer was read before that mark."""
+        """Drop the marks before mark `number`, since no row in the buffer was read before it."""
         while len(self._kept) > self.newest - number + 1:
             self._kept.popleft()
         self._own["mark"], at = self._kept[0]

@@ -39,7 +39,10 @@ def split(call: Call) -> object:
 
 
 def _drawing(stream: Stream, split: Distributed) -> list[Node]:
-    """A random interleave matters only where each rank takes every n-th row, and not whole shards."""
+    """The nodes whose seeds must agree.
+
+    A random interleave counts only where each rank takes every n-th row, and not whole shards.
+    """
     root = stream._ex_iterable
     is_uneven = nodes.shards(root) % split.world_size
     kinds = ("BufferShuffled", "RandomlyCyclingMultiSources") if is_uneven else ("BufferShuffled",)
