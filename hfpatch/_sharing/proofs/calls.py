@@ -105,7 +105,8 @@ class Calls:
                     self.evidence.refuse(f"{where} calls {name} of an object that exists already")
                 if type(ref.value) is not str:
                     self.evidence.attributes.setdefault(name, where)
-                self.reach.escape([] if ref is CLASS else [ref])
+                if ref is not CLASS:
+                    self.reach.escape([ref])
                 results.append(UNKNOWN if tokenizers.family(type(ref.value)) else _MARKS.get(name, UNKNOWN))
         return union(results)
 
@@ -117,7 +118,8 @@ class Calls:
         for ref in refs:
             if ref is ADDRESSED or (ref.number >= 0 and shows_address(ref.value)):
                 self.evidence.refuse(f"it makes a text of {ref.name}, which has an address in it")
-            self.reach.escape([] if ref is CLASS else [ref])
+            if ref is not CLASS:
+                self.reach.escape([ref])
         return (UNKNOWN,)
 
     def call(self, caller: Body | None, callee: Slot, given: Arguments) -> Slot:
@@ -214,7 +216,8 @@ class Calls:
             for key in keys:
                 items = self.reach.item(container, key)
                 self.evidence.spend(container.name, 2 + len(items or ()))
-                self.reach.escape([container] if items is None else [])
+                if items is None:
+                    self.reach.escape([container])
                 results.append((UNKNOWN,) if items is None else items)
         return union(*results)
 
