@@ -4,6 +4,12 @@ The holder of the shard's lease runs stock's shard function on each piece that n
 them under stock's name. Whoever waits for that shard, or has finished its own, takes pieces too. The first
 piece decides the types, as the first batch does on stock. It is opt-in because state in the
 function no longer runs through a whole shard. It needs cache-lock.
+
+Some calls differ from stock. If the first batch draws no random number and a later one does, ranks may have
+shared out pieces already, and so get other draws. A shard that starts again in one piece shows the function
+its early rows twice. If several shards raise, the error may be another shard's. The waits for a dead host's
+first pieces can add up, at one lease time each.
+
 See https://github.com/huggingface/datasets/issues/5089
 """
 

@@ -30,7 +30,7 @@ _settings_made: collections.Counter[int] = collections.Counter()  # by the id of
 
 
 def note_settings(call: Call) -> object:
-    """Count each time that a tokenizer sets its truncation and padding, since its state does not show this."""
+    """Count the times that a tokenizer sets its truncation and padding. Its state does not show them."""
     _settings_made[id(call.args[0])] += 1
     return call()
 

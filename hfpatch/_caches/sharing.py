@@ -4,6 +4,9 @@ Two processes share only if their function is proven pure, or trusted, and `work
 The run must also leave that key as it was. Otherwise each computes, as on stock, and `reason` says why.
 A proven `map` whose file stock names is leased and filed under its key, so its ranks need not agree on a
 fingerprint. All else is leased under the file's name.
+
+If a function first changes its state late in the run, a waiter has waited in vain and must still compute,
+which can take it twice the time.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 Each such method runs inside a `TransformCall`. Stock's own look for the file, its temporary file and its
 move, which lie in between, then find, create and publish the file.
+
+A signal handler never waits for the lease of the call that it has interrupted. If the handler was set before
+that call, the call gives its lease up after about 2 s. A handler that repeats a `map` with workers can lose
+10 s.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 Stock starts `num_proc` processes, and each unpickles the function for itself. Lowering `num_proc`
 instead would move batch boundaries and so change the data. The pool asks this file for the number.
+
+A `suffix_template` without `{rank}` makes stock's workers race for one file. With cache-lock off, a shard
+that starts late then takes the rows of an earlier shard.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 Stock hangs or says "abruptly died" with no cause, is silent about an error until all shards end,
 and leaves the workers of a killed rank running. A map, build or stream that sticks in the job's own
 process gets the same report.
+
+Work in the job's own process is not reported while native code keeps the GIL. A stream that takes the whole
+stall time to fill a shuffle buffer is reported as stuck.
+
 See https://github.com/huggingface/datasets/pull/5976
 """
 

@@ -5,5 +5,8 @@ and delete each other's work; where it raises, they hang. Extraction also checks
 outside the lock, and so takes a half-filled folder for whole. Here each step still takes stock's
 lock where it works, then a lease, and its output appears whole or not at all.
 
+A `map` in a folder that `force_redownload` replaces is left to fail. If it went on, it would publish a result
+of the old data beside the new data.
+
 See https://github.com/huggingface/datasets/issues/7900
 """

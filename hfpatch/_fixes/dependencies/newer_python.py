@@ -5,6 +5,8 @@
 - dill finds a function's globals by reading `dis`'s text, which has changed. It then misses the helpers
   that the function calls, and two different functions get one fingerprint.
 - Before 4.4, hashing and pickling for a worker fail on 3.14, whose `_batch_setitems` has another argument.
+
+Spawning workers with a `multiprocess` that is older than the Python is untested.
 """
 
 from __future__ import annotations

@@ -3,6 +3,12 @@
 Stock needs the Hub to learn which folder of the cache a call means. Without it, it fails, or takes the folder
 that was written last. Here each online call leaves a note of its answer. Stock always tries first, and a note
 is read only once stock has turned to its cache, or is offline.
+
+Offline, a script's builder comes from the revision that built the entry, or else from the newest cached
+script, with a warning. From 2.16 an `output_dir` then gets Arrow files, whatever the `file_format`. A `map`
+whose function holds the builder has another fingerprint than it has online. If online calls overlap, the call
+that prepared its dataset last decides the note.
+
 See https://github.com/huggingface/datasets/issues/7928
 """
 

@@ -3,6 +3,9 @@
 From 2.14 stock names the build of a card's config by the card alone, or by the files of its first config.
 The build of an archive may have been made from the extraction of an earlier one. A new build records a digest
 of its files. One that stock has made is compared with the files once.
+
+Files with other bytes and the same rows, such as a repacked `.gz`, still cost one new build if their rows
+need a cast to the build's types.
 """
 
 from __future__ import annotations

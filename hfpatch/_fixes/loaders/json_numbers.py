@@ -4,6 +4,10 @@ It parses a float inexactly, writes one with ten decimals, so that 1e-12 becomes
 a null among them for floats. Stock reads each file first. Only if its table or the text shows one of these
 is the text parsed again, and the exact numbers put in their places.
 From 4.7 to 5.0.0 the same decoder also trips over a byte order mark.
+
+Stock may read a column as whole numbers, such as 3 for 3.0000000000000004. That column stays as it is if the
+load has other files or integer features, since the exact value could fail the load.
+
 See https://github.com/huggingface/datasets/pull/8243
 """
 

@@ -3,6 +3,9 @@
 That is so with fsspec 2023.10 or later, which lists a link as neither a file nor a folder.
 Beside other data, a link could change the splits, the labels or the loader, or have other columns, and so
 fail a load that works. So links are read only where stock finds no data at all, and are otherwise warned of.
+
+If one link is broken, none is read, so that a load never gives a part of the rows. `Dataset.from_json` gives
+the old rows if a link is turned to a new target that has the very same time as the old one.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Python's values for a batch, by way of numpy. An older pyarrow first makes an Arrow scalar of each item."""
+"""Python's values for a batch, by way of numpy. An older pyarrow first makes an Arrow scalar of each item.
+
+The dicts of a batch may share the string objects of their keys, where stock's dicts have equal strings. Plain
+`pickle` shows the difference, and a fingerprint does not.
+"""
 
 from __future__ import annotations
 

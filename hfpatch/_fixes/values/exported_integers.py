@@ -2,6 +2,10 @@
 
 Before 5.0.1 a batch that has a null goes through pandas as floats. A batch that has no integer above 2**53
 loses nothing that way, so it is written as on stock, with ``5.0`` for 5.
+
+The schema that `to_json(orient="table")` writes calls a column of large integers with a null a `string`, as
+it does on stock from 5.0.1.
+
 See https://github.com/huggingface/datasets/pull/8366
 """
 

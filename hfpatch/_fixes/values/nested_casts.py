@@ -4,10 +4,13 @@ Before 2.17 stock turns a null list into an empty one, and mangles lists of a fi
 a slice the items of other rows when it casts to a fixed size. With pyarrow before 21, a slice that has a null
 is written as a corrupt file. Many sound casts fail: of slices, of nulls, of `ArrayXD`, and before 3.0.1 of a
 struct that lacks a field. Only those arrays are cast here.
-See https://github.com/huggingface/datasets/pull/6283, /6243, /6297, /8346 and /8398
 
 Stock's casts of one array call themselves for each part. So the steps are on their callers, which run once
-for a batch.
+for a batch, and a job's own calls of `array_cast` and `cast_array_to_feature` are not corrected. From 2.2,
+with pyarrow before 10 or `datasets` before 2.7, stock may still warn that `None` becomes `[]`, though the
+`None` is kept.
+
+See https://github.com/huggingface/datasets/pull/6283, /6243, /6297, /8346 and /8398
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 A `List` becomes this release's own list type. A fixed-length list of dicts, a `LargeList` and `Json`
 have none, and become the classes below, which are saved as the newer release wrote them. Any other
 feature raises an error that names its column.
+
+With pyarrow before 19, a string column that is cast to `Json` must hold JSON already. In the numpy format, a
+`map` takes any string that looks like JSON for JSON. A card's `list` with a `length` is read as a list of any
+length, as on stock.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Starts workers: from the job's own process, or from a fork server."""
+"""Starts workers: from the job's own process, or from a fork server.
+
+Under spawn, a worker whose shard was quicker than its own start-up takes another shard, as on stock, so the
+globals of its modules carry over. A worker that is spawned late gets the environment and the working
+directory that the job has by then.
+"""
 
 from __future__ import annotations
 

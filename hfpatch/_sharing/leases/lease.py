@@ -78,7 +78,7 @@ class Lease:
         return not self.holder.look(replace_dead=True) and self._create()
 
     def take_when_due(self, seconds: float) -> None:
-        """Have the heartbeat try once to take the lease after `seconds`, unless it has been released by then."""
+        """The heartbeat tries once to take the lease after `seconds`, unless it is released first."""
         self._owner = None
         self._due = time.monotonic() + seconds
         if seconds:

@@ -4,6 +4,9 @@ Each of them leaves a *ticket*. Whoever publishes a file leaves a *receipt* that
 holds, and a waiter loads only a file whose receipt names its own work. In the end they leave together.
 Otherwise the first to leave could finish its next transform while the others still sleep, and they
 would take that result for an old cache. docs/formats.md describes the format.
+
+hfpatch 0.2.0 leaves empty tickets. 0.1.0 neither makes nor reads waiting rooms, guards or turns, and its
+waiters load any holder's file. Its leases and ours still exclude each other.
 """
 
 from __future__ import annotations

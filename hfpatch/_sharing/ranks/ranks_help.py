@@ -6,6 +6,9 @@ let in. It finds the earlier steps cached, and joins that map if its own work ha
 at the map's end until the main process offers a later one or leaves.
 So it never runs a line before the main process has. It is opt-in because the ranks must take
 the same path through the block. It needs main-first and cache-lock.
+
+TRL nests a local block in a global one. There every rank of the first host helps, and one rank on each other
+host.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """A source of Arrow tables resumes in the middle of a table. Stock gives that whole table again.
 
-It is for 2.20 and 3.3, whose states have no room for a key of ours.
+This fix is for 2.20 and 3.3, whose states have no room for a key of ours. If stock is given a state that
+was saved in the middle of a table, it repeats that table, and an `add_column` then runs out of values.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 On stock, streams that are made from one another share nodes, so reading or deriving one resets the position
 of the others. Before 3.4 a loaded state is applied to the passes of every epoch, and from 3.4
 `state_dict` forgets it until the first row.
+
+A `copy.copy` of a stream shares its loaded state. Before 3.4, if the pass in epoch 0 is left unfinished, the
+loaded state is used for the next epoch too.
+
 See https://github.com/huggingface/datasets/issues/7447
 """
 

@@ -3,6 +3,9 @@
 Which place of the buffer is yielded depends on the random generator alone. So the state names a *mark*: the
 source's state and the generator's, from before the oldest row in the buffer was read. A resume starts there
 with empty places, and passes over what has been yielded since. That fills the buffer as it was.
+
+For a buffer of B rows, a resume reads about B (ln B + 1) + 2,000 rows again. Each shuffle adds under 1 kB to
+the state.
 """
 
 from __future__ import annotations
