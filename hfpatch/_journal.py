@@ -50,7 +50,11 @@ def record(event: str, **fields: object) -> None:
     except OSError as error:
         raise_if_from_signal_handler(error)
         _files[key] = None  # So only the last line can be torn.
-        warn_once(f"cannot write the journal ({error}). The job goes on without it.", "journal")
+        warn_of_failure(error)
+
+
+def warn_of_failure(error: OSError) -> None:
+    warn_once(f"cannot write the journal ({error}). The job goes on without it.", "journal")
 
 
 def _header() -> dict[str, Any]:

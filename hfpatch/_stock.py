@@ -243,3 +243,13 @@ def uses_rank(kwargs: dict[str, Any]) -> bool:
 def reuses_build(download_mode: object) -> bool:
     """Whether a load with this `download_mode` takes a build that is in the cache."""
     return getattr(download_mode, "value", download_mode) in (None, "reuse_dataset_if_exists")
+
+
+def data_files(builder: Builder) -> list[str]:
+    """The files of all the builder's splits."""
+    return [str(file) for files in (builder.config.data_files or {}).values() for file in files]
+
+
+def is_of_script(builder: object) -> bool:
+    """Whether the builder's class is a dataset's own script, and not one of stock's loaders."""
+    return not type(builder).__module__.startswith("datasets.")

@@ -18,7 +18,7 @@ from hfpatch._caches.transform_call import TransformCall, follows_maps
 from hfpatch._engine import gates
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import suppress
-from hfpatch._log import log, warn_once
+from hfpatch._log import log
 from hfpatch._pools.workers import child
 from hfpatch._sharing.proofs import proof
 from hfpatch._stock import Dataset
@@ -160,7 +160,7 @@ def _stale(fingerprint: str, code: dict[str, str], outcome: str, site: dict[str,
         before = json.loads(note.read_text())
         changed = sorted(name for name in code if before.get(name, code[name]) != code[name])
     except OSError as error:
-        warn_once(f"cannot write the journal ({error}). The job goes on without it.", "journal")
+        _journal.warn_of_failure(error)
         return []
     except (ValueError, AttributeError):  # Another rank is writing it.
         return []

@@ -167,9 +167,10 @@ def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], 
         if step.how in (How.SETS, How.SUPPLIES, How.RUNS):
             loading.find(entry.name)
     # The upkeep hides our stubs from fingerprints, so it must be there whatever else fails to load.
-    for owner in names if config.strict else names.keys() & {UPKEEP}:
-        for name in names[owner]:
-            loading.find(name)
+    for owner, code in names.items():
+        if config.strict or owner == UPKEEP:
+            for name in code:
+                loading.find(name)
     if target.module == target.package:
         supplies.hide_submodules(target.package, known)
 
@@ -183,10 +184,12 @@ def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], 
                 _change(step, entry, undo, values)
         _undo.push(undo.pop_all())
         replaces = tuple(sorted({f"{step.module}.{step.path}" for step, _ in steps}))
-        for name in names.keys() - ({UPKEEP} if has_upkeep else set()):
-            part, undone = (name, target.module), values if name == patch.name else ExitStack()
-            _outcomes[part] = Outcome(APPLIED, patch.cures, replaces)
-            loading.expect(part, names[name], functools.partial(_fail, part, undone))
+        _outcomes[patch.name, target.module] = Outcome(APPLIED, patch.cures, replaces)
+        fail = functools.partial(_fail, (patch.name, target.module), values)
+        loading.expect((patch.name, target.module), names[patch.name], fail)
+        if UPKEEP in names:
+            _outcomes[UPKEEP, target.module] = Outcome(APPLIED, "")
+            loading.expect((UPKEEP, target.module), [], fail)
     return True
 
 

@@ -1,4 +1,4 @@
-"""Writes the ledger's page and the index of patches from the table: `cd tests && python -m corrections.table`."""
+"""Writes the ledger's page and the index of patches: `cd tests && python -m corrections.table`."""
 
 from pathlib import Path
 

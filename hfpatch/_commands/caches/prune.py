@@ -60,8 +60,9 @@ def main(typed: str, as_json: bool, removes: bool, days: float) -> int:
             continue
         except OSError as error:
             problems.append(f"cannot remove {result.paths[0]}: {error.strerror}")
-    for folder in {os.path.dirname(os.path.join(root, row["files"][0])) for row in rows} if removes else ():
-        entries.remove_stale(folder)
+    if removes:
+        for folder in {os.path.dirname(os.path.join(root, row["files"][0])) for row in rows}:
+            entries.remove_stale(folder)
     mount = mounts.of(root)
     report = {
         "folder": root,

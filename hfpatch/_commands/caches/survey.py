@@ -142,7 +142,9 @@ def _kind(entry: os.DirEntry[str], status: os.stat_result) -> Kind:
 
 def holds(item: Item, now: float) -> Iterator[Hold]:
     """Of a lease, or of the leases among pieces."""
-    for entry, status in _entries(item.path, []) if item.kind in (Kind.LEASE, Kind.PIECES) else ():
+    if item.kind not in (Kind.LEASE, Kind.PIECES):
+        return
+    for entry, status in _entries(item.path, []):
         if item.kind is Kind.PIECES and _kind(entry, status) is Kind.LEASE:
             yield from holds(Item(entry.path, Kind.LEASE, 0, 0), now)
         elif item.kind is Kind.LEASE and stat.S_ISREG(status.st_mode):

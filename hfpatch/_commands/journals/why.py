@@ -77,7 +77,9 @@ def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any)
         "variables": same_python and old.get("digests") == new.get("digests"),
     }
     for part, label in _LABELS.items():
-        for name in sorted({*old[part], *new[part]}) if comparable[part] else ():
+        if not comparable[part]:
+            continue
+        for name in sorted({*old[part], *new[part]}):
             if old[part].get(name) != new[part].get(name):
                 yield label.format(name)
 

@@ -32,7 +32,7 @@ from hfpatch._fixes.hub import entries, note_rights, notes, scripts, stand_ins, 
 from hfpatch._fixes.hub.entries import Entry
 from hfpatch._fixes.hub.notes import Notes
 from hfpatch._log import log, warn_once
-from hfpatch._stock import Builder
+from hfpatch._stock import Builder, is_of_script
 
 _LOAD, _STREAM, _NAMES = "load", "stream", "names"  # who asks for a builder, if not the job itself
 _OFFLINE = "OfflineModeIsEnabled"
@@ -214,7 +214,7 @@ def _can_stand_in_for(builder: DatasetBuilder, arguments: Mapping[str, Any]) -> 
     Arrow files.
     """
     kind = type(builder)
-    if scripts.is_of_script(builder) and (arguments.get("data_files") or arguments.get("data_dir")):
+    if is_of_script(builder) and (arguments.get("data_files") or arguments.get("data_dir")):
         return False
     steps = ("_post_process", "_as_dataset", "as_dataset")
     return all(getattr(kind, name, None) is getattr(DatasetBuilder, name, None) for name in steps)
@@ -282,7 +282,7 @@ def _from_cache(own: Notes, call: Mapping[str, Any], stock: _Try) -> Builder | N
         if last_built is not None and _may_be_newer(own, call, last_built, folder):
             _warn_of_revision(call)
             return None
-        if to_return.folder == folder and (to_return.is_built() or scripts.is_of_script(stock.answer)):
+        if to_return.folder == folder and (to_return.is_built() or is_of_script(stock.answer)):
             return None
         if _caller.get() != _LOAD and scripts.has_made(stock.answer, to_return):
             # The job may use any of the script's own attributes, which no stand-in has.

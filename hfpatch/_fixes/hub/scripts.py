@@ -7,11 +7,7 @@ import importlib.util
 from typing import Any
 
 from hfpatch._fixes.hub.entries import Entry
-from hfpatch._stock import Builder
-
-
-def is_of_script(builder: object) -> bool:
-    return not type(builder).__module__.startswith("datasets.")
+from hfpatch._stock import Builder, is_of_script
 
 
 def has_made(builder: Builder, entry: Entry) -> bool:

@@ -17,7 +17,7 @@ from huggingface_hub import HfFileSystem
 
 from hfpatch._faults import suppress
 from hfpatch._fixes.loaders import rebuilds
-from hfpatch._stock import Builder
+from hfpatch._stock import Builder, data_files
 
 _AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
 
@@ -39,7 +39,7 @@ def _is_of_other_files(builder: Builder, folder: str) -> rebuilds.Fault | None:
     if not (builder.repo_id and builder.BUILDER_CONFIGS and info.is_file()):
         return None
     had = set(json.loads(info.read_bytes()).get("download_checksums") or ())
-    has = {str(file) for files in builder.config.data_files.values() for file in files}
+    has = set(data_files(builder))
     if not had or had <= has or not all(map(_AT_COMMIT.fullmatch, had | has)):
         return None
     now = _blobs(builder, has)

@@ -26,7 +26,7 @@ from datasets import streaming, table
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock
 from hfpatch._fixes.loaders import contents, rebuilds, replaced_archives
-from hfpatch._stock import Builder, TableBuilder
+from hfpatch._stock import Builder, TableBuilder, is_of_script
 
 _PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.
 
@@ -37,7 +37,7 @@ def _digest(builder: Builder) -> str | None:
     None if stock's name for the build follows the files already, or if some are downloads.
     """
     splits = getattr(builder.config, "data_files", None)
-    if not splits or not type(builder).__module__.startswith("datasets."):
+    if not splits or is_of_script(builder):
         return None
     if not rebuilds.has_only_local_files(builder):
         return None

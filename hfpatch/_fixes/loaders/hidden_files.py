@@ -44,7 +44,7 @@ def each_file(call: Call) -> object:
 
 @rebuilds.finds_wrong_builds
 def _has_hidden_file(builder: Builder, folder: str) -> rebuilds.Fault | None:
-    files = list(rebuilds.local_files(builder))
+    files = rebuilds.local_files(builder)
     is_all_there_is = rebuilds.has_only_local_files(builder) and all(
         _is_skipped(file) and os.path.basename(file).startswith(".") for file in files
     )

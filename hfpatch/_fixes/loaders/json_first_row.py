@@ -14,7 +14,7 @@ import pyarrow.parquet
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import json_heads, rebuilds
 from hfpatch._log import warn_once
-from hfpatch._stock import Builder, Features
+from hfpatch._stock import Builder, Features, data_files
 
 
 def load(call: Call) -> object:
@@ -66,7 +66,7 @@ def _is_one_file(builder: Builder) -> bool:
 
     The name must say JSON, since any other file may be an archive of several.
     """
-    files = [str(file) for files in builder.config.data_files.values() for file in files]
+    files = data_files(builder)
     return len(files) == 1 and bool(re.search(r"\.jsonl?(\.(gz|bz2|xz|zst|lz4))?$", files[0]))
 
 

@@ -28,7 +28,7 @@ from hfpatch._engine import gates, stubs
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.loaders import exact_numbers, json_heads, rebuilds
-from hfpatch._stock import Builder
+from hfpatch._stock import Builder, data_files
 
 _JSON = "datasets.packaged_modules.json.json"
 _FLOATS = "inexact floats"
@@ -120,7 +120,7 @@ def _change(
             if found.column.cast(kind).equals(column.cast(kind, safe=False)):
                 return None  # As when the feature has single precision.
             found = found._replace(fits_as_before=True)
-    elif features is None and sum(map(len, builder.config.data_files.values())) == 1:
+    elif features is None and len(data_files(builder)) == 1:
         found = found._replace(fits_as_before=found.fits_as_before or _is_json(builder))
     if not found.fits_as_before:
         return None

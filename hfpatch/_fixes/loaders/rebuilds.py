@@ -12,13 +12,13 @@ import os
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Optional
+from typing import Any, Callable, ContextManager, NamedTuple, Optional
 
 from hfpatch import _decisions, _filenames
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock, raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
-from hfpatch._stock import Builder, reuses_build
+from hfpatch._stock import Builder, data_files, is_of_script, reuses_build
 
 
 class Fault(NamedTuple):
@@ -152,7 +152,7 @@ def _said_in(folder: str) -> str:
 
 def source(builder: Builder) -> str:
     """The builder's files, in words for a message."""
-    first, *others = [str(file) for files in builder.config.data_files.values() for file in files]
+    first, *others = data_files(builder)
     return first.partition("?")[0] + (f" and {len(others)} more" if others else "")
 
 
@@ -162,7 +162,7 @@ def column(builder: Builder, name: str) -> str:
 
 def has_only_local_files(builder: Builder) -> bool:
     """False for a builder that has no files at all."""
-    return 0 < sum(1 for _ in local_files(builder)) == sum(map(len, builder.config.data_files.values()))
+    return 0 < len(local_files(builder)) == len(data_files(builder))
 
 
 def is_of(builder: object, loader: str) -> bool:
@@ -170,9 +170,8 @@ def is_of(builder: object, loader: str) -> bool:
     return any(kind.__module__.startswith(wanted) for kind in type(builder).__mro__)
 
 
-def local_files(builder: Builder) -> Iterator[str]:
-    for files in (builder.config.data_files or {}).values():
-        yield from (file for file in map(str, files) if "://" not in file)
+def local_files(builder: Builder) -> list[str]:
+    return [file for file in data_files(builder) if "://" not in file]
 
 
 def name_folder(call: Call) -> object:
@@ -184,7 +183,7 @@ def name_folder(call: Call) -> object:
     faults = []
     with or_stock("look for a wrong build"):
         # A script reads its files in its own way. A builder of the cache has none, and no say in its name.
-        if type(builder).__module__.startswith("datasets.") and getattr(builder.config, "data_files", None):
+        if not is_of_script(builder) and getattr(builder.config, "data_files", None):
             faults = [fault for _, test in sorted(_tests.items()) if (fault := test(builder, folder))]
     if not any(fault.is_shown for fault in faults):
         return folder

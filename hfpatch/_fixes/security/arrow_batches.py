@@ -37,5 +37,5 @@ def tables(call: Call) -> object:
 
     # `_cast_table` is all that stock uses of the builder here, and the first thing that it does with a table.
     call.set("self", SimpleNamespace(_cast_table=cast_if_valid))
-    call.set("files", origins.each_file(call.get("files"), seen))
+    call.set("files", origins.each_file(call.get("files"), seen.append))
     return call()

@@ -21,7 +21,7 @@ from hfpatch._engine.call import Call, setting
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._fixes.security import origins
-from hfpatch._stock import Builder
+from hfpatch._stock import Builder, data_files, is_of_script
 
 _PLACES = ("data_dir", "data_files")  # the keys of a config that lead to files
 _UNPACKING = r"(?:(?:zip|tar|gzip|bz2|xz|lz4|zstd)://(?:(?!::).)*::)*"
@@ -132,7 +132,7 @@ def _check_links(builder: Builder, path: str, data_dir: str | None) -> None:
     The links in a download were made by its cache or its user, or have been checked.
     """
     is_packaged = path in sys.modules["datasets.load"]._PACKAGED_DATASETS_MODULES
-    is_script = not type(builder).__module__.startswith("datasets.")
+    is_script = is_of_script(builder)
     if is_script or "://" in str(data_dir) or not (is_packaged or os.path.isdir(path)):
         return
     base = "" if is_packaged else path
@@ -141,7 +141,7 @@ def _check_links(builder: Builder, path: str, data_dir: str | None) -> None:
         folders.append(os.path.realpath(path))
     if origins.root(folders[-1]) is not None:
         return
-    for file in origins.data_files(builder):
+    for file in data_files(builder):
         source = re.sub(f"^{_UNPACKING}", "", file)
         if not any(origins.is_under(os.path.realpath(source), folder) for folder in folders):
             raise origins.refusal(file, f"a link in {folders[-1]} leads outside it", "strict-paths")

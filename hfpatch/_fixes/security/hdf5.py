@@ -5,8 +5,9 @@ See https://github.com/huggingface/datasets/pull/8355
 
 from __future__ import annotations
 
+import functools
 import sys
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 from hfpatch._engine.call import Call
 from hfpatch._fixes.security import origins
@@ -16,23 +17,19 @@ _HDF5 = "datasets.packaged_modules.hdf5.hdf5"
 
 
 def tables(call: Call) -> object:
-    call.set("files", _checked(call.get("files"), call.get("self")))
+    check = functools.partial(_check, builder=call.get("self"))
+    call.set("files", origins.each_file(call.get("files"), check))
     return call()
 
 
-def _checked(files: Iterable[Any], builder: Builder) -> Iterator[object]:
-    for file in files:
-        if not isinstance(file, str):  # Before 4.5 they come in lists.
-            yield _checked(file, builder)
-            continue
-        if origins.is_guarded(file, builder):
-            import h5py
+def _check(file: str, builder: Builder) -> None:
+    if origins.is_guarded(file, builder):
+        import h5py
 
-            open_file = vars(sys.modules[_HDF5]).get("open", open)  # Stock's own can open a URL.
-            with open_file(file, "rb") as opened, h5py.File(opened, "r") as top:
-                for name in _from_elsewhere(top, {top.id}):
-                    raise origins.refusal(file, f"{name!r} takes its values from another file")
-        yield file
+        open_file = vars(sys.modules[_HDF5]).get("open", open)  # Stock's own can open a URL.
+        with open_file(file, "rb") as opened, h5py.File(opened, "r") as top:
+            for name in _from_elsewhere(top, {top.id}):
+                raise origins.refusal(file, f"{name!r} takes its values from another file")
 
 
 def _from_elsewhere(group: Any, visited: set[object]) -> Iterator[str]:

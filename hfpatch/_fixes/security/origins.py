@@ -6,11 +6,11 @@ import itertools
 import os
 import posixpath
 import re
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.loading import is_applied
-from hfpatch._stock import Builder
+from hfpatch._stock import Builder, data_files
 
 # In huggingface_hub's cache. The files of a snapshot are links to blobs, which old releases resolve.
 _SNAPSHOT = r".*/(?:datasets|models|spaces)--[^/]+/(?:snapshots/[^/]+|blobs)"
@@ -38,19 +38,14 @@ def is_guarded(path: str, builder: Builder | None = None) -> bool:
     return is_applied("strict-paths") or is_downloaded(path, builder)
 
 
-def data_files(builder: Builder) -> Iterator[str]:
-    for files in (builder.config.data_files or {}).values():
-        yield from map(str, files)
-
-
-def each_file(files: Iterable[Any], seen: list[str]) -> Iterator[object]:
-    """The `files` of a builder, which come in lists before 4.5. Each is appended to `seen` as it is taken."""
+def each_file(files: Iterable[Any], look_at: Callable[[str], None]) -> Iterator[object]:
+    """The `files` of a builder, which come in lists before 4.5. Each is looked at before stock takes it."""
     for file in files:
         if isinstance(file, str):
-            seen.append(file)
+            look_at(file)
             yield file
         else:
-            yield each_file(file, seen)
+            yield each_file(file, look_at)
 
 
 def stays_inside(path: str, depth: int) -> bool:

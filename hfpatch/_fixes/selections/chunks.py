@@ -9,14 +9,11 @@ import pyarrow
 from pyarrow import types
 
 from hfpatch._engine import gates
+from hfpatch._fixes.arrow_types import is_list
 
 FEWEST = 16  # Fewer chunks, or rows, are not worth the look.
 MANY = 64  # A read of fewer short rows does not earn back what the look and the join cost.
 _SMALL_CHUNK_BYTES = 4096  # Copying a larger one costs more than handling it alone.
-
-
-def is_list(kind: pyarrow.DataType) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def is_text(kind: pyarrow.DataType) -> bool:

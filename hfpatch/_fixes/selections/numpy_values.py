@@ -11,6 +11,7 @@ from typing import Callable
 import pyarrow
 import pyarrow.compute
 
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.selections import chunks
 
 _MOST_ROWS = 2**14  # Stock's rows are views of the file. A copy of more would be bounded by the dataset.
@@ -44,7 +45,7 @@ def _is_copied_by_stock(column: pyarrow.ChunkedArray) -> bool:
     Other lists stay views, and a view that a job keeps would keep the whole joined array alive.
     """
     kind = column.type
-    if not chunks.is_list(kind):
+    if not is_list(kind):
         return not _has_lists(kind)
     first = column[0].values  # It often shows what would take long to learn from all rows.
     if kind.value_type.num_fields or first.null_count or len(first) != len(column[-1]):
@@ -53,4 +54,4 @@ def _is_copied_by_stock(column: pyarrow.ChunkedArray) -> bool:
 
 
 def _has_lists(kind: pyarrow.DataType) -> bool:
-    return chunks.is_list(kind) or bool(kind.num_fields and any(_has_lists(field.type) for field in kind))
+    return is_list(kind) or bool(kind.num_fields and any(_has_lists(field.type) for field in kind))

@@ -14,6 +14,7 @@ import pyarrow
 from pyarrow import types
 
 from hfpatch._engine import gates
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.selections import chunks
 
 _ROWS_AT_ONCE = 2048  # It bounds the copies that are made beside the result.
@@ -74,14 +75,14 @@ def _starts_long(column: pyarrow.ChunkedArray) -> bool:
 
     Items among nulls are converted no faster than on stock.
     """
-    if not chunks.is_list(column.type) or not chunks.is_plain(column.type):
+    if not is_list(column.type) or not chunks.is_plain(column.type):
         return False
     items = column[0].values
     return len(items) >= chunks.FEWEST and not items.null_count
 
 
 def _has_long_lists_of_numbers(array: pyarrow.Array) -> bool:
-    if len(array) < chunks.MANY or not chunks.is_list(array.type):
+    if len(array) < chunks.MANY or not is_list(array.type):
         return False
     return _is_number(array.type.value_type) and len(array.flatten()) >= _LONG_LIST * len(array)
 

@@ -7,24 +7,19 @@ See https://github.com/huggingface/accelerate/issues/4080
 
 from __future__ import annotations
 
-import copy
 from types import SimpleNamespace
 
 from datasets import iterable_dataset
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
+from hfpatch._fixes.streams import nodes
 from hfpatch._stock import Node
 
 
 def _copied(node: Node) -> Node:
     """Stock changes the seeds in the nodes that it is given, and the next epoch must not see that."""
-    made = copy.copy(node)
-    if hasattr(node, "ex_iterable"):
-        made.ex_iterable = _copied(node.ex_iterable)
-    if hasattr(node, "ex_iterables"):
-        made.ex_iterables = [_copied(child) for child in node.ex_iterables]
-    return made
+    return nodes.copy_over(node, _copied)
 
 
 def prepare(call: Call) -> object:

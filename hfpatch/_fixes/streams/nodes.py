@@ -43,8 +43,11 @@ def shards(node: Node) -> int:
 
 def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
     """A copy of `node` over its changed children. A node of the job's own stays as it is."""
-    if kind(node) == "?":
-        return node
+    return node if kind(node) == "?" else copy_over(node, change)
+
+
+def copy_over(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of `node` over its changed children, whoever has written its class."""
     made = copy.copy(node)
     if hasattr(node, "ex_iterable"):
         made.ex_iterable = change(node.ex_iterable)

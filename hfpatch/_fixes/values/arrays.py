@@ -11,6 +11,8 @@ import numpy
 import pyarrow
 from pyarrow import types
 
+from hfpatch._fixes.arrow_types import is_list
+
 # It is given an array, the type that it must get, and its feature if that is known.
 Convert = Callable[[Any, Any, object], Any]
 
@@ -19,12 +21,6 @@ MISFITS = (TypeError, ValueError, NotImplementedError)  # Arrow's errors derive 
 
 class UnevenRows(TypeError):
     """Lists cannot get a fixed size, as a row has another length."""
-
-
-def is_list(kind: object) -> bool:
-    return isinstance(kind, (pyarrow.ListType, pyarrow.LargeListType, pyarrow.FixedSizeListType)) and (
-        not types.is_map(kind)
-    )
 
 
 def is_nested(kind: pyarrow.DataType) -> bool:

@@ -19,6 +19,7 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.values import arrays
 from hfpatch._fixes.values.miscasts import BREAKS_SLICES, LOSES_NULLS
 from hfpatch._log import warn_once
@@ -39,7 +40,7 @@ def _embed_column(column: pyarrow.ChunkedArray, feature: object, is_save: bool, 
 def _is_slice_with_nulls(array: pyarrow.Array) -> bool:
     if pyarrow.types.is_struct(array.type):
         return any(_is_slice_with_nulls(array.field(index)) for index in range(array.type.num_fields))
-    return bool(arrays.is_list(array.type) and array.null_count and arrays.offsets(array)[0])
+    return bool(is_list(array.type) and array.null_count and arrays.offsets(array)[0])
 
 
 def _is_at_risk(array: pyarrow.Array, feature: object, is_save: bool) -> bool:
@@ -89,7 +90,7 @@ def embed_table(call: Call, is_save: bool = False) -> object:
 
 
 def _has_bare_paths(array: pyarrow.Array) -> bool:
-    if arrays.is_list(array.type):
+    if is_list(array.type):
         return arrays.is_nested(array.type.value_type) and _has_bare_paths(arrays.items(array))
     if not pyarrow.types.is_struct(array.type):
         return False
@@ -102,7 +103,7 @@ def _has_bare_paths(array: pyarrow.Array) -> bool:
 def embed_for_writer(call: Call) -> object:
     rows: Any = embed_table(call, is_save=True)
     with or_stock("look for files that are not embedded"):
-        lists = [column for column in rows.columns if any(map(arrays.is_list, arrays.parts(column.type)))]
+        lists = [column for column in rows.columns if any(map(is_list, arrays.parts(column.type)))]
         if gates.loaded("datasets") < (2, 17) and any(
             _has_bare_paths(chunk) for column in lists for chunk in column.chunks
         ):

@@ -23,6 +23,7 @@ from pyarrow import types
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.values import arrays
 from hfpatch._stock import Table
 
@@ -51,7 +52,7 @@ def _wide_integers(
 ) -> Iterator[pyarrow.Array | pyarrow.ChunkedArray]:
     if types.is_struct(array.type):
         yield from (leaf for child in array.flatten() for leaf in _wide_integers(child))
-    elif arrays.is_list(array.type):
+    elif is_list(array.type):
         yield from _wide_integers(array.values)  # pyarrow may look at the values outside of a slice, too.
     elif types.is_int64(array.type) or types.is_uint64(array.type):
         yield array

@@ -10,6 +10,7 @@ from datasets import Value
 from pyarrow import types
 
 from hfpatch._engine import gates
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.values import arrays
 
 _RELEASE = gates.loaded("datasets")
@@ -83,7 +84,7 @@ def _is_miscast(array: pyarrow.Array, kind: pyarrow.DataType, in_slices: bool) -
     if types.is_struct(array.type) and types.is_struct(kind):
         names = {field.name for field in array.type}
         return any(_is_miscast(array.field(f.name), f.type, in_slices) for f in kind if f.name in names)
-    if not (arrays.is_list(array.type) and arrays.is_list(kind)):
+    if not (is_list(array.type) and is_list(kind)):
         return False
     if types.is_fixed_size_list(array.type):
         is_wrong = _from_fixed_size(array, kind, in_slices or array.offset > 0)
@@ -147,6 +148,6 @@ def _is_shifted(array: pyarrow.Array) -> bool:
         return _is_shifted(array.storage)
     if types.is_struct(array.type):
         return any(_is_shifted(array.field(index)) for index in range(array.type.num_fields))
-    if not arrays.is_list(array.type):
+    if not is_list(array.type):
         return False
     return bool(array.offset == 0 and arrays.offsets(array)[0]) or _is_shifted(array.values)

@@ -15,6 +15,7 @@ import pyarrow
 import pyarrow.compute
 
 from hfpatch import _decisions
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.values import arrays
 from hfpatch._log import warn_once
 
@@ -33,7 +34,7 @@ def _warn_of_rounding(column: pyarrow.ChunkedArray) -> None:
 
 def _read(column: pyarrow.ChunkedArray) -> object:
     """The column as a numpy array, or None if stock fails on it for a reason that is not ours to mend."""
-    is_lists = arrays.is_list(column.type) and column.null_count > 0
+    is_lists = is_list(column.type) and column.null_count > 0
     if not (is_lists or pyarrow.types.is_temporal(column.type)):
         return None
     parts = [chunk.to_numpy(zero_copy_only=False) for chunk in arrays.chunks(column)]

@@ -13,12 +13,13 @@ from datasets.features import features as stock
 from pyarrow import types
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.values import arrays, nested_casts
+from hfpatch._fixes.arrow_types import is_list
+from hfpatch._fixes.values import nested_casts
 from hfpatch._log import warn_once
 
 
 def _becomes_text(own: Any, former: Any) -> bool:
-    if arrays.is_list(own) and arrays.is_list(former):
+    if is_list(own) and is_list(former):
         return _becomes_text(own.value_type, former.value_type)
     if types.is_struct(own) and types.is_struct(former):
         kinds = {field.name: field.type for field in own}
