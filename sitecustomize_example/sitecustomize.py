@@ -1,8 +1,8 @@
 """Activates hfpatch in every Python process.
 
-Put this folder on PYTHONPATH, or copy this file into site-packages. Python runs only the first
-``sitecustomize`` that it finds, so this one also runs the next in line. In an interpreter without
-hfpatch, of any version, it does nothing else and prints nothing.
+Put this folder on PYTHONPATH, or copy this file into site-packages (not on Debian, whose own comes first).
+Python runs only the first ``sitecustomize`` that it finds, so this one also runs the next in line. In an
+interpreter without hfpatch, of any version, it does nothing else and prints nothing.
 """
 
 import os

@@ -12,7 +12,7 @@ import os
 import re
 from typing import Any, Mapping
 
-from datasets import is_caching_enabled
+from datasets import fingerprint
 
 from hfpatch import _decisions
 from hfpatch._caches.transform_call import current
@@ -31,7 +31,7 @@ def choose(call: Call) -> bool:
     """Return whether the choice has to wait until stock has named the cache file."""
     reuse = call.get("load_from_cache_file")
     named = call.get("cache_file_name")
-    if not (is_caching_enabled() if reuse is None else reuse):
+    if not (fingerprint.is_caching_enabled() if reuse is None else reuse):
         return False
     if named and (num_proc := _other_cache(call.arguments(), named)):
         use(call, num_proc)

@@ -8,7 +8,6 @@ import os
 import sys
 import time
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any, ContextManager
 
 from hfpatch import _decisions, _filenames, _journal
@@ -19,6 +18,7 @@ from hfpatch._engine import gates
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import suppress
 from hfpatch._log import log
+from hfpatch._paths import Path
 from hfpatch._pools.workers import child
 from hfpatch._sharing.proofs import proof
 from hfpatch._stock import Dataset

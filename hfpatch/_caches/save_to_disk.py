@@ -14,7 +14,6 @@ import shutil
 import stat
 import sys
 from contextvars import ContextVar
-from pathlib import PurePath
 from typing import Any, Iterator
 
 from hfpatch import _decisions
@@ -22,6 +21,7 @@ from hfpatch._engine import gates, settings
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._host import mounts
+from hfpatch._paths import PurePath
 from hfpatch._sharing.leases import build, files
 from hfpatch._stock import ARROW, Dataset
 

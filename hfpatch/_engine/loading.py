@@ -2,6 +2,9 @@
 
 A patch is loaded whole. If that fails, none of its steps ever runs, and its calls go on as on stock.
 There is no lock here: Python's own lock on each module makes one thread wait for another's import.
+
+The job may have wrapped or mocked parts of a library by then. So code that is loaded late imports a library's
+modules and not its names, and looks a class up at each use, in the module that defines the class.
 """
 
 from __future__ import annotations
@@ -14,8 +17,9 @@ import time
 from types import ModuleType
 from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
-from hfpatch import _trigger
+from hfpatch import _paths, _trigger  # noqa: F401 (`_paths` must be loaded early.)
 from hfpatch._engine.call import Call
+from hfpatch._engine.rows import UPKEEP
 from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._log import warn_once
 
@@ -88,11 +92,10 @@ def _load(part: Part) -> None:
         raise_if_from_signal_handler(error)
         reason = f"{type(error).__name__}: {error}"
         code.fail(reason)
-        warn_once(
-            f"{part[0]} could not be loaded ({reason}). The job goes on without it, and without any other "
-            f"patch that cannot be loaded. {_REMEDY}",
-            "loading",
-        )
+        others = sorted({patch for patch, _ in list(_unloaded)} - {part[0], UPKEEP})
+        later = f" These are not loaded yet, and may be lost too: {', '.join(others)}." if others else ""
+        message = f"{part[0]} could not be loaded ({reason}). The job goes on without it.{later} {_REMEDY}"
+        warn_once(message, "loading")
     _unloaded.pop(part, None)
 
 

@@ -139,14 +139,17 @@ def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bo
         warn_once(f"{patch.name} came too late to help. Import hfpatch before {target.package}.")
         return f"{target.module} was imported before hfpatch"
     fixes = {number: table.fixes[number] for number, refusal in refusals.items() if refusal is None}
-    if _install(patch, target, version, fixes, config):
+    # What the user has asked for by name must not be lost later, and neither must the patches that it needs.
+    asked = [table.patches[name] for name in enabled(table, config) if table.patches[name].opt_in]
+    loads_now = config.strict or any(patch.name in (each.name, *each.requires) for each in asked)
+    if _install(patch, target, version, fixes, loads_now):
         if patch is not table.observer:
             _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
         log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
 
 
-def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], config: Settings) -> bool:
+def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], loads_now: bool) -> bool:
     """`fixes` are by their numbers in the table. Return False if another thread has done this."""
     # All importing comes before the lock: a thread that waits for it may hold an import lock.
     dependencies.wrapt()
@@ -168,7 +171,7 @@ def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], 
             loading.find(entry.name)
     # The upkeep hides our stubs from fingerprints, so it must be there whatever else fails to load.
     for owner, code in names.items():
-        if config.strict or owner == UPKEEP:
+        if loads_now or owner == UPKEEP:
             for name in code:
                 loading.find(name)
     if target.module == target.package:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import time
-from pathlib import Path
 
 from hfpatch._host import processes
 from hfpatch._host.textfiles import read
+from hfpatch._paths import Path
 
 # Polling stays below these. Any write counts, since polling does not write.
 _CPU_FRACTION = 0.05

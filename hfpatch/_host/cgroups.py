@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PurePosixPath
-
 from hfpatch._host import mounts
 from hfpatch._host.textfiles import read
+from hfpatch._paths import Path, PurePosixPath
 
 ROOT = Path("/")
 

@@ -7,11 +7,11 @@ import os
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Iterator, Mapping
 
 from hfpatch._host import cgroups, processes
 from hfpatch._host.textfiles import number, read
+from hfpatch._paths import Path
 
 # torchrun and accelerate, DeepSpeed, Open MPI, MPICH, srun: the innermost launcher comes first.
 _RANK_COUNTS = (

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 
 from hfpatch._host import cgroups
 from hfpatch._host.textfiles import number
+from hfpatch._paths import Path
 
 # The limit, the usage, and the statistics of the file cache that the kernel can drop: v2, then v1.
 _FILES = (

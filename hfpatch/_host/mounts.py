@@ -6,11 +6,11 @@ import functools
 import os
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from hfpatch._host import libc
 from hfpatch._host.textfiles import read
+from hfpatch._paths import Path
 
 # These programs emulate a rename by copying and deleting, and cache inside their daemon.
 _OBJECT_STORES = re.compile(r"s3fs|rclone|gcsfuse|blobfuse2?|goofys|geesefs|mountpoint-s3|ossfs|cosfs")
@@ -30,7 +30,10 @@ class Mount(NamedTuple):
     flags: str = ""  # of this mount of it
 
 
-def listed(root: Path = Path("/")) -> Iterator[Mount]:
+_ROOT = Path("/")
+
+
+def listed(root: Path = _ROOT) -> Iterator[Mount]:
     for line in read(root / "proc/self/mountinfo").splitlines():
         mount, _, source = (part.split() for part in line.partition(" - "))
         if len(mount) >= 5 and len(source) >= 3:

@@ -8,11 +8,11 @@ import re
 import socket
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Mapping
 
 from hfpatch import _launcher
 from hfpatch._host.textfiles import read
+from hfpatch._paths import Path
 
 # Fields of /proc/PID/stat, counted from after the command name.
 _STATE, _PARENT, _TIMES, _STARTED = (0, 1, 11, 19)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
+
+from hfpatch._paths import Path
 
 
 def read(path: Path) -> str:

@@ -14,11 +14,11 @@ import re
 import sys
 import traceback
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
+from hfpatch._paths import Path
 
 _SOFT = 1  # omp_pause_soft, which keeps the settings
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat

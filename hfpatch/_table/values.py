@@ -518,7 +518,7 @@ FIXES = (
         "_fixes.values.json_values",
         [
             Step(f"{WRITER}:TypedSequence.__arrow_array__", "encoding_json", How.DECORATES),
-            Step("datasets.io.json:JsonDatasetWriter.__init__", "make_writer"),
+            Step("datasets.io.json:JsonDatasetWriter._batch_json", "export_batch"),
             *(
                 if_present(f"{ARROW}:Dataset.{name}", "export")
                 for name in ("to_dict", "to_list", "to_pandas")

@@ -1,17 +1,19 @@
 """The import rules of docs/architecture.md, checked on the source."""
 
 import ast
+import contextlib
 import functools
+import importlib.util
 import re
 
-from jobs import ROOT
+from jobs import ROOT, needs
 
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).replace(".__init__", ""): path
     for path in (ROOT / "hfpatch").rglob("*.py")
     if path.name != "sitecustomize.py"
 }
-LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_decisions", "_faults", "_policy")
+LEAVES = ("_log", "_filenames", "_launcher", "_journal", "_decisions", "_faults", "_policy", "_paths")
 BASE = ("_engine", "_host", "_stock", *LEAVES)
 MAY_IMPORT = {
     **dict.fromkeys(("_trigger", "_stock"), ()),
@@ -112,3 +114,20 @@ def test_one_module_names_the_files_that_hfpatch_writes():
         return any(re.match(r"\.?hfpatch-$|\.hfpatch-|\w*hfpatch\.pth", str(text)) for text in strings)
 
     assert [module for module, path in FILES.items() if names_a_file(path)] == ["hfpatch._filenames"]
+
+
+@needs("datasets", 2, 14)
+def test_code_that_is_loaded_late_binds_no_name_that_a_job_may_have_mocked():
+    of_the_language = ("__future__", "contextlib", "contextvars", "dataclasses", "types", "typing", "hfpatch")
+    for module in FILES:
+        if inside(module, "_fixes", "_caches", "_pools", "_sharing", "_host", "_neighbours"):
+            for node in ast.parse(FILES[module].read_text()).body:
+                if isinstance(node, ast.ImportFrom) and not node.module.startswith(of_the_language):
+                    for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                        assert is_module(name), f"{module} imports {name}"
+
+
+def is_module(name):
+    with contextlib.suppress(ModuleNotFoundError):  # Its parent is no package.
+        return importlib.util.find_spec(name) is not None
+    return False

@@ -82,7 +82,7 @@ def test_the_import_loads_few_of_our_modules_and_a_load_has_few_of_our_frames(jo
         return len(modules), max(depths)
 
     modules, frames = jobs.run(job).value
-    assert modules <= 40 and 5 < frames <= 20
+    assert modules <= 42 and 5 < frames <= 20
 
 
 @HAS_THE_FAULT
@@ -191,6 +191,32 @@ class TestAFirstCall:
             print(state(), sys.modules["hfpatch._fixes.loaders.rebuilds"] is first)
             """
         assert run(jobs, script) == (["applied True"], [])
+
+    def test_under_the_jobs_own_mocks_and_wrappers(self, jobs):
+        script = """
+            from contextlib import ExitStack
+            from unittest import mock
+            datasets.disable_progress_bar()
+            cast = datasets.Dataset.cast
+            datasets.Dataset.cast = lambda *args, **kwargs: cast(*args, **kwargs)
+            with ExitStack() as mocks:
+                for name in ("Dataset", "Value", "Features", "io.json.JsonDatasetWriter"):
+                    mocks.enter_context(mock.patch(f"datasets.{name}"))
+                mocks.enter_context(mock.patch("pathlib.Path"))
+                states = {record.state for record in hfpatch.status()}
+            data.save_to_disk("saved")
+            data = datasets.concatenate_datasets([data, datasets.load_from_disk("saved")])
+            print("failed" in states, data.cast_column("x", datasets.Value("float32")).map(dict)[5], take())
+            """
+        assert run(jobs, script) == (["False {'x': 3.0} 6"], [])
+
+    def test_of_a_patch_that_was_asked_for_by_name_cannot_fail(self, jobs):
+        script = """
+            __import__("shutil").rmtree(os.path.dirname(hfpatch.__file__))
+            print([each.state for each in hfpatch.status() if each.name in ("safe-files", "strict-paths")])
+            """
+        printed, [warning] = run(jobs, script, env={**copied(jobs), "HFPATCH_ENABLE": "strict-paths"})
+        assert printed == ["['applied', 'applied']"] and "right-rows" in warning
 
     def test_after_a_change_of_folder_with_hfpatch_on_a_relative_path(self, jobs):
         copied(jobs)

@@ -6,12 +6,12 @@ import contextlib
 import copy
 import os
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 from hfpatch._caches.builds import stock_locks
 from hfpatch._engine import gates, settings
 from hfpatch._engine.call import Call
+from hfpatch._paths import Path
 from hfpatch._sharing.leases import build
 
 _attempt: ContextVar[build.Attempt | None] = ContextVar("attempt", default=None)

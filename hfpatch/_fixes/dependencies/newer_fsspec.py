@@ -13,7 +13,7 @@ import re
 from contextvars import ContextVar
 from typing import Any, ContextManager
 
-from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations import local
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -88,7 +88,7 @@ def find_filesystem(call: Call) -> object:
 
 def is_remote(call: Call) -> bool:
     says_remote = bool(call())
-    if says_remote and isinstance(call.get("fs"), LocalFileSystem):
+    if says_remote and isinstance(call.get("fs"), local.LocalFileSystem):
         _decisions.fired("newer-fsspec", "it took the local disk for local")
         return False
     return says_remote

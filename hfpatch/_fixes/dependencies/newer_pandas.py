@@ -9,7 +9,8 @@ Such strings are also mistaken by the casts to `ClassLabel` and to media, and ca
 from __future__ import annotations
 
 import pyarrow
-from datasets import Dataset, Value
+from datasets import arrow_dataset
+from datasets.features import features as stock
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -50,19 +51,21 @@ def concatenate(call: Call) -> object:
         return call()
     except ValueError:
         parts = list(call.get("dsets"))
-        if call.get("axis") or not all(isinstance(part, Dataset) for part in parts):
+        if call.get("axis") or not all(isinstance(part, arrow_dataset.Dataset) for part in parts):
             raise
-        plain = {name for part in parts for name, kind in part.features.items() if kind == Value("string")}
+        plain = {
+            name for part in parts for name, kind in part.features.items() if kind == stock.Value("string")
+        }
         large = [
             (index, name)
             for index, part in enumerate(parts)
             for name, kind in part.features.items()
-            if name in plain and kind == Value("large_string")
+            if name in plain and kind == stock.Value("large_string")
         ]
         if not large:
             raise
     for index, name in large:
-        parts[index] = parts[index].cast_column(name, Value("string"))
+        parts[index] = parts[index].cast_column(name, stock.Value("string"))
     _decisions.fired("newer-pandas", "it took a large string for a plain one")
     call.set("dsets", parts)
     return call()

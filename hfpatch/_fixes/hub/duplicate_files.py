@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, Iterator
 
 from datasets import data_files
@@ -18,6 +17,7 @@ from datasets import data_files
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call, setting
+from hfpatch._paths import Path
 from hfpatch._stock import DatasetModule
 
 _WHAT = "it loaded a file once that matches twice"

@@ -7,10 +7,10 @@ import io
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Mapping
 
 from hfpatch._faults import suppress
+from hfpatch._paths import Path
 from hfpatch._stock import Builder
 
 INFO = "dataset_info.json"

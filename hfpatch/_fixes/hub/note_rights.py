@@ -7,12 +7,12 @@ import glob
 import json
 import os
 import stat
-from pathlib import Path
 
 from hfpatch import _filenames
 from hfpatch._faults import suppress
 from hfpatch._fixes.hub import entries, unnoted
 from hfpatch._host import processes
+from hfpatch._paths import Path
 from hfpatch._sharing.leases import rights
 
 _READ = 0o044

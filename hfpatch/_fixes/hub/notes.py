@@ -11,12 +11,12 @@ import json
 import os
 import stat
 import sys
-from pathlib import PurePath
 from typing import Any, Mapping
 
 from hfpatch import _filenames
 from hfpatch._faults import suppress
 from hfpatch._fixes.hub import note_rights
+from hfpatch._paths import PurePath
 from hfpatch._sharing.leases import files
 
 FORMAT = 1

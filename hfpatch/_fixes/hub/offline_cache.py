@@ -22,7 +22,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ContextManager, Iterator, Mapping
 
-from datasets import DatasetBuilder, config, packaged_modules
+import datasets.builder
+from datasets import config, packaged_modules
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -204,12 +205,12 @@ def make_builder(call: Call) -> object:
     return stock.result()
 
 
-def _follow(builder: DatasetBuilder, own: Notes, is_online: bool) -> None:
+def _follow(builder: datasets.builder.DatasetBuilder, own: Notes, is_online: bool) -> None:
     _followed[id(builder)] = own, is_online
     weakref.finalize(builder, _followed.pop, id(builder), None)
 
 
-def _can_stand_in_for(builder: DatasetBuilder, arguments: Mapping[str, Any]) -> bool:
+def _can_stand_in_for(builder: datasets.builder.DatasetBuilder, arguments: Mapping[str, Any]) -> bool:
     """False for a script that is given local files, and for a builder that does more on loading than read its
     Arrow files.
     """
@@ -217,7 +218,9 @@ def _can_stand_in_for(builder: DatasetBuilder, arguments: Mapping[str, Any]) -> 
     if is_of_script(builder) and (arguments.get("data_files") or arguments.get("data_dir")):
         return False
     steps = ("_post_process", "_as_dataset", "as_dataset")
-    return all(getattr(kind, name, None) is getattr(DatasetBuilder, name, None) for name in steps)
+    return all(
+        getattr(kind, name, None) is getattr(datasets.builder.DatasetBuilder, name, None) for name in steps
+    )
 
 
 def prepare(call: Call) -> object:

@@ -10,7 +10,7 @@ import os
 from types import ModuleType
 from typing import cast
 
-from datasets import DatasetInfo
+import datasets.info
 
 from hfpatch._engine import gates
 from hfpatch._fixes.hub.entries import Entry
@@ -25,7 +25,7 @@ def reader(entry: Entry) -> Builder:
 
     Stock has a class for this from 2.16, and before that the Parquet builder serves.
     """
-    info = DatasetInfo.from_dict(copy.deepcopy(dict(entry.info)))
+    info = datasets.info.DatasetInfo.from_dict(copy.deepcopy(dict(entry.info)))
     name = str(info.builder_name)
     # The files start with the dataset's name, or before 2.14 with the builder's.
     prefix = getattr(info, "dataset_name", None) or name

@@ -5,14 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
-from pathlib import Path
+import urllib.parse
 from typing import Any, Mapping
-from urllib.parse import unquote
 
 from datasets import naming
 
 from hfpatch._fixes.hub import entries
 from hfpatch._fixes.hub.entries import Entry
+from hfpatch._paths import Path
 
 _DIGEST = re.compile(r"-[0-9a-f]{16}$")
 
@@ -67,7 +67,9 @@ def _has_files(given: Any, entry: Entry, sources: list[str]) -> bool:
     """Only plain names can be compared. A pattern may match more files than the entry was built from."""
     by_split = given if isinstance(given, Mapping) else {"train": given}
     names = [name for each in by_split.values() for name in ([each] if isinstance(each, str) else each)]
-    paths = [re.sub(r".*?(@|/resolve/)[^/]+/", "", unquote(source), count=1) for source in sources]
+    paths = [
+        re.sub(r".*?(@|/resolve/)[^/]+/", "", urllib.parse.unquote(source), count=1) for source in sources
+    ]
     is_unambiguous = len(by_split) == 1 or len(names) == len(by_split)
     return (
         is_unambiguous and paths == names and list(entry.info.get("splits") or ()) == list(map(str, by_split))

@@ -9,14 +9,14 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from pathlib import Path
 from typing import Iterable
 
 from datasets import config
-from huggingface_hub import HfFileSystem
+from huggingface_hub import hf_file_system
 
 from hfpatch._faults import suppress
 from hfpatch._fixes.loaders import rebuilds
+from hfpatch._paths import Path
 from hfpatch._stock import Builder, data_files
 
 _AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
@@ -26,7 +26,7 @@ def _blobs(builder: Builder, files: Iterable[str]) -> dict[str, object]:
     """By the path of each file in the repository, the id that the Hub gives its contents."""
     found = [match for file in files if (match := _AT_COMMIT.fullmatch(file))]
     folder = posixpath.commonpath([posixpath.dirname(f"{match[1]}/{match[2]}") for match in found])
-    hub = HfFileSystem(endpoint=config.HF_ENDPOINT, token=builder.token)
+    hub = hf_file_system.HfFileSystem(endpoint=config.HF_ENDPOINT, token=builder.token)
     listed = hub.find(folder, detail=True, expand_info=False)
     # Some releases of the client leave the commit out of the names that they list.
     ids = {re.sub("@[0-9a-f]{40}", "", name, count=1): about["blob_id"] for name, about in listed.items()}

@@ -16,7 +16,6 @@ import os
 import re
 import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Iterator, cast
 
 import datasets
@@ -26,6 +25,7 @@ from datasets import streaming, table
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock
 from hfpatch._fixes.loaders import contents, rebuilds, replaced_archives
+from hfpatch._paths import Path
 from hfpatch._stock import Builder, TableBuilder, is_of_script
 
 _PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.

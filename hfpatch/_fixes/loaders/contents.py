@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 from typing import Mapping, Sequence
 
 import xxhash
 
 from hfpatch import _filenames
 from hfpatch._faults import suppress
+from hfpatch._paths import Path
 from hfpatch._sharing.leases import files
 
 FORMAT = 1

@@ -5,12 +5,12 @@ They are opened in turn here too, until one has waited for the mount. So a quick
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextvars
 import copy
 import functools
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, Sequence
 
 from hfpatch import _decisions
@@ -45,7 +45,7 @@ def _side_by_side(opens: Sequence[Callable[[], object]]) -> list[object]:
     """
     _decisions.fired("fast-loads", "it opened shards side by side")
     started = []
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with concurrent.futures.ThreadPoolExecutor(_THREADS) as threads:
         try:
             with suppress(RuntimeError):  # No thread can be started, as at a limit or during the exit.
                 for open_one in opens:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pyarrow
-from datasets import Value
+from datasets.features import features as stock
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -30,7 +30,7 @@ def cast(call: Call) -> object:
 
 def _is_text(builder: Builder, name: str) -> bool:
     features = builder.config.features
-    return bool(features and features.get(name) == Value("string"))
+    return bool(features and features.get(name) == stock.Value("string"))
 
 
 @rebuilds.finds_wrong_builds

@@ -11,13 +11,13 @@ import json
 import os
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Callable, ContextManager, NamedTuple, Optional
 
 from hfpatch import _decisions, _filenames
 from hfpatch._engine.call import Call, setting
 from hfpatch._faults import or_stock, raise_if_from_signal_handler, suppress
 from hfpatch._log import warn_once
+from hfpatch._paths import Path
 from hfpatch._stock import Builder, data_files, is_of_script, reuses_build
 
 

@@ -11,13 +11,13 @@ import filecmp
 import hashlib
 import os
 import sys
-from pathlib import Path
 
 from hfpatch import _filenames
 from hfpatch._engine import gates, settings, stubs
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
 from hfpatch._fixes.loaders import contents, rebuilds
+from hfpatch._paths import Path
 from hfpatch._sharing.leases import files
 from hfpatch._sharing.leases.claim import Claim, Outcome
 from hfpatch._sharing.leases.lease import Lease

@@ -7,12 +7,12 @@ See https://github.com/huggingface/datasets/pull/7144
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import IO, Any, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.loaders import rebuilds
+from hfpatch._paths import Path
 from hfpatch._stock import Builder
 
 _DOT = "\0"  # stands for a folder's dot while stock reads, since no name can hold it

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
 import os
-from importlib.util import find_spec
-from tarfile import TarInfo
+import tarfile
 from typing import Iterable, Iterator
 
 from hfpatch import _decisions
@@ -21,7 +21,7 @@ from hfpatch._log import log
 _LONGEST_LINK = 1023
 
 
-def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
+def of_tar(members: Iterable[tarfile.TarInfo], archive: str, folder: str) -> Iterator[tarfile.TarInfo]:
     """The members that may be extracted. Each is judged once the members before it are on disk."""
     has_links = False
     refused = set()
@@ -52,7 +52,7 @@ def of_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[Ta
         _say_left_out(member.name, archive, reason)
 
 
-def of_local_tar(members: Iterable[TarInfo], archive: str, folder: str) -> Iterator[TarInfo]:
+def of_local_tar(members: Iterable[tarfile.TarInfo], archive: str, folder: str) -> Iterator[tarfile.TarInfo]:
     top = os.path.realpath(folder)
     has_links = False
     for member in members:
@@ -76,7 +76,7 @@ def extract_checked(call: Call, library: str) -> object:
     """For rar and 7z, whose libraries extract everything at once and list no targets of links."""
     archive = os.fspath(call.get("input_path"))
     folder = os.fspath(call.get("output_path"))
-    if not origins.is_guarded(archive) or find_spec(library) is None:
+    if not origins.is_guarded(archive) or importlib.util.find_spec(library) is None:
         return call()
     listed = _listing(archive, library)
     links = {os.path.normpath(name) for name, is_link in listed if is_link}

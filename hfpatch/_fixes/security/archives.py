@@ -9,7 +9,7 @@ See https://github.com/huggingface/datasets/pull/5016 and https://github.com/hug
 from __future__ import annotations
 
 import os
-from tarfile import TarInfo
+import tarfile
 from typing import Iterable
 
 from hfpatch import _decisions
@@ -23,7 +23,7 @@ def open_tar(call: Call) -> object:
     allowed = archive_members.of_tar if origins.is_guarded(name) else archive_members.of_local_tar
     extract_all = archive.extractall
 
-    def extract_inside(path: str, members: Iterable[TarInfo] = archive) -> None:
+    def extract_inside(path: str, members: Iterable[tarfile.TarInfo] = archive) -> None:
         extract_all(path, allowed(members, name, os.fspath(path)))
 
     archive.extractall = extract_inside

@@ -12,10 +12,10 @@ import os
 import posixpath
 import re
 import sys
+import urllib.parse
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Iterator, Mapping
-from urllib.parse import unquote, urlparse
 
 from hfpatch._engine.call import Call, setting
 from hfpatch._engine.loading import is_applied
@@ -41,10 +41,15 @@ class _Repository:
         if own := re.match(f"{_UNPACKING}(?:{self.own_address})/", name):
             start = ""
             name = name[own.end() :]
-        if name.startswith("/") or "::" in name or "://" in name or (is_pattern and urlparse(name).scheme):
+        if (
+            name.startswith("/")
+            or "::" in name
+            or "://" in name
+            or (is_pattern and urllib.parse.urlparse(name).scheme)
+        ):
             return False
         path = posixpath.join(start, name)  # A server may unquote it, and a disk does not.
-        return origins.stays_inside(path, 0) and origins.stays_inside(unquote(path), 0)
+        return origins.stays_inside(path, 0) and origins.stays_inside(urllib.parse.unquote(path), 0)
 
     def outsider(self, config: Mapping[str, Any]) -> tuple[str, object] | None:
         """The key and the first value of a `config` that is not a path in this repository."""

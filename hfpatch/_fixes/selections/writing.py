@@ -6,7 +6,7 @@ Only a cast to the type that the column has already is known to give the same by
 from __future__ import annotations
 
 import pyarrow
-from datasets.features.features import get_nested_type
+from datasets.features import features as stock
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
@@ -30,7 +30,7 @@ def write_batch(call: Call) -> object:
 
 
 def _joined(column: pyarrow.ChunkedArray, feature: object) -> object:
-    if not chunks.is_plain(column.type) or get_nested_type(feature) != column.type:
+    if not chunks.is_plain(column.type) or stock.get_nested_type(feature) != column.type:
         return column
     whole = chunks.joined(column)
     # A cast builds a list or a struct that has nulls anew. What it leaves under them depends on the chunks.

@@ -7,7 +7,7 @@ See https://github.com/huggingface/datasets/pull/8053
 
 from __future__ import annotations
 
-from datasets.iterable_dataset import FormattedExamplesIterable
+from datasets import iterable_dataset
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -15,7 +15,11 @@ from hfpatch._engine.call import Call
 
 def make_filter(call: Call) -> object:
     source = call.get("ex_iterable")
-    if isinstance(source, FormattedExamplesIterable) and source.is_typed and source.features is None:
+    if (
+        isinstance(source, iterable_dataset.FormattedExamplesIterable)
+        and source.is_typed
+        and source.features is None
+    ):
         _decisions.fired("right-rows", "it gave a filter the features of its stream")
         source._features = source.ex_iterable.features  # Stock has just made this node for the filter.
     return call()

@@ -6,7 +6,7 @@ share no column. The axis that a process uses first for them keeps stock's finge
 
 from __future__ import annotations
 
-from datasets import Dataset, fingerprint
+from datasets import arrow_dataset, fingerprint
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -15,7 +15,9 @@ _first_axes: dict[str, object] = {}  # by stock's fingerprint
 
 
 def _fit_side_by_side(parts: object) -> bool:
-    if not isinstance(parts, (list, tuple)) or not all(isinstance(part, Dataset) for part in parts):
+    if not isinstance(parts, (list, tuple)) or not all(
+        isinstance(part, arrow_dataset.Dataset) for part in parts
+    ):
         return False
     parts = [part for part in parts if len(part)]
     if len(parts) < 2 or any(len(part) != len(parts[0]) or part._indices is not None for part in parts):

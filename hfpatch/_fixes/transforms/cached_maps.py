@@ -6,7 +6,7 @@ see `axis_fingerprint.py`.
 
 from __future__ import annotations
 
-from datasets.table import ConcatenationTable
+import datasets.table
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
@@ -18,7 +18,9 @@ def _is_wrong(call: Call, mapped: Dataset) -> bool:
     dataset = call.get("self")
     if call.get("batched") or call.get("cache_file_name") or call.get("new_fingerprint"):
         return False
-    if dataset._format_type in ("arrow", "pandas") or not isinstance(dataset.data, ConcatenationTable):
+    if dataset._format_type in ("arrow", "pandas") or not isinstance(
+        dataset.data, datasets.table.ConcatenationTable
+    ):
         return False  # A function that returns a table may give it any rows.
     return bool(mapped.cache_files and mapped.column_names and len(mapped) != len(dataset))
 

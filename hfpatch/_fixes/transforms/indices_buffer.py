@@ -5,7 +5,7 @@ Before 5.2 it takes the first column of the data for them, which gives other row
 
 from __future__ import annotations
 
-from datasets.table import InMemoryTable
+import datasets.table
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -24,5 +24,5 @@ def from_buffer(call: Call) -> object:
     )
     call.set("indices_buffer", None)
     whole = call()
-    indices = InMemoryTable.from_buffer(buffer)
+    indices = datasets.table.InMemoryTable.from_buffer(buffer)
     return type(whole)(whole.data, info=whole.info, split=whole.split, indices_table=indices)

@@ -8,7 +8,7 @@ See https://github.com/huggingface/datasets/pull/7912
 from __future__ import annotations
 
 from datasets import config
-from datasets.utils.py_utils import convert_file_size_to_int
+from datasets.utils import py_utils
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -21,7 +21,7 @@ def _has_too_many_shards(call: Call) -> bool:
         return False
     if (call.get("num_proc") or 1) > len(dataset):
         return True
-    limit = convert_file_size_to_int(call.get("max_shard_size") or config.MAX_SHARD_SIZE)
+    limit = py_utils.convert_file_size_to_int(call.get("max_shard_size") or config.MAX_SHARD_SIZE)
     # The first test is cheap. Stock's estimate also asks for the size of each image and sound.
     return bool(
         dataset.data.nbytes >= limit * len(dataset.data)

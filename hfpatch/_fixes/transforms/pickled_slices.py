@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from datasets.table import InMemoryTable
+import datasets.table
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -36,7 +36,7 @@ def _with_empty_block(state: dict[str, Any], schema: Any) -> dict[str, Any]:
         )
     else:  # Stock cannot unpickle it.
         _decisions.fired("right-rows", what)
-    return {**state, "blocks": [[InMemoryTable(schema.empty_table())], *state["blocks"]]}
+    return {**state, "blocks": [[datasets.table.InMemoryTable(schema.empty_table())], *state["blocks"]]}
 
 
 def get_state(call: Call) -> object:

@@ -15,9 +15,8 @@ from typing import Any, Iterator
 
 import numpy
 import pyarrow
-from datasets import Dataset, table
-from datasets.features.features import get_nested_type
-from datasets.fingerprint import Hasher
+from datasets import fingerprint, table
+from datasets.features import features as stock
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -25,7 +24,6 @@ from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.values import arrays, miscasts, nested_casts
 from hfpatch._log import warn_once
 
-_DEFAULT_BATCH = inspect.signature(Dataset.cast).parameters["batch_size"].default
 _TRIES = 4  # batches of each column, since a cache hit pays for them too
 _ROWS = 32  # of a selection
 
@@ -42,7 +40,8 @@ def _miscast_columns(call: Call) -> Iterator[str]:
         return
     length = len(dataset)
     indices = dataset._indices
-    size = max(call.get("batch_size", _DEFAULT_BATCH) or 0, 0) or length
+    default = inspect.signature(call.function).parameters["batch_size"].default
+    size = max(call.get("batch_size", default) or 0, 0) or length
     workers = min(max(call.get("num_proc") or 1, 1), length)
     for field in (field for field in schema if arrays.is_nested(field.type)):
         column = rows[field.name]
@@ -99,7 +98,7 @@ def _goes_wrong(batch: pyarrow.ChunkedArray, feature: object) -> bool:
         warnings.simplefilter("ignore")
         made = table.cast_array_to_feature(batch, feature)
         try:
-            exact = arrays.rebuilt(batch, get_nested_type(feature), feature, nested_casts.convert)
+            exact = arrays.rebuilt(batch, stock.get_nested_type(feature), feature, nested_casts.convert)
         except arrays.UnevenRows:  # It stays as stock makes it.
             return False
         # The writer joins several chunks, which mends their offsets.
@@ -111,7 +110,7 @@ def cast(call: Call) -> object:
     with or_stock("check a cast"):
         if names := list(_miscast_columns(call)):
             dataset = copy.copy(call.args[0])
-            dataset._fingerprint = Hasher.hash(f"{dataset._fingerprint} exact-values")
+            dataset._fingerprint = fingerprint.Hasher.hash(f"{dataset._fingerprint} exact-values")
             call.args = (dataset, *call.args[1:])
             _decisions.fired("exact-values", "it gave a cast another fingerprint")
             for subject in (f"the column {name!r}" for name in names):

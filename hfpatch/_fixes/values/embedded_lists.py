@@ -12,7 +12,7 @@ import functools
 from typing import Any
 
 import pyarrow
-from datasets import Features, table
+from datasets import table
 from datasets.features import features as stock
 
 from hfpatch import _decisions
@@ -69,7 +69,7 @@ def embed_table(call: Call, is_save: bool = False) -> object:
     # If a file cannot be read, stock raises the same error.
     with or_stock("embed the files of a list", passes=(OSError,)):
         nested = [field.name for field in rows.schema if field.type.num_fields]
-        features = Features.from_arrow_schema(rows.schema) if nested else {}
+        features = stock.Features.from_arrow_schema(rows.schema) if nested else {}
         embedded = [name for name in nested if stock.require_storage_embed(features[name])]
         if any(
             _is_at_risk(chunk, features[name], is_save) for name in embedded for chunk in rows[name].chunks
@@ -85,7 +85,7 @@ def embed_table(call: Call, is_save: bool = False) -> object:
                 _decisions.OUTPUT,
                 f"the columns {embedded}",
             )
-            return pyarrow.Table.from_arrays(columns, schema=Features(features).arrow_schema)
+            return pyarrow.Table.from_arrays(columns, schema=stock.Features(features).arrow_schema)
     return call()
 
 

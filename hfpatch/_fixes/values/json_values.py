@@ -11,10 +11,8 @@ from typing import Any, Callable, Iterator
 
 import numpy
 import pyarrow
-from datasets import Features
 from datasets.features import features as stock
 from datasets.io import json as json_io
-from datasets.io.json import JsonDatasetWriter
 
 from hfpatch._engine.call import Call, setting
 
@@ -60,7 +58,7 @@ _decoded = functools.partial(
 )
 
 
-def _json_columns(features: Features) -> dict[str, object]:
+def _json_columns(features: stock.Features) -> dict[str, object]:
     return {name: feature for name, feature in features.items() if _has_json(feature)}
 
 
@@ -115,28 +113,24 @@ def _described(schema: pyarrow.Schema) -> dict[str, object]:
     text = (schema.metadata or {}).get(b"huggingface", b"")
     if b'"Json"' not in text:
         return {}
-    return _json_columns(Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
+    return _json_columns(stock.Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
 
 
-class _Writer(JsonDatasetWriter):  # type: ignore[misc]
-    """A JSON writer for `Json` columns. Stock's writer would encode their stored text once more."""
-
-    def _batch_json(self, arguments: Any) -> object:
-        offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.
-        if index and orient in ("split", "table"):
-            options = {**options, "index": index[0]}
-        key = slice(offset, offset + self.batch_size)
-        # The name is looked up in stock's module, since exact-values has a step on it there.
-        rows = json_io.query_table(self.dataset.data, key, self.dataset._indices)
-        frame: Any = _decode_export(_json_columns(self.dataset.features), rows.to_pandas())
-        text = frame.to_json(orient=orient, lines=lines, **options)
-        return (text if text.endswith("\n") else f"{text}\n").encode(self.encoding)
-
-
-def make_writer(call: Call) -> None:
-    call()
-    if type(writer := call.args[0]) is JsonDatasetWriter and _json_columns(writer.dataset.features):
-        writer.__class__ = _Writer
+def export_batch(call: Call) -> object:
+    """Stock's writer of JSON would encode the stored text once more."""
+    writer, arguments = call.args
+    columns = _json_columns(writer.dataset.features)
+    if not columns or type(writer) is not json_io.JsonDatasetWriter:
+        return call()
+    offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.
+    if index and orient in ("split", "table"):
+        options = {**options, "index": index[0]}
+    key = slice(offset, offset + writer.batch_size)
+    # exact-values has its steps on this module's name for the function.
+    rows = json_io.query_table(writer.dataset.data, key, writer.dataset._indices)
+    frame: Any = _decode_export(columns, rows.to_pandas())
+    text = frame.to_json(orient=orient, lines=lines, **options)
+    return (text if text.endswith("\n") else f"{text}\n").encode(writer.encoding)
 
 
 def load_tables(call: Call) -> object:

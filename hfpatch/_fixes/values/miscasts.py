@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 import pyarrow
-from datasets import Value
+from datasets.features import features as stock
 from pyarrow import types
 
 from hfpatch._engine import gates
@@ -40,7 +40,7 @@ def is_plain(array: pyarrow.Array | pyarrow.ChunkedArray) -> bool:
 
 def has_fixed_size(target: object) -> bool:
     """Whether a feature or an Arrow type has lists of a fixed size at any depth."""
-    if isinstance(target, Value):
+    if isinstance(target, stock.Value):
         return False
     if isinstance(target, pyarrow.DataType):
         if isinstance(target, pyarrow.StructType):

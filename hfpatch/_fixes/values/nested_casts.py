@@ -20,7 +20,7 @@ import warnings
 from typing import Any, Callable, Sequence
 
 import pyarrow
-from datasets import Features, table
+from datasets import table
 from datasets.features import features as stock
 
 from hfpatch import _decisions
@@ -157,7 +157,7 @@ def cast_table(call: Call) -> object:
         return call()
 
     def exactly() -> object:
-        described = features or Features.from_arrow_schema(schema)
+        described = features or stock.Features.from_arrow_schema(schema)
         nulls = pyarrow.nulls(len(rows))
         cast = [
             arrays.rebuilt(columns.get(f.name, nulls), f.type, described[f.name], convert) for f in schema

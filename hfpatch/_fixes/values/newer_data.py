@@ -125,6 +125,8 @@ class LargeList(_Lists):
 class _Text(str):
     """A decoded string, which is never taken for JSON, whatever it looks like."""
 
+    __module__ = _PICKLED_AS
+
 
 def _is_json_text(value: object) -> bool:
     try:

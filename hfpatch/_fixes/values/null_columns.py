@@ -19,7 +19,8 @@ from contextvars import ContextVar
 from typing import Any, Callable, Iterator
 
 import pyarrow
-from datasets import Dataset, Features, Value, arrow_writer
+from datasets import arrow_dataset, arrow_writer
+from datasets.features import features as stock
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -41,7 +42,7 @@ def _inner(feature: object) -> object:
 def _has_null(feature: object) -> bool:
     if isinstance(feature, dict):
         return any(map(_has_null, feature.values()))
-    return _has_null(_inner(feature)) if _inner(feature) is not None else feature == Value("null")
+    return _has_null(_inner(feature)) if _inner(feature) is not None else feature == stock.Value("null")
 
 
 def _widen(feature: Any, other: object) -> object:
@@ -51,7 +52,7 @@ def _widen(feature: Any, other: object) -> object:
     if isinstance(feature, dict):
         known = other if isinstance(other, dict) else {}
         return type(feature)({name: _widen(each, known.get(name)) for name, each in feature.items()})
-    if _inner(feature) is None or (_inner(feature) == Value("null") and _inner(other) is not None):
+    if _inner(feature) is None or (_inner(feature) == stock.Value("null") and _inner(other) is not None):
         return other
     if isinstance(feature, list):
         return [_widen(feature[0], _inner(other))]
@@ -81,7 +82,7 @@ def _retyped(batch: pyarrow.RecordBatch, schema: pyarrow.Schema) -> object:
     return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def _copy(source: object, writer: Writer, features: Features) -> None:
+def _copy(source: object, writer: Writer, features: stock.Features) -> None:
     """Start `writer` again with `features`, and give it the batches of the stream `source`."""
     updates = writer.update_features
     writer.update_features = False
@@ -154,11 +155,11 @@ def write_rows(call: Call) -> object:
     return call()
 
 
-def _of_table(data: pyarrow.Table, features: object = None) -> Features:
-    return Features.from_arrow_schema(data.schema)
+def _of_table(data: pyarrow.Table, features: object = None) -> stock.Features:
+    return stock.Features.from_arrow_schema(data.schema)
 
 
-def _of_batch(batch: Any, features: Features) -> object:
+def _of_batch(batch: Any, features: stock.Features) -> object:
     found = {}
     for name in (name for name in batch if _has_null(features.get(name))):
         if isinstance(batch[name], (pyarrow.Array, pyarrow.ChunkedArray)):
@@ -181,7 +182,7 @@ def concatenate(call: Call) -> object:
         return call()
     except ValueError:
         parts = call.get("dsets")
-        if not all(isinstance(part, Dataset) for part in parts) or call.get("axis"):
+        if not all(isinstance(part, arrow_dataset.Dataset) for part in parts) or call.get("axis"):
             raise
         wider = [functools.reduce(_widen, (other.features for other in parts), p.features) for p in parts]
         is_unchanged = all(part.features == each for part, each in zip(parts, wider))

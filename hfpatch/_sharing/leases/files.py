@@ -11,12 +11,12 @@ import shutil
 import stat
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Callable, Iterator
 
 from hfpatch import _filenames
 from hfpatch._faults import raise_if_from_signal_handler, suppress
 from hfpatch._host import libc, mounts
+from hfpatch._paths import Path
 
 MISSING = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR)
 FULL = (errno.ENOSPC, errno.EDQUOT)

@@ -177,7 +177,11 @@ def version(package: str) -> str | None:
 
 
 _LOADED_LATE = ("jinja2", "xxhash")  # or without a `__version__`
-_installed = functools.lru_cache(maxsize=None)(metadata.version)
+
+
+@functools.lru_cache(maxsize=None)
+def _installed(distribution: str) -> str:
+    return metadata.version(distribution)
 
 
 def _text(value: object) -> Sequence[object]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 
-from datasets.iterable_dataset import ExamplesIterable
+from datasets import iterable_dataset
 
 from hfpatch import _decisions
 from hfpatch._engine import gates
@@ -44,7 +44,7 @@ def _share(root: Node, *args: int, **kwargs: int) -> Node:
     worker, workers = args or (kwargs["worker_id"], kwargs["num_workers"])
     # Before 2.18 stock counts the shards of all ranks, and so does not stop a worker that has none.
     if worker >= nodes.shards(root):
-        empty: Node = ExamplesIterable(tuple, {})
+        empty: Node = iterable_dataset.ExamplesIterable(tuple, {})
         return empty
     return root.shard_data_sources(worker, min(workers, nodes.shards(root)))
 
