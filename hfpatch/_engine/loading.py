@@ -3,8 +3,8 @@
 A patch is loaded whole. If that fails, none of its steps ever runs, and its calls go on as on stock.
 There is no lock here: Python's own lock on each module makes one thread wait for another's import.
 
-The job may have wrapped or mocked parts of a library by then. So code that is loaded late imports a library's
-modules and not its names, and looks a class up at each use, in the module that defines the class.
+Code that is loaded late keeps the modules that it imports, so a patch is loaded only while the libraries'
+modules are those of the import. Such code imports no other names, and looks a class up at each use.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from types import ModuleType
-from typing import Any, Callable, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, Mapping, NamedTuple, Sequence, Tuple
 
 from hfpatch import _paths, _trigger  # noqa: F401 (`_paths` must be loaded early.)
 from hfpatch._engine.call import Call
@@ -26,6 +26,7 @@ from hfpatch._log import warn_once
 Part = Tuple[str, str]  # a patch's name, and the module of one of its targets
 
 _FORK_WAITS_SECONDS = 30
+_IMPORTED_LATE = "datasets fsspec huggingface_hub io numpy os pandas pyarrow shutil xxhash".split()
 _REMEDY = "HFPATCH_STRICT=1 loads every patch at import."
 
 
@@ -39,11 +40,12 @@ _loaded: set[Part] = set()
 _found: dict[str, Any] = {}  # by name
 _modules: dict[str, ModuleType] = {}  # ours
 _threads: set[int] = set()  # those that are loading now
+_as_imported: list[tuple[str, Mapping[str, object], str, object]] = []  # a name, where it is bound, its value
 _was_forked_midway = False
 
 
 def is_applied(patch: str, module: str = "datasets") -> bool:
-    """Whether the patch is in force. The answer cannot change later, since this loads its code."""
+    """Whether the patch is in force. This loads its code, so a yes holds for good."""
     part = (patch, module)
     if part in _unloaded:
         _load(part)
@@ -66,6 +68,7 @@ def expect(part: Part, names: Sequence[str], fail: Callable[[str], None]) -> Non
 def forget_all() -> None:
     _unloaded.clear()
     _loaded.clear()
+    _as_imported.clear()
 
 
 def find(name: str) -> Any:
@@ -79,15 +82,17 @@ def _load(part: Part) -> None:
     if (code := _unloaded.get(part)) is None:  # Another thread has just loaded it.
         return
     missing = [name for name in code.names if name not in _found]
-    if missing and threading.get_ident() in _threads:
-        # The interrupted import goes on only after this call, so it cannot be waited for.
-        problem = "a signal handler or a finalizer has interrupted the loading of a patch"
-        warn_once(f"{problem}. Its own calls go on as on stock. {_REMEDY}")
+    if missing and (hindrance := _hindrance()):
+        warn_once(
+            f"a patch cannot be loaded while {hindrance}. Until then calls go on as on stock. {_REMEDY}"
+        )
         return
     try:
         if missing:
             _found.update(_import(missing))
         _loaded.add(part)
+    except RecursionError:  # A later call may have more room on the stack. A warning would have none now.
+        return
     except Exception as error:
         raise_if_from_signal_handler(error)
         reason = f"{type(error).__name__}: {error}"
@@ -97,6 +102,32 @@ def _load(part: Part) -> None:
         message = f"{part[0]} could not be loaded ({reason}). The job goes on without it.{later} {_REMEDY}"
         warn_once(message, "loading")
     _unloaded.pop(part, None)
+
+
+def note_libraries() -> None:
+    """Call this once `datasets` has been imported."""
+    if _as_imported or not _unloaded:
+        return
+    modules: dict[str, Any] = sys.modules.copy()
+    for name, module in modules.items():
+        if name in _IMPORTED_LATE or name.startswith("datasets."):
+            parent, _, last = name.rpartition(".")
+            _as_imported.append((name, sys.modules, name, module))
+            if parent in modules and vars(modules[parent]).get(last) is module:
+                _as_imported.append((name, vars(modules[parent]), last, module))
+    for name in {"datasets", "pyarrow"} & modules.keys():
+        namespace = vars(modules[name])
+        _as_imported.append((f"{name}.__version__", namespace, "__version__", namespace.get("__version__")))
+
+
+def _hindrance() -> str | None:
+    """What keeps a patch from being loaded now, though not later."""
+    if threading.get_ident() in _threads:  # That import goes on only after this call.
+        return "a signal handler or a finalizer interrupts the loading of another"
+    for name, namespace, key, value in _as_imported:
+        if namespace.get(key) is not value:
+            return f"the job has replaced {name}"
+    return None
 
 
 def _import(names: Sequence[str]) -> dict[str, Any]:

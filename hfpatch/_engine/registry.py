@@ -46,6 +46,8 @@ def on_import(table: Table, module: str, ran: bool) -> None:
     for patch in patches:
         if patch.name in due and (patch.name, module) not in _outcomes:
             _try(table, config, patch, due[patch.name], ran)
+    if module == "datasets" and ran:
+        loading.note_libraries()
 
 
 def _observes(table: Table, config: Settings) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hfpatch._engine import gates, loading, registry
 from hfpatch._engine.registry import APPLIED, FAILED, PENDING, SKIPPED
-from hfpatch._engine.rows import Patch, Table
+from hfpatch._engine.rows import Patch, Table, Target
 
 _MOST_TELLING_FIRST = (FAILED, APPLIED, PENDING, SKIPPED)
 
@@ -26,9 +26,15 @@ def of_all(table: Table) -> list[Status]:
     return [_summarize(table, patch) for patch in table.patches.values()]
 
 
+def _outcome(table: Table, patch: Patch, target: Target) -> registry.Outcome:
+    if loading.is_unloaded((patch.name, target.module)):
+        return registry.Outcome(PENDING, "its code cannot be loaded yet")
+    return registry.outcome(table, patch, target)
+
+
 def _summarize(table: Table, patch: Patch) -> Status:
     """A patch with several targets gets the state that matters most, and the reasons of all."""
-    parts = {target: registry.outcome(table, patch, target) for target in table.targets_of(patch.name)}
+    parts = {target: _outcome(table, patch, target) for target in table.targets_of(patch.name)}
     replaces = tuple(name for part in parts.values() for name in part.replaces)
     parts = {target: part for target, part in parts.items() if not target.auxiliary or part.state == FAILED}
     state = min((part.state for part in parts.values()), key=_MOST_TELLING_FIRST.index)

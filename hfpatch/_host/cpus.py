@@ -47,7 +47,8 @@ def neighbours_parked() -> Iterator[None]:
         _parked.pop()
 
 
-def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] = os.environ) -> Cpus:
+def measure(root: Path = cgroups.ROOT, environ: Mapping[str, str] | None = None) -> Cpus:
+    environ = os.environ if environ is None else environ
     mask = _mask(0)
     quota, folder = min(
         ((_quota(folder), folder) for folder in cgroups.folders("cpu", root)),

@@ -210,6 +210,39 @@ class TestAFirstCall:
             """
         assert run(jobs, script) == (["False {'x': 3.0} 6"], [])
 
+    @pytest.mark.parametrize(
+        "replacing",
+        [
+            "patch('datasets.arrow_dataset')",
+            "patch('datasets.config')",
+            "patch('datasets.__version__', '2.0.0')",
+            "patch.dict(sys.modules, datasets=mock.MagicMock())",
+        ],
+    )
+    def test_waits_while_the_job_has_replaced_a_module(self, jobs, replacing):
+        script = f"""
+            from unittest import mock
+            with mock.{replacing}:
+                print(take(), take(), state())
+            print(take(), len(datasets.concatenate_datasets([data, data])), state())
+            """
+        printed, [warning] = run(jobs, script)
+        assert (
+            printed == ["stock stock pending", "3 6 applied"] and "the job has replaced datasets" in warning
+        )
+
+    def test_with_no_room_on_the_stack_is_tried_again(self, jobs):
+        script = """
+            def deep():
+                try:
+                    return deep()
+                except RecursionError:
+                    return take()
+            deep()
+            print(take(), {record.state for record in hfpatch.status()} & {"failed"})
+            """
+        assert run(jobs, script)[0] == ["3 set()"]
+
     def test_of_a_patch_that_was_asked_for_by_name_cannot_fail(self, jobs):
         script = """
             __import__("shutil").rmtree(os.path.dirname(hfpatch.__file__))

@@ -129,5 +129,5 @@ def _key(release: object, call: Mapping[str, object]) -> str:
 
 def cache_of(arguments: Mapping[str, Any]) -> str:
     return os.path.expanduser(
-        str(arguments.get("cache_dir") or sys.modules["datasets"].config.HF_DATASETS_CACHE)
+        str(arguments.get("cache_dir") or sys.modules["datasets.config"].HF_DATASETS_CACHE)
     )

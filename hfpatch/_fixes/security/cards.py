@@ -78,7 +78,7 @@ def find_dataset(call: Call) -> object:
 def _guarded(path: str, data_dir: str) -> _Repository | None:
     if not os.path.isdir(path):
         name = re.escape(re.sub("^hf://(datasets/)?", "", path))
-        endpoint = re.escape(sys.modules["datasets"].config.HF_ENDPOINT)
+        endpoint = re.escape(sys.modules["datasets.config"].HF_ENDPOINT)
         kind = "" if name.startswith("buckets/") else "datasets/"
         address = f"(?i:hf://{kind}{name}(?:@[^/:]+)?|{endpoint}/datasets/{name}/resolve/[^/:]+)"
         return _Repository(address, data_dir, "safe-files")

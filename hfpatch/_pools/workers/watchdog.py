@@ -32,7 +32,7 @@ class _Work:
     stream: GeneratorType[Any, None, None] | None = None
     # What the ticker has seen, and since when.
     counted: int = 0
-    moved: float = field(default_factory=time.monotonic)
+    moved: float = field(default_factory=lambda: time.monotonic())
     is_stuck: bool = False
     is_reported: bool = False
 

@@ -27,7 +27,7 @@ class Worker:
     connection: Any
     slot: int
     task: int | None = None
-    since: float = field(default_factory=time.monotonic)  # when it was started, then when sent a task
+    since: float = field(default_factory=lambda: time.monotonic())  # its start, or its last task's
     startup: float | None = None  # how long it took to be ready
     scratch: list[str] = field(default_factory=list)
     pieces: list[bytes] = field(default_factory=list)  # of a message that is still coming
