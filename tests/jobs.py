@@ -133,6 +133,8 @@ class Jobs:
                 arguments.setdefault("folder", self.folder)
             job = script(job, arguments)
         (home / "job.py").write_text(textwrap.dedent(job))
+        if "setuid(" in job:  # The other user may be unable to read this checkout, and would then get stock.
+            env = {"HFPATCH_STRICT": "1", **(env or {})}
         env = {**({"HFPATCH_DISABLE": "all"} if stock else {}), **(env or {})}
         self._started.append(Job([*launcher, str(home / "job.py")], home, env))
         return self._started[-1]

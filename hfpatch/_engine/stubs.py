@@ -71,7 +71,8 @@ class _Stub:
 
 def _inside(context: Callable[[Call], Any], call: Call) -> object:
     with context(call):
-        return call()
+        call.result = call()
+    return call.result
 
 
 def _unpickled(attribute: str, original: Callable[..., Any], positional: list[str]) -> _Stub:
@@ -92,7 +93,8 @@ def _stand_in(stub: _Stub) -> Any:
             with make_stack() as stack:
                 for context in contexts:
                     stack.enter_context(context(call))
-                return call()
+                call.result = call()
+            return call.result
         if steps:
             return steps[0](make_call(function, args, kwargs, stub.positional, steps[1:]))
         return function(*args, **kwargs)

@@ -27,14 +27,14 @@ FIXES = (
         "exact-values",
         Kind.CURE,
         "_fixes.values.corrupt_maps",
-        [Step(MAP, "check")],
+        [Step(MAP, "check", How.ENTERS)],
         releases=("2.8", "4.1"),
     ),
     Fix(
         "right-rows",
         Kind.CORRECTION,
         "_fixes.transforms.axis_fingerprint",
-        [*on_concatenation("concatenate"), Step(MAP, "_fixes.transforms.cached_maps:check")],
+        [*on_concatenation("concatenate"), Step(MAP, "_fixes.transforms.cached_maps:check", How.ENTERS)],
         [
             Fault(
                 "axis-fingerprint",

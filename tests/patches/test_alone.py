@@ -15,6 +15,8 @@ WITHOUT_A_SCENARIO = {"fast-rows": "_fixes/selections/", "fast-loads": "_fixes/l
 def alone(patch):
     """Beside newer dependencies, an old release cannot even be imported without the `newer-*` patches."""
     needed = {patch, *PATCHES[patch].requires}
+    if patch == "stream-shuffle":  # Its scenario is a resume. The test below has the patch truly alone.
+        needed.add("stream-resume")
     if patch.startswith("newer-") and release() < (4,):
         needed |= {name for name in PATCHES if name.startswith("newer-")}
     return {"HFPATCH_ENABLE": patch, "HFPATCH_DISABLE": ",".join(set(PATCHES) - needed)}
@@ -45,6 +47,26 @@ def test_a_faster_way_is_taken_alone_and_gives_stocks_rows(jobs, patch):
 
     if patch == "fast-loads" and release() >= (2, 17):
         pytest.skip("stock opens shards side by side")
-    (stock, unpatched), (rows, files) = jobs.both(job, env=alone(patch))
+    stock, unpatched = jobs.run(job, stock=True, folder=jobs.folder / "stock").value
+    rows, files = jobs.run(job, env=alone(patch)).value
     assert rows == stock
     assert WITHOUT_A_SCENARIO[patch] in str(files) and WITHOUT_A_SCENARIO[patch] not in str(unpatched)
+
+
+@pytest.mark.slow
+@needs("datasets", 2, 20)
+def test_stream_shuffle_without_stream_resume_resumes_as_stock_does(jobs):
+    def job():
+        import datasets
+
+        def make():
+            return (
+                datasets.Dataset.from_dict({"x": range(30)}).to_iterable_dataset().shuffle(1, buffer_size=5)
+            )
+
+        next(iter(stream := make()))
+        (resumed := make()).load_state_dict(stream.state_dict())
+        return [row["x"] for row in resumed]
+
+    env = {"HFPATCH_ENABLE": "stream-shuffle", "HFPATCH_DISABLE": ",".join(set(PATCHES) - {"stream-shuffle"})}
+    assert jobs.run(job, env=env).value == jobs.run(job, stock=True).value

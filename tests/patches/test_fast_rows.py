@@ -173,6 +173,7 @@ def special(folder):
 @pytest.mark.brief
 @needs("pillow")
 @pytest.mark.skipif(release() >= (2, 10) and release("pyarrow") < (12,), reason="stock cannot join matrices")
+@pytest.mark.skipif(release() < (3, 5, 1) and release("pyarrow") >= (20,), reason="stock cannot read them")
 def test_media_extension_and_dictionary_columns_give_stocks_bytes(jobs):
     stock, patched = jobs.both(special)
     assert stock == patched and patched[1] == {"word": ["b", "a"] * 20}

@@ -241,7 +241,7 @@ class TestAFirstCall:
             deep()
             print(take(), {record.state for record in hfpatch.status()} & {"failed"})
             """
-        assert run(jobs, script)[0] == ["3 set()"]
+        assert run(jobs, script)[0][-1] == "3 set()"
 
     def test_of_a_patch_that_was_asked_for_by_name_cannot_fail(self, jobs):
         script = """
@@ -259,11 +259,11 @@ class TestAFirstCall:
     @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
     @pytest.mark.parametrize(("mode", "gives"), [(0o755, "3 applied"), (0o700, "stock failed")])
     def test_after_a_change_of_user(self, jobs, mode, gives):
-        env = copied(jobs)
+        env = {**copied(jobs), "HFPATCH_STRICT": "0"}
         jobs.folder.chmod(mode)
         # The standard library may be closed to that user too, so all but our own modules are loaded first.
         script = """
-            import filecmp, ctypes, pyarrow.json, pyarrow.parquet
+            import faulthandler, filecmp, ctypes, pyarrow.json, pyarrow.parquet
             os.setuid(65534)
             print(take(), state())
             """

@@ -83,7 +83,7 @@ def test_only_passing_refusals_of_reads_of_the_hub_are_retried_and_not_for_ever(
             from hfpatch._fixes.hub import hub_retry
 
             client = importlib.import_module(
-                next(name for name in hub_retry._TRANSPORTS if name in sys.modules)
+                next(name for name in ("requests", "httpx", "httpx2") if name in sys.modules)
             )
             hub_retry.time = types.SimpleNamespace(
                 monotonic=lambda: clock[0], sleep=lambda s: clock.insert(0, clock[0] + s)
@@ -202,7 +202,9 @@ def test_a_refusal_in_a_thread_of_a_look_up_is_not_waited_out_before_stock_has_t
             from hfpatch._engine.call import Call
             from hfpatch._fixes.hub import hub_retry
 
-            client = next(sys.modules[name] for name in hub_retry._TRANSPORTS if name in sys.modules)
+            client = next(
+                sys.modules[name] for name in ("requests", "httpx", "httpx2") if name in sys.modules
+            )
             hub_retry.look_up(Call(stock, (), {}))
         return len(asked)
 

@@ -15,7 +15,6 @@ from jobs import earlier_release, needs
 
 import hfpatch
 from hfpatch._commands.scenarios import harness, hub
-from hfpatch._sharing.leases import pieces
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="needs to become other users")]
 
@@ -206,6 +205,8 @@ def test_a_member_of_the_group_whom_an_acl_bars_cannot_write_in_our_folder(jobs)
 
 
 def test_a_folder_of_pieces_that_was_open_to_all_is_closed_and_loses_the_pieces_of_strangers(jobs):
+    from hfpatch._sharing.leases import pieces  # Not at the top, which the jobs of earlier releases get too.
+
     cache = make_cache(jobs, "group")
     (folder := cache / ".a.arrow.hfpatch-pieces").mkdir()
     folder.chmod(0o777), os.chown(folder, 1001, 1001)

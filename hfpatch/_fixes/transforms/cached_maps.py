@@ -6,6 +6,9 @@ see `axis_fingerprint.py`.
 
 from __future__ import annotations
 
+from contextlib import contextmanager
+from typing import Iterator
+
 import datasets.table
 
 from hfpatch._engine.call import Call
@@ -25,8 +28,10 @@ def _is_wrong(call: Call, mapped: Dataset) -> bool:
     return bool(mapped.cache_files and mapped.column_names and len(mapped) != len(dataset))
 
 
-def check(call: Call) -> object:
-    mapped = call()
+@contextmanager
+def check(call: Call) -> Iterator[None]:
+    yield
+    mapped = call.result
     with or_stock("check the cache of a map"):
         if _is_wrong(call, mapped):
             warn_once(
@@ -35,4 +40,3 @@ def check(call: Call) -> object:
                 "fingerprint for both axes. Delete that cache and those of the later steps.",
                 "cache of another axis",
             )
-    return mapped

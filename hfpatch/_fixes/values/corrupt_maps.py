@@ -6,6 +6,8 @@ Such a file has lists that end beyond their values. Arrow sees that from two num
 from __future__ import annotations
 
 import itertools
+from contextlib import contextmanager
+from typing import Iterator
 
 import pyarrow
 
@@ -26,8 +28,10 @@ def _is_corrupt(column: pyarrow.ChunkedArray) -> bool:
     return False
 
 
-def check(call: Call) -> object:
-    mapped = call()
+@contextmanager
+def check(call: Call) -> Iterator[None]:
+    yield
+    mapped = call.result
     with or_stock("check the cache of a map"):
         rows = mapped.data.table
         for index, field in enumerate(rows.schema):
@@ -37,4 +41,3 @@ def check(call: Call) -> object:
                     "It can give other values or abort the process. Delete it and the caches made from it.",
                     "corrupt cache",
                 )
-    return mapped

@@ -16,6 +16,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
+from hfpatch._engine.loading import is_applied
 from hfpatch._fixes.streams import states
 from hfpatch._stock import Node
 
@@ -74,16 +75,17 @@ Shuffle = Callable[[Marks, Iterator[Any], int], Iterator[object]]
 
 def of_rows(call: Call, shuffle: Shuffle) -> object:
     node = call.args[0]
-    return _replayed(node, shuffle, node.ex_iterable.__iter__) if _has_state(node) else call()
+    return _replayed(node, shuffle, node.ex_iterable.__iter__) if _keeps_marks(node) else call()
 
 
 def of_tables(call: Call, shuffle: Shuffle) -> object:
     node = call.args[0]
-    return _replayed(node, shuffle, lambda: node.ex_iterable.iter_arrow()) if _has_state(node) else call()
+    return _replayed(node, shuffle, lambda: node.ex_iterable.iter_arrow()) if _keeps_marks(node) else call()
 
 
-def _has_state(node: Node) -> bool:
-    return bool(node._state_dict and node.buffer_size > 0)
+def _keeps_marks(node: Node) -> bool:
+    """Only stream-resume can load a state that has marks in it."""
+    return bool(node._state_dict and node.buffer_size > 0) and is_applied("stream-resume")
 
 
 def _replayed(node: Node, shuffle: Shuffle, read: Callable[[], Iterable[Any]]) -> Iterator[object]:
