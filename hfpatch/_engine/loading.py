@@ -125,7 +125,9 @@ def _hindrance() -> str | None:
     if threading.get_ident() in _threads:  # That import goes on only after this call.
         return "a signal handler or a finalizer interrupts the loading of another"
     for name, namespace, key, value in _as_imported:
-        if namespace.get(key) is not value:
+        now = namespace.get(key)
+        # A reload of a library binds its version again, to an equal text.
+        if now is not value and not (type(now) is str and now == value):
             return f"the job has replaced {name}"
     return None
 

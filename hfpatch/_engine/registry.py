@@ -143,7 +143,7 @@ def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bo
     fixes = {number: table.fixes[number] for number, refusal in refusals.items() if refusal is None}
     # What the user has asked for by name must not be lost later, and neither must the patches that it needs.
     asked = [table.patches[name] for name in enabled(table, config) if table.patches[name].opt_in]
-    loads_now = config.strict or any(patch.name in (each.name, *each.requires) for each in asked)
+    loads_now = config.strict or any(patch.name in (each.name, *each.requires, *each.uses) for each in asked)
     if _install(patch, target, version, fixes, loads_now):
         if patch is not table.observer:
             _journal.record("cure", patch=patch.name, library=target.distribution, release=version)

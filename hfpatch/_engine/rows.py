@@ -118,6 +118,7 @@ class Patch(NamedTuple):
     opt_in: bool = False
     by_name: bool = False  # It can change a job that works, so HFPATCH_ENABLE=all leaves it off.
     requires: tuple[str, ...] = ()  # patches without which it can do nothing
+    uses: tuple[str, ...] = ()  # patches without which it can do only a part
     included_in: tuple[str, ...] = ()  # patches that cannot work without also giving `included`
     included: str = "its cure"
 

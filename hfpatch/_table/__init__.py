@@ -60,6 +60,7 @@ _PATCHES = (
         "shuffles that do not happen, and the buffer that a resume loses",
         opt_in=True,
         by_name=True,
+        uses=("stream-resume",),
     ),
     Patch("exact-values", "values that change in a cast, format or export"),
     Patch("right-rows", "transforms and loaders that give wrong or stale rows"),

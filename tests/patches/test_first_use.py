@@ -231,6 +231,21 @@ class TestAFirstCall:
             printed == ["stock stock pending", "3 6 applied"] and "the job has replaced datasets" in warning
         )
 
+    def test_after_a_reload_of_the_library(self, jobs):
+        assert run(jobs, "__import__('importlib').reload(datasets); print(take())") == (["3"], [])
+
+    @needs("datasets", 2, 20)
+    def test_can_load_a_state_of_stream_shuffle_whatever_the_job_has_replaced(self, jobs):
+        script = """
+            from unittest import mock
+            make = lambda: data.to_iterable_dataset().shuffle(seed=1, buffer_size=2)
+            with mock.patch("datasets.config"):
+                first = next(iter(stream := make()))
+                (resumed := make()).load_state_dict(stream.state_dict())
+                print(sorted(row["x"] for row in [first, *resumed]))
+            """
+        assert run(jobs, script, env={"HFPATCH_ENABLE": "stream-shuffle"})[0] == ["[1, 2, 3]"]
+
     def test_with_no_room_on_the_stack_is_tried_again(self, jobs):
         script = """
             def deep():
