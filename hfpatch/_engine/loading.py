@@ -36,7 +36,7 @@ class _Code(NamedTuple):
 
 
 _unloaded: dict[Part, _Code] = {}
-_loaded: set[Part] = set()
+_verdicts: dict[Part, bool] = {}  # whether each is in force, once a call has needed it
 _found: dict[str, Any] = {}  # by name
 _modules: dict[str, ModuleType] = {}  # ours
 _threads: set[int] = set()  # those that are loading now
@@ -45,11 +45,11 @@ _was_forked_midway = False
 
 
 def is_applied(patch: str, module: str = "datasets") -> bool:
-    """Whether the patch is in force. This loads its code, so a yes holds for good."""
+    """Whether the patch is in force. This loads its code, and the answer then holds for good."""
     part = (patch, module)
     if part in _unloaded:
         _load(part)
-    return part in _loaded
+    return _verdicts.get(part, False)
 
 
 def is_unloaded(part: Part) -> bool:
@@ -57,8 +57,10 @@ def is_unloaded(part: Part) -> bool:
 
 
 def load_all() -> None:
-    for part in list(_unloaded):
-        is_applied(*part)
+    """No call needs these patches yet, so none is given up if this is a bad moment to load it."""
+    if _unloaded and _hindrance() is None:
+        for part in list(_unloaded):
+            is_applied(*part)
 
 
 def expect(part: Part, names: Sequence[str], fail: Callable[[str], None]) -> None:
@@ -67,7 +69,7 @@ def expect(part: Part, names: Sequence[str], fail: Callable[[str], None]) -> Non
 
 def forget_all() -> None:
     _unloaded.clear()
-    _loaded.clear()
+    _verdicts.clear()
     _as_imported.clear()
 
 
@@ -81,27 +83,22 @@ def find(name: str) -> Any:
 def _load(part: Part) -> None:
     if (code := _unloaded.get(part)) is None:  # Another thread has just loaded it.
         return
-    missing = [name for name in code.names if name not in _found]
-    if missing and (hindrance := _hindrance()):
-        warn_once(
-            f"a patch cannot be loaded while {hindrance}. Until then calls go on as on stock. {_REMEDY}"
-        )
-        return
+    problem = None
     try:
-        if missing:
+        if missing := [name for name in code.names if name not in _found]:
             _found.update(_import(missing))
-        _loaded.add(part)
-    except RecursionError:  # A later call may have more room on the stack. A warning would have none now.
-        return
     except Exception as error:
         raise_if_from_signal_handler(error)
-        reason = f"{type(error).__name__}: {error}"
-        code.fail(reason)
-        others = sorted({patch for patch, _ in list(_unloaded)} - {part[0], UPKEEP})
-        later = f" These are not loaded yet, and may be lost too: {', '.join(others)}." if others else ""
-        message = f"{part[0]} could not be loaded ({reason}). The job goes on without it.{later} {_REMEDY}"
-        warn_once(message, "loading")
+        problem = f"{type(error).__name__}: {error}"
+    # The first verdict holds. A stream that has begun without a patch could not be resumed with it.
+    is_in_force = _verdicts.setdefault(part, problem is None)
     _unloaded.pop(part, None)
+    if problem is not None and not is_in_force:
+        code.fail(problem)
+        others = sorted({patch for patch, _ in list(_unloaded)} - {UPKEEP})
+        later = f" These are not loaded yet, and may be lost too: {', '.join(others)}." if others else ""
+        message = f"{part[0]} could not be loaded ({problem}). The job goes on without it.{later} {_REMEDY}"
+        warn_once(message, "loading")
 
 
 def note_libraries() -> None:
@@ -121,7 +118,9 @@ def note_libraries() -> None:
 
 
 def _hindrance() -> str | None:
-    """What keeps a patch from being loaded now, though not later."""
+    """What keeps a patch from being loaded safely at this moment."""
+    if _was_forked_midway:
+        return "this process was forked while another thread was loading a patch"
     if threading.get_ident() in _threads:  # That import goes on only after this call.
         return "a signal handler or a finalizer interrupts the loading of another"
     for name, namespace, key, value in _as_imported:
@@ -133,8 +132,8 @@ def _hindrance() -> str | None:
 
 
 def _import(names: Sequence[str]) -> dict[str, Any]:
-    if _was_forked_midway:
-        raise ImportError("this process was forked while another thread was loading a patch")
+    if hindrance := _hindrance():
+        raise ImportError(hindrance)
     try:
         _threads.add(threading.get_ident())
         # A job's tests may restore an earlier `sys.modules`, and two copies of a module would share no state.

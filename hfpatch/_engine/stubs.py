@@ -64,7 +64,7 @@ class _Stub:
             else:
                 contexts.append(step)
         plan = _Plan(function, tuple(contexts), tuple(steps))
-        if entries is self.entries and not any(loading.is_unloaded(each.part) for each in entries):
+        if entries is self.entries:  # Otherwise another thread has applied a patch meanwhile.
             self.plan = plan
         return plan
 

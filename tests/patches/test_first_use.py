@@ -164,7 +164,7 @@ class TestAFirstCall:
             print(take(), take(), state())
             """
         printed, [warning] = run(jobs, script)
-        assert printed == ["stock", "3 3 applied"] and "signal handler" in warning
+        assert printed == ["stock", "stock stock failed"] and "signal handler" in warning
 
     def test_lets_the_error_of_a_signal_handler_through_and_loads_next_time(self, jobs):
         script = """
@@ -219,7 +219,7 @@ class TestAFirstCall:
             "patch.dict(sys.modules, datasets=mock.MagicMock())",
         ],
     )
-    def test_waits_while_the_job_has_replaced_a_module(self, jobs, replacing):
+    def test_while_the_job_has_replaced_a_module_leaves_the_patch_off(self, jobs, replacing):
         script = f"""
             from unittest import mock
             with mock.{replacing}:
@@ -228,7 +228,7 @@ class TestAFirstCall:
             """
         printed, [warning] = run(jobs, script)
         assert (
-            printed == ["stock stock pending", "3 6 applied"] and "the job has replaced datasets" in warning
+            printed == ["stock stock failed", "stock 6 failed"] and "the job has replaced datasets" in warning
         )
 
     def test_after_a_reload_of_the_library(self, jobs):
@@ -246,17 +246,25 @@ class TestAFirstCall:
             """
         assert run(jobs, script, env={"HFPATCH_ENABLE": "stream-shuffle"})[0] == ["[1, 2, 3]"]
 
-    def test_with_no_room_on_the_stack_is_tried_again(self, jobs):
+    @needs("datasets", 2, 20)
+    def test_leaves_a_stream_that_began_without_a_patch_to_stock(self, jobs):
         script = """
-            def deep():
-                try:
-                    return deep()
-                except RecursionError:
-                    return take()
-            deep()
-            print(take(), {record.state for record in hfpatch.status()} & {"failed"})
+            from unittest import mock
+            with mock.patch("datasets.__version__", "0"):
+                first = next(rows := iter(stream := data.to_iterable_dataset()))
+            (resumed := data.to_iterable_dataset()).load_state_dict(stream.state_dict())
+            print([row["x"] for row in [first, *resumed]])
             """
-        assert run(jobs, script)[0][-1] == "3 set()"
+        assert run(jobs, script)[0] == ["[1, 2, 3]"]
+
+    def test_of_status_under_a_mock_gives_up_no_patch(self, jobs):
+        script = """
+            from unittest import mock
+            with mock.patch("datasets.config"):
+                print(state())
+            print(take(), state())
+            """
+        assert run(jobs, script) == (["pending", "3 applied"], [])
 
     def test_of_a_patch_that_was_asked_for_by_name_cannot_fail(self, jobs):
         script = """
