@@ -195,6 +195,7 @@ def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], 
         if UPKEEP in names:
             _outcomes[UPKEEP, target.module] = Outcome(APPLIED, "")
             loading.expect((UPKEEP, target.module), [], fail)
+        stubs.plan_anew()
     return True
 
 

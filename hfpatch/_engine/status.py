@@ -28,8 +28,11 @@ def of_all(table: Table) -> list[Status]:
 
 def _outcome(table: Table, patch: Patch, target: Target) -> registry.Outcome:
     if loading.is_unloaded((patch.name, target.module)):
-        return registry.Outcome(PENDING, "its code cannot be loaded yet")
-    return registry.outcome(table, patch, target)
+        return registry.Outcome(PENDING, "its code cannot be loaded now")
+    outcome = registry.outcome(table, patch, target)
+    if outcome.state == APPLIED and not loading.is_applied(patch.name, target.module):
+        return registry.Outcome(FAILED, "its code could not be loaded")  # There was no room to record why.
+    return outcome
 
 
 def _summarize(table: Table, patch: Patch) -> Status:

@@ -163,6 +163,12 @@ def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(function).parameters)
 
 
+def plan_anew() -> None:
+    """Another thread may have made a plan while a patch's steps were there and its code was not expected."""
+    for stub in _installed.values():
+        stub.entries, stub.plan = list(stub.entries), None
+
+
 def assign(step: Step, value: object, undo: ExitStack) -> None:
     *owners, name = step.path.split(".")
     parent = functools.reduce(getattr, owners, sys.modules[step.module])
