@@ -72,7 +72,9 @@ def test_the_import_loads_few_of_our_modules_and_a_load_has_few_of_our_frames(jo
             while event == "call" and frame is not None:
                 frames, frame = [*frames, frame.f_code.co_filename], frame.f_back
             if frames and "datasets" in frames[0] and not frames[0].startswith(home):
-                depths.append(sum(file.startswith(home) for file in frames))
+                # dill before 0.3.6 has a stub and a step for each level of an object that it hashes.
+                levels = max(sum(file.endswith("old_dill.py") for file in frames) - 1, 0)
+                depths.append(sum(file.startswith(home) for file in frames) - 2 * levels)
 
         (folder / "rows.jsonl").write_text('{"text": "a", "ids": [1, 2]}\n' * 9)
         hfpatch.status()

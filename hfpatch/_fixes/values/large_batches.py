@@ -6,6 +6,7 @@ Nothing has been written by then, so each half is tried in turn. Reading joins n
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import replace
 from typing import Any, Callable, Mapping
@@ -16,22 +17,6 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
 _OVERFLOW = re.compile("offset overflow|overflow with type|overflow in the|cannot contain more than")
-
-
-def write_batch(call: Call) -> None:
-    _in_halves(call, "batch_examples")
-
-
-def write_table(call: Call) -> None:
-    _in_halves(call, "pa_table")
-
-
-def write_rows(call: Call) -> None:
-    _held_in_halves(call, "current_rows")
-
-
-def write_examples(call: Call) -> None:
-    _held_in_halves(call, "current_examples")
 
 
 def _in_halves(call: Call, name: str) -> None:
@@ -68,3 +53,9 @@ def _overflows(write: Call, rows: Callable[[], int]) -> bool:
         _decisions.fired("large-batches", "it wrote a batch in halves")
         return True
     return False
+
+
+write_batch = functools.partial(_in_halves, name="batch_examples")
+write_table = functools.partial(_in_halves, name="pa_table")
+write_rows = functools.partial(_held_in_halves, name="current_rows")
+write_examples = functools.partial(_held_in_halves, name="current_examples")

@@ -108,14 +108,6 @@ def _rewrite(writer: Writer, features: object) -> None:
         _copy(written, writer, features)
 
 
-def write_batch(call: Call) -> object:
-    return _write(call, _of_batch)
-
-
-def write_table(call: Call) -> object:
-    return _write(call, _of_table)
-
-
 def _write(call: Call, infer: Callable[[Any, Any], Any]) -> object:
     writer = call.args[0]
     data = call.get("batch_examples", call.get("pa_table"))
@@ -168,6 +160,10 @@ def _of_batch(batch: Any, features: stock.Features) -> object:
             pyarrow.array(typed := arrow_writer.OptimizedTypedSequence(batch[name], col=name))
             found[name] = typed.get_inferred_type()
     return found
+
+
+write_batch = functools.partial(_write, infer=_of_batch)
+write_table = functools.partial(_write, infer=_of_table)
 
 
 def from_buffer(call: Call) -> object:
