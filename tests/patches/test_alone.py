@@ -17,6 +17,8 @@ def alone(patch):
     needed = {patch, *PATCHES[patch].requires}
     if patch == "stream-shuffle":  # Its scenario is a resume. The test below has the patch truly alone.
         needed.add("stream-resume")
+    if patch == "ranks-help":  # A shard is left for another rank only if the main process has a cap.
+        needed.add("worker-cap")
     if patch.startswith("newer-") and release() < (4,):
         needed |= {name for name in PATCHES if name.startswith("newer-")}
     return {"HFPATCH_ENABLE": patch, "HFPATCH_DISABLE": ",".join(set(PATCHES) - needed)}
