@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 ARROW = "datasets.arrow_dataset"
 BUILDER = "datasets.builder"
-PY_UTILS = "datasets.utils.py_utils"
 
 
 # From 2.10 a shard yields its number, whether it is done, and then the dataset or else a count of rows.

@@ -186,8 +186,7 @@ def old_shard(stock: Call) -> object:
 
 def count_rows(bar: Call) -> object:
     """Before 2.10 a shard is a plain function, and only its progress bar shows that it moves."""
-    if bar.args:
-        bar.args = (_counted(bar.args[0]), *bar.args[1:])
+    bar.wrap_first(_counted)
     return bar()
 
 

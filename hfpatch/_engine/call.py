@@ -46,6 +46,11 @@ class Call:
         else:
             self.kwargs[name] = value
 
+    def wrap_first(self, wrap: Callable[[Any], object]) -> None:
+        """Put the first positional argument through `wrap`, if there is one."""
+        if self.args:
+            self.args = (wrap(self.args[0]), *self.args[1:])
+
 
 @contextmanager
 def setting(variable: ContextVar[T], value: T) -> Iterator[None]:

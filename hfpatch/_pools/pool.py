@@ -104,8 +104,7 @@ def stream(call: Call) -> object:
 
 def report_rows(bar: Call) -> object:
     """Before 2.10 a shard is a plain function, and only its progress bar shows that it moves."""
-    if bar.args:
-        bar.args = (_reported(bar.args[0]), *bar.args[1:])
+    bar.wrap_first(_reported)
     return bar()
 
 

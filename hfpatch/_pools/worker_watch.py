@@ -37,8 +37,7 @@ def map_steps(call: Call) -> object:
 
 def map_rows(bar: Call) -> object:
     """Before 2.10 only its progress bar shows that a shard moves."""
-    if bar.args:
-        bar.args = (watched(bar.args[0]), *bar.args[1:])
+    bar.wrap_first(watched)
     return bar()
 
 

@@ -9,6 +9,7 @@ from hfpatch._engine.rows import Fix, How, Kind, Needs, Step, Target
 from hfpatch._table.stock import (
     ARROW,
     FEATURES,
+    FOLDERS,
     LOAD,
     PY_UTILS,
     before_import_of,
@@ -17,7 +18,6 @@ from hfpatch._table.stock import (
 )
 
 _CSV = "datasets.packaged_modules.csv.csv"
-_FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 _NEWEST_PYTHON = beside("python", "3.14")
 
 
@@ -120,7 +120,7 @@ FIXES = (
                 when=beside("pandas", "2.1"),
             ),
             Step(
-                f"{_FOLDERS}:FolderBasedBuilder._read_metadata(metadata_file)",
+                f"{FOLDERS}:FolderBasedBuilder._read_metadata(metadata_file)",
                 "read_metadata",
                 releases=("2.5", None),
                 when=beside("pandas", "3"),

@@ -8,6 +8,7 @@ from hfpatch._table.stock import (
     ARROW,
     BUILD,
     BUILDER,
+    EXTRACT,
     FIND_DATASET,
     JSON,
     MAKE_BUILDER,
@@ -17,7 +18,6 @@ from hfpatch._table.stock import (
     on_filesystem,
 )
 
-_EXTRACT = "datasets.utils.extract"
 _WEBDATASET = "datasets.packaged_modules.webdataset.webdataset"
 _JSON_TABLES = f"{JSON}:Json._generate_tables"
 _JSON_LINES = f"{JSON}:paj.read_json"
@@ -57,7 +57,7 @@ FIXES = (
         "right-rows",
         Kind.CORRECTION,
         "_fixes.loaders.replaced_archives",
-        [Step(f"{_EXTRACT}:ExtractManager._get_output_path(path)", "output_path")],
+        [Step(f"{EXTRACT}:ExtractManager._get_output_path(path)", "output_path")],
         [
             Fault(
                 "replaced-compressed-file",

@@ -10,6 +10,7 @@ from hfpatch._table.stock import (
     ARROW,
     BUILD,
     BUILDER,
+    EXTRACT,
     FILTER,
     MAP,
     PREPARE,
@@ -22,7 +23,6 @@ from hfpatch._table.stock import (
 )
 
 _FILES = "datasets.utils.file_utils"
-_EXTRACT = "datasets.utils.extract"
 _OLD_TOKENIZERS = "transformers.tokenization_utils_fast"
 _TOKENIZERS = "transformers.tokenization_utils_tokenizers"
 _CACHING = "load_from_cache_file, keep_in_memory"
@@ -234,8 +234,8 @@ FIXES = (
         Kind.CURE,
         "_caches.builds.extraction",
         [
-            Step(f"{_EXTRACT}:ExtractManager.extract(force_extract)", "extract_once"),
-            Step(f"{_EXTRACT}:FileLock", "lock_extraction"),
+            Step(f"{EXTRACT}:ExtractManager.extract(force_extract)", "extract_once"),
+            Step(f"{EXTRACT}:FileLock", "lock_extraction"),
         ],
     ),
     Fix(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from hfpatch._engine.rows import Fault, Fix, Kind, Needs, Step
 from hfpatch._table.stock import (
+    EXTRACT,
+    FOLDERS,
     PARQUET,
     beside,
 )
 
-_EXTRACT = "datasets.utils.extract"
 _LOADERS = "datasets.packaged_modules"
-_FOLDERS = f"{_LOADERS}.folder_based_builder.folder_based_builder"
 
 FIXES = (
     Fix(
@@ -18,14 +18,14 @@ FIXES = (
         Kind.GUARD,
         "_fixes.security.archives",
         [
-            Step(f"{_EXTRACT}:tarfile.open", "open_tar"),
-            Step(f"{_EXTRACT}:RarExtractor.extract(input_path, output_path)", "extract_rar"),
+            Step(f"{EXTRACT}:tarfile.open", "open_tar"),
+            Step(f"{EXTRACT}:RarExtractor.extract(input_path, output_path)", "extract_rar"),
             Step(
-                f"{_EXTRACT}:SevenZipExtractor.extract(input_path, output_path)",
+                f"{EXTRACT}:SevenZipExtractor.extract(input_path, output_path)",
                 "extract_7z",
                 releases=("2.4", None),
             ),
-            Step(f"{_EXTRACT}:shutil.rmtree", "clear_output", releases=("2.0", "5.0.1")),
+            Step(f"{EXTRACT}:shutil.rmtree", "clear_output", releases=("2.0", "5.0.1")),
         ],
         [
             Fault(
@@ -136,7 +136,7 @@ FIXES = (
         "safe-files",
         Kind.GUARD,
         "_fixes.security.metadata",
-        [Step(f"{_FOLDERS}:FolderBasedBuilder._generate_examples(metadata_files, add_metadata)", "examples")],
+        [Step(f"{FOLDERS}:FolderBasedBuilder._generate_examples(metadata_files, add_metadata)", "examples")],
         [
             Fault(
                 "metadata-outside",

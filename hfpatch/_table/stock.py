@@ -10,7 +10,9 @@ from hfpatch._engine.rows import ALL, DATASETS, How, Releases, Step, Target
 
 ARROW = "datasets.arrow_dataset"
 BUILDER = "datasets.builder"
+EXTRACT = "datasets.utils.extract"
 FEATURES = "datasets.features.features"
+FOLDERS = "datasets.packaged_modules.folder_based_builder.folder_based_builder"
 JSON = "datasets.packaged_modules.json.json"
 PARQUET = "datasets.packaged_modules.parquet.parquet"
 PY_UTILS = "datasets.utils.py_utils"
