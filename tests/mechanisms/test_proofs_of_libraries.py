@@ -14,7 +14,8 @@ from hfpatch._sharing.proofs import listed, tokenizers
 
 pytestmark = [needs("datasets"), pytest.mark.brief]
 
-NUMPY = "import numpy as np, pyarrow as pa, pyarrow.compute as pc\n"
+# numpy 2 imports `random` at its first use, and a proof names the first thing that it cannot follow.
+NUMPY = "import numpy as np, numpy.random, pyarrow as pa, pyarrow.compute as pc\n"
 TOKENIZER = "from hfpatch._commands.scenarios.fingerprints import tokenizer\nT = tokenizer()\n"
 
 
@@ -35,7 +36,7 @@ def test_this_is_proven(module, source):
     ("source", "named"),
     [
         ("np.random.default_rng().random()", "default_rng"),
-        ("np.random.rand()", "rand"),
+        ("np.random.rand()", "random.rand"),
         ("G = np.random.default_rng(0)\nG.random()", "G"),
         ("np.load(row)", ""),
         ("np.loadtxt(row)", ""),
@@ -57,7 +58,7 @@ def test_this_is_not_proven(module, source, named):
 
 
 def test_the_objects_of_a_format_are_held_to_the_list_too(module):
-    function = work_of(module, "row['x'].dump('out')")
+    function = work_of(module, NUMPY + "row['x'].dump('out')")
     assert prove(function).problem is None and "ndarray.dump" in prove(function, rows_from=["numpy"]).problem
 
 
