@@ -15,16 +15,9 @@ from typing import Any, Mapping
 from datasets import fingerprint
 
 from hfpatch import _decisions
-from hfpatch._caches.transform_call import current
+from hfpatch._caches.transform_call import OtherCache, current
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
-
-
-class OtherCache(Exception):
-    """Leaves stock's `map`, which is then called again with this `num_proc`."""
-
-    def __init__(self, num_proc: int) -> None:
-        self.num_proc = num_proc
 
 
 def choose(call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""The step on `Dataset.map` that several patches share. Each part runs only if its patch is applied.
+"""The step on `Dataset.map` that several patches share. A part is loaded only if its patch is applied.
 
     run_map
       '-> stock's map
@@ -17,13 +17,11 @@ import time
 from contextlib import ExitStack
 from typing import cast
 
-from hfpatch._caches import any_num_proc, environ, journaling, observer, transforms
-from hfpatch._caches.transform_call import TransformCall, current, follows_maps, inside
+from hfpatch._caches import journaling, transforms
+from hfpatch._caches.transform_call import OtherCache, TransformCall, current, follows_maps, inside
 from hfpatch._engine.call import Call
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._faults import or_stock
-from hfpatch._pools import daemon_workers
-from hfpatch._sharing.ranks import ranks_help
 from hfpatch._stock import Dataset
 
 
@@ -48,19 +46,19 @@ def run_map(stock: Call) -> Dataset:
         # A rank that was let into `main_process_first` early waits for the main process after each map.
         if is_applied("ranks-help"):
             with or_stock("count the maps of main_process_first"):
-                afterwards.enter_context(ranks_help.in_step_with_main())
+                afterwards.enter_context(find("_sharing.ranks.ranks_help").in_step_with_main())
 
         # Choose num_proc. A cache of another size is found once stock has named the file.
         if is_applied("any-num-proc"):
             with or_stock("look for a cache of another num_proc"):
-                call.may_change_num_proc = any_num_proc.choose(stock)
+                call.may_change_num_proc = find("_caches.any_num_proc").choose(stock)
 
         # Set up the process.
         if is_applied("daemon-workers") and stock.get("num_proc"):
             with or_stock("let a daemonic process have workers"):
-                afterwards.enter_context(daemon_workers.allowed_children())
+                afterwards.enter_context(find("_pools.daemon_workers").allowed_children())
         if is_applied("worker-watch"):
-            afterwards.callback(environ.give_back, call)
+            afterwards.callback(find("_caches.environ").give_back, call)
 
         # Decide on sharing, as far as the arguments show.
         if _looks_at_calls():
@@ -77,8 +75,8 @@ def run_map(stock: Call) -> Dataset:
                     try:
                         result = cast(Dataset, stock())
                         return result
-                    except any_num_proc.OtherCache as found:
-                        any_num_proc.use(stock, found.num_proc)
+                    except OtherCache as found:
+                        find("_caches.any_num_proc").use(stock, found.num_proc)
 
         finally:
             # Record.
@@ -86,7 +84,7 @@ def run_map(stock: Call) -> Dataset:
                 transforms.end(call, result)
             if entry is not None and used is not None and result is not None:
                 with or_stock("note what hfpatch would have done"):
-                    observer.end(call, entry, result, used)
+                    find("_caches.observer").end(call, entry, result, used)
             if entry is not None and depends_on is not None:
                 with or_stock("write the journal"):
                     journaling.record(call, entry, depends_on, result, began)

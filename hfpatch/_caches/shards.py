@@ -21,22 +21,23 @@ from dataclasses import replace
 from typing import Any, Callable, Dict, Iterator
 
 from hfpatch import _decisions, _filenames
-from hfpatch._caches import map_resume, transforms
+from hfpatch._caches import transforms
 from hfpatch._caches.cached_shard import load_shard
 from hfpatch._caches.sharing import Sharing
 from hfpatch._caches.transform_call import TransformCall, current, inside
 from hfpatch._engine.call import Call
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._engine.stubs import stock as without_steps
-from hfpatch._pools import worker_watch
 from hfpatch._pools.workers import child
 from hfpatch._pools.workers.pool import Admission, Pool, Task
 from hfpatch._sharing.leases import lease
 from hfpatch._sharing.leases.cache_file import CacheFile, is_whole
 from hfpatch._sharing.leases.claim import Outcome
 from hfpatch._sharing.leases.claims import Claims
-from hfpatch._sharing.ranks import ranks_help
 from hfpatch._stock import ARROW, Step
+
+# These files are loaded only with their patches.
+_MAP_RESUME, _RANKS_HELP = "_caches.map_resume", "_sharing.ranks.ranks_help"
 
 Shard = Dict[str, Any]  # the arguments of stock's `_map_single`
 
@@ -63,7 +64,7 @@ def run_here(stock: Call) -> Iterator[Step]:
             with sharing.or_stock("prepare the cache file"):
                 call.file = call.file or sharing.file(path, shard)
                 if is_applied("map-resume"):
-                    pieces = map_resume.in_pieces(stock.function, shard, sharing)
+                    pieces = find(_MAP_RESUME).in_pieces(stock.function, shard, sharing)
             if pieces is not None and not in_worker:
                 _offer(sharing, sharing.target(path, shard))
             if call.file is not None and sharing.find(call.file, in_worker, pieces.help if pieces else None):
@@ -89,7 +90,7 @@ def run_here(stock: Call) -> Iterator[Step]:
 
 def _watched(steps: Iterator[Step]) -> Iterator[Step]:
     """Apply worker-watch here, since pieces call stock's function directly and so skip its step."""
-    return worker_watch.watched(steps) if is_applied("worker-watch") else steps
+    return find("_pools.worker_watch").watched(steps) if is_applied("worker-watch") else steps
 
 
 def _path(shard: Shard) -> str | None:
@@ -101,7 +102,7 @@ def _prepare(sharing: Sharing, paths: list[str]) -> bool:
     """Decide on sharing. Return whether the files have turned out to be cached after all."""
     sharing.decide(paths[0])
     # A rank that was let into `main_process_first` early computes only what the main process is computing.
-    has_waited = is_applied("ranks-help") and ranks_help.wait_unless_offered(sharing.key)
+    has_waited = is_applied("ranks-help") and find(_RANKS_HELP).wait_unless_offered(sharing.key)
     if has_waited and sharing.reads_cache and all(map(is_whole, paths)):
         return True
     sharing.note_missing(paths)
@@ -110,12 +111,12 @@ def _prepare(sharing: Sharing, paths: list[str]) -> bool:
 
 def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str, shard: Shard) -> bool:
     """A rank that was let in early never computes a whole map. On stock it would load the main process's."""
-    if not is_applied("ranks-help") or not ranks_help.is_early():
+    if not is_applied("ranks-help") or not find(_RANKS_HELP).is_early():
         return False
     if file is not None:
         file.lease.release()
     sharing.end(succeeded=False)
-    ranks_help.wait_unless_offered(None)
+    find(_RANKS_HELP).wait_unless_offered(None)
     sharing.refuse("the main process has computed it for itself")
     return sharing.reads_cache and (is_whole(path) or sharing.is_filed(path, shard))
 
@@ -123,7 +124,7 @@ def _has_waited_for_main(sharing: Sharing, file: CacheFile | None, path: str, sh
 def _offer(sharing: Sharing, target: str) -> None:
     if is_applied("ranks-help") and sharing.shared is not None:
         with sharing.or_stock("offer the map to the other ranks"):
-            ranks_help.offer(target, sharing.key)
+            find(_RANKS_HELP).offer(target, sharing.key)
 
 
 def run_in_workers(stock: Call) -> object:
@@ -308,7 +309,7 @@ def _in_worker(
     for target, pickled in _others.items():
         if os.path.isdir(_filenames.pieces(target)):
             other = {**shard, **sys.modules["dill"].loads(pickled)}
-            pieces = map_resume.in_pieces(without_steps(_map_single), other, _sharing)
+            pieces = find(_MAP_RESUME).in_pieces(without_steps(_map_single), other, _sharing)
             while pieces is not None and (
                 pieces.help() or (time.monotonic() < until and pieces.will_need_help())
             ):

@@ -15,14 +15,13 @@ import functools
 import os
 import sys
 import time
-from typing import Any, Callable, ContextManager, Mapping
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Mapping
 
 from hfpatch import _decisions, _faults, _filenames
 from hfpatch._caches import process_state, tables, work
-from hfpatch._caches.reuse import Reuse
 from hfpatch._caches.stock_hashes import StockHashes
 from hfpatch._engine import gates
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._engine.settings import Settings
 from hfpatch._host import processes
 from hfpatch._pools.workers import child
@@ -34,6 +33,9 @@ from hfpatch._sharing.leases.waiting_room import WaitingRoom
 from hfpatch._sharing.proofs import proof
 from hfpatch._sharing.proofs.evidence import Unproven
 from hfpatch._stock import ARROW
+
+if TYPE_CHECKING:
+    from hfpatch._caches.reuse import Reuse
 
 Shard = Mapping[str, Any]  # the arguments of stock's `_map_single`
 
@@ -196,13 +198,13 @@ class Sharing:
         is_stocks_name = self._is_map and not arguments.get("cache_file_name") and _is_caching()
         if is_stocks_name and not self.lacks_proof and is_applied("stable-fingerprint"):
             beside = os.path.dirname(os.path.abspath(dataset.cache_files[0]["filename"]))
-            self.reuse = Reuse(
+            self.reuse = reuse = find("_caches.reuse").Reuse(
                 self.key,
                 [folder, beside],
                 dataset._fingerprint,
                 [] if subject.is_copied else self._proof.tokenizers,
             )
-            self._meeting = WaitingRoom(self.reuse.target(), self.settings)
+            self._meeting = WaitingRoom(reuse.target(), self.settings)
 
     def _fetch(self, target: str, path: str) -> bool:
         if self.reuse is None or not self.reuse.fetch(target, path):

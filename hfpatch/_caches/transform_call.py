@@ -20,6 +20,13 @@ class ProgressBar(Protocol):
     def update(self, n: int) -> object: ...
 
 
+class OtherCache(Exception):
+    """For any-num-proc, this leaves stock's `map`, which is then called again with this `num_proc`."""
+
+    def __init__(self, num_proc: int) -> None:
+        self.num_proc = num_proc
+
+
 @dataclass
 class TransformCall:
     method: str  # of `Dataset`, or "shard" for the part of a `map` that a worker runs

@@ -22,13 +22,12 @@ from hfpatch._caches.stock_hashes import StockHashes
 from hfpatch._caches.transform_call import TransformCall, current, inside
 from hfpatch._engine import gates, settings
 from hfpatch._engine.call import Call
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._faults import or_stock
 from hfpatch._log import log, warn_once
 from hfpatch._pools.workers import child
 from hfpatch._sharing.leases import entries, files, pieces
 from hfpatch._sharing.leases.cache_file import is_reusable
-from hfpatch._sharing.ranks import ranks_help
 from hfpatch._stock import ARROW, Dataset
 
 _REORDERINGS = ("sort", "shuffle", "train_test_split")
@@ -77,7 +76,7 @@ def end(call: TransformCall, result: Dataset | None) -> None:
             for patch in filter(is_applied, ("map-resume", "ranks-help")):
                 log.info("%s does nothing for %s, since that is not shared.", patch, what)
                 _decisions.declined(patch, f"the map is not shared: {sharing.reason}")
-                is_wanted = patch == "map-resume" or ranks_help.is_in_block()
+                is_wanted = patch == "map-resume" or find("_sharing.ranks.ranks_help").is_in_block()
                 if is_wanted and sharing.lacks_proof and sharing.settings.share != "trust":
                     warn_once(
                         f"{patch} does nothing for {what}: {sharing.reason}. {_TRUST}", f"{patch} {what}"

@@ -13,8 +13,8 @@ from hfpatch._commands.caches import cache, clean, prune, survey
 from hfpatch._commands.cluster import report
 from hfpatch._commands.environment import check, vex
 from hfpatch._commands.journals import summary, why
-from hfpatch._engine import settings
-from hfpatch._table import PATCHES
+from hfpatch._engine import selection
+from hfpatch._table import TABLE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,11 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
                 )
             return report.main(options.cache_dir, options.json, options.timeout)
         if options.command == "verify":
-            names = [name for typed in options.patches for name in settings.patch_names(typed, PATCHES)]
+            names = selection.split(TABLE, ",".join(options.patches))
             for name in names:
-                if name != "all" and name not in PATCHES:
-                    parser.error(f"{name!r} is no patch. Choose from {', '.join(PATCHES)}.")
-            return verify.main([] if "all" in names else names, options.json, options.cache_dir)
+                if name not in selection.choices(TABLE):
+                    parser.error(f"{name!r} is no patch. Choose from {', '.join(selection.choices(TABLE))}.")
+            return verify.main(selection.expand(TABLE, names), options.json, options.cache_dir)
         if options.command == "run":
             words = options.words[1:] if options.words[:1] == ["--"] else options.words
             if not words:
@@ -88,7 +88,9 @@ def _parser() -> argparse.ArgumentParser:
         "Runs offline, in child processes, and cleans up. Exits with 1 if a run with hfpatch fails, "
         "or if there was nothing to check.",
     )
-    command.add_argument("patches", nargs="*", metavar="PATCH", help=f"default: all of {', '.join(PATCHES)}")
+    command.add_argument(
+        "patches", nargs="*", metavar="PATCH", help=f"any of {', '.join(selection.choices(TABLE))}"
+    )
     command.add_argument("--json", action="store_true", help="print one JSON document at the end")
     command.add_argument(
         "--cache-dir", metavar="DIR", help="work in a new folder inside DIR, to try its filesystem"

@@ -18,10 +18,10 @@ from hfpatch import _filenames
 from hfpatch._commands.run import python_path
 from hfpatch._commands.scenarios import harness
 from hfpatch._commands.scenarios.harness import Scenario
-from hfpatch._engine import settings
+from hfpatch._engine import selection
 from hfpatch._host import processes
 from hfpatch._host.textfiles import read
-from hfpatch._table import PATCHES
+from hfpatch._table import PATCHES, TABLE
 
 _AT_ONCE = 2  # scenarios
 _HANG_SECONDS = 4.0  # Stock has hung once it takes this much more than twice the patched run's time.
@@ -50,6 +50,11 @@ def environment(folder: Path) -> dict[str, str]:
         "no_proxy": "127.0.0.1",
         "PYTHONPATH": python_path(),
     }
+
+
+def kept_off() -> list[str]:
+    """The patches that our own settings keep off, which `environment` does not pass on."""
+    return list(filter(selection.current(TABLE).refusal, PATCHES))
 
 
 def stock_imports() -> bool:
@@ -152,7 +157,7 @@ def compare(
                 running[scenario] = []
                 # With everything disabled no patch is even loaded, however hfpatch was activated.
                 control = "all" if imports or scenario.patch not in _CURES else ",".join(_CURES)
-                for disabled in (control, settings.current().disable):
+                for disabled in (control, ",".join(kept_off())):
                     variables = {"HFPATCH_DISABLE": disabled, "HFPATCH_ENABLE": scenario.patch}
                     running[scenario].append(ScenarioRun(scenario, variables, cache_dir))
                     cleanup.callback(running[scenario][-1].close)

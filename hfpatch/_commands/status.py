@@ -16,7 +16,7 @@ from typing import Any
 
 import hfpatch
 from hfpatch._commands import enable
-from hfpatch._engine import registry, settings
+from hfpatch._engine import selection, settings
 from hfpatch._host import cpus
 from hfpatch._table import PATCHES, TABLE
 
@@ -37,8 +37,10 @@ def _report() -> dict[str, Any]:
         for record in hfpatch.status()
     ]
     machine = cpus.measure()
-    chosen = {"disable": registry.disabled(TABLE), "enable": registry.enabled(TABLE)}
-    values = {**dataclasses.asdict(settings.current()), **chosen}
+    chosen = selection.current(TABLE)._asdict()
+    if len(chosen["only"]) == len(PATCHES):
+        chosen["only"] = ("all",)
+    values = {**chosen, **dataclasses.asdict(settings.current())}
     return {
         "hfpatch": hfpatch.__version__,
         "wrapt": metadata.version("wrapt") if util.find_spec("wrapt") else None,

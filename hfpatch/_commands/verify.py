@@ -15,7 +15,7 @@ import hfpatch
 from hfpatch._commands import runner, tables
 from hfpatch._commands.environment import check
 from hfpatch._commands.scenarios import SCENARIOS
-from hfpatch._engine import registry
+from hfpatch._engine import selection
 from hfpatch._table import TABLE
 
 _ROW = "{:<19} {:<32} {:<24} {:<22} {}"
@@ -28,7 +28,8 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
             signal.signal(getattr(signal, name), lambda number, frame: sys.exit(128 + number))
     if cache_dir is not None and not os.access(os.path.join(os.path.expanduser(cache_dir), ""), os.W_OK):
         raise OSError(f"--cache-dir {cache_dir} is not a folder that this user can write in.")
-    chosen = [scenario for scenario in SCENARIOS if not patches or scenario.patch in patches]
+    wanted = selection.current(TABLE)
+    chosen = [scenario for scenario in SCENARIOS if scenario.patch in (patches or wanted.only)]
     runnable = [scenario for scenario in chosen if not scenario.missing()]
     versions = {name: metadata.version(name) for scenario in runnable for name in scenario.needs}
     skipped = [{"patch": s.patch, "scenario": s.name, "reason": s.missing()} for s in chosen if s.missing()]
@@ -67,8 +68,8 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
                 line = _ROW.format(scenario.patch, scenario.fault, stock.seen, patched.seen, _paint(verdict))
                 print(line, flush=True)
             if not patched.ok:
-                disabled = scenario.patch in registry.disabled(TABLE)
-                why = f"{scenario.patch} is off in HFPATCH_DISABLE." if disabled else patched.output[-3000:]
+                refusal = wanted.refusal(scenario.patch)
+                why = f"{scenario.patch} is {refusal}." if refusal else patched.output[-3000:]
                 print(f"{scenario.name} failed with hfpatch. {why}", file=sys.stderr, flush=True)
 
     ok = bool(rows) and all(row["verdict"] != "failed" for row in rows)

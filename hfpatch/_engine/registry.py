@@ -11,13 +11,12 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from hfpatch import _journal, _trigger
-from hfpatch._engine import dependencies, gates, loading, settings, stubs, supplies
+from hfpatch._engine import dependencies, gates, loading, selection, settings, stubs, supplies
 from hfpatch._engine.rows import UPKEEP, Fix, How, Patch, Step, Table, Target
 from hfpatch._engine.settings import Settings
 from hfpatch._log import log, warn_once
 
 PENDING, APPLIED, SKIPPED, FAILED = "pending", "applied", "skipped", "failed"
-DISABLED = "disabled by HFPATCH_DISABLE"
 _OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
 
 
@@ -51,7 +50,7 @@ def on_import(table: Table, module: str, ran: bool) -> None:
 
 
 def _observes(table: Table, config: Settings) -> bool:
-    if not config.observe or len(disabled(table, config)) == len(table.patches):
+    if not config.observe or not selection.current(table).admits_any():
         return False
     if _journal.folder() is None:
         warn_once("HFPATCH_OBSERVE is on, but HFPATCH_JOURNAL names no folder. Nothing is recorded.")
@@ -60,7 +59,7 @@ def _observes(table: Table, config: Settings) -> bool:
 
 def _try(table: Table, config: Settings, patch: Patch, target: Target, ran: bool) -> None:
     try:
-        if refusal := switched_off(table, patch, config) or _apply(table, config, patch, target, ran):
+        if refusal := switched_off(table, patch) or _apply(table, config, patch, target, ran):
             _outcomes[patch.name, target.module] = Outcome(SKIPPED, refusal)
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
@@ -78,22 +77,14 @@ def undo_all() -> None:
         _outcomes.clear()
 
 
-def disabled(table: Table, config: Settings | None = None) -> tuple[str, ...]:
-    return settings.chosen((config or settings.current()).disable, table.patches, "HFPATCH_DISABLE")
-
-
-def enabled(table: Table, config: Settings | None = None) -> tuple[str, ...]:
-    by_name = [name for name, patch in table.patches.items() if patch.by_name]
-    return settings.chosen((config or settings.current()).enable, table.patches, "HFPATCH_ENABLE", by_name)
-
-
-def switched_off(table: Table, patch: Patch, config: Settings | None = None) -> str | None:
+def switched_off(table: Table, patch: Patch) -> str | None:
     """The setting that keeps `patch` off, in words, if there is one."""
     if patch is table.observer:
         return None
-    if patch.name in disabled(table, config):
-        return DISABLED
-    if patch.name not in enabled(table, config) and patch.opt_in:
+    chosen = selection.current(table)
+    if refusal := chosen.refusal(patch.name):
+        return refusal
+    if patch.name not in chosen.enable and patch.opt_in:
         return f"opt-in: set HFPATCH_ENABLE={patch.name}"
     for name in patch.requires:
         if not is_on(table, table.patches[name]):
@@ -142,7 +133,9 @@ def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bo
         return f"{target.module} was imported before hfpatch"
     fixes = {number: table.fixes[number] for number, refusal in refusals.items() if refusal is None}
     # What the user has asked for by name must not be lost later, and neither must the patches that it needs.
-    asked = [table.patches[name] for name in enabled(table, config) if table.patches[name].opt_in]
+    chosen = selection.current(table)
+    asked = [table.patches[name] for name in chosen.enable if not chosen.refusal(name)]
+    asked = [each for each in asked if each.opt_in]
     loads_now = config.strict or any(patch.name in (each.name, *each.requires, *each.uses) for each in asked)
     if _install(patch, target, version, fixes, loads_now):
         if patch is not table.observer:

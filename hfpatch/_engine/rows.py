@@ -116,7 +116,6 @@ class Patch(NamedTuple):
     name: str
     cures: str
     opt_in: bool = False
-    by_name: bool = False  # It can change a job that works, so HFPATCH_ENABLE=all leaves it off.
     requires: tuple[str, ...] = ()  # patches without which it can do nothing
     uses: tuple[str, ...] = ()  # patches without which it can do only a part
     included_in: tuple[str, ...] = ()  # patches that cannot work without also giving `included`
@@ -127,6 +126,7 @@ class Table(NamedTuple):
     patches: Mapping[str, Patch]
     fixes: Sequence[Fix]  # The steps on one attribute run in this order.
     observer: Patch | None = None  # applied in the place of all the `patches` under HFPATCH_OBSERVE
+    groups: Mapping[str, Sequence[str]] = {}  # names that stand for several patches
 
     def fixes_of(self, patch: str) -> list[Fix]:
         return [fix for fix in self.fixes if fix.patch == patch]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import os
-import re
 from dataclasses import dataclass
-from typing import Any, Callable, Collection
+from typing import Any, Callable
 
 from hfpatch import _policy
 from hfpatch._log import log, warn_once
-from hfpatch._policy import PADDING, Typed
+from hfpatch._policy import LISTS, PADDING, Typed
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")
@@ -22,8 +21,8 @@ _PATHS = ("HFPATCH_JOURNAL", "HFPATCH_CONFIG")
 
 @dataclass(frozen=True)
 class Settings:
-    disable: str = ""  # as typed; `chosen` reads these two
-    enable: str = ""
+    """All but the lists of patches, which `selection.py` reads."""
+
     max_workers: int | None = None
     worker_limit: int | None = None
     stall_seconds: float = 300.0
@@ -46,6 +45,11 @@ def sources() -> dict[str, str]:
     return {**dict.fromkeys(_READERS, _DEFAULT), **_parse(_typed())[1]}
 
 
+def lists() -> list[Typed]:
+    """Each `only`, `disable` and `enable` that is not empty, from the files and from the environment."""
+    return [each for each in _typed() if each.variable in LISTS and each.text.strip(PADDING)]
+
+
 def _typed() -> tuple[Typed, ...]:
     variables = (Typed(name, os.environ[name]) for name in os.environ if name.startswith("HFPATCH_"))
     return (*_policy.from_files(), *variables)
@@ -59,14 +63,17 @@ def _parse(settings: tuple[Typed, ...]) -> tuple[Settings, dict[str, str]]:
     for variable, typed, file in settings:
         if not (text := typed.strip(PADDING)):
             continue
-        name, where = (_key(variable), f" in {file}") if file else (variable, "")
+        name, where = (key_of(variable), f" in {file}") if file else (variable, "")
         if variable not in _READERS or (file and variable == "HFPATCH_CONFIG"):
-            names = [_key(each) for each in _READERS if each != "HFPATCH_CONFIG"] if file else _READERS
+            names = [key_of(each) for each in _READERS if each != "HFPATCH_CONFIG"] if file else _READERS
             problems.append(f"{name}{where} is not a setting. The settings are {', '.join(names)}.")
+            continue
+        if variable in LISTS:
+            origins[variable] = " and ".join(dict.fromkeys(_origins_of_list(variable, settings)))
             continue
         read, choices = _READERS[variable]
         try:
-            values[_key(variable)] = read(text if variable in _PATHS else text.lower())
+            values[key_of(variable)] = read(text if variable in _PATHS else text.lower())
             origins[variable] = file or _ENVIRONMENT
         except ValueError:
             holds = f"the value in {origins[variable]}" if variable in origins else _DEFAULT
@@ -78,28 +85,13 @@ def _parse(settings: tuple[Typed, ...]) -> tuple[Settings, dict[str, str]]:
     return Settings(**values), origins
 
 
-def _key(variable: str) -> str:
+def _origins_of_list(variable: str, settings: tuple[Typed, ...]) -> list[str]:
+    given = (each for each in settings if each.variable == variable and each.text.strip(PADDING))
+    return [each.file or _ENVIRONMENT for each in given]
+
+
+def key_of(variable: str) -> str:
     return variable[len("HFPATCH_") :].lower()
-
-
-def chosen(
-    text: str, known: Collection[str], variable: str, by_name: Collection[str] = ()
-) -> tuple[str, ...]:
-    """The `known` patches that the value of `variable` names. "all" leaves out those of `by_name`."""
-    names = patch_names(text, known)
-    for name in set(names) - {"all", "none", *known}:
-        source = sources()[variable]
-        where = variable if source in (_ENVIRONMENT, _DEFAULT) else f"{_key(variable)} in {source}"
-        warn_once(f"{where} names {name!r}, which is no patch. Use all, {', '.join(known)}.")
-    return tuple(name for name in known if name in names or ("all" in names and name not in by_name))
-
-
-def patch_names(text: str, known: Collection[str]) -> list[str]:
-    names: list[str] = []
-    for piece in re.split("[,;]", text.lower().replace("_", "-")):
-        words = [word.strip(PADDING) for word in piece.split() if word.strip(PADDING)]
-        names += ["-".join(words)] if "-".join(words) in known else words
-    return names
 
 
 def _count(text: str) -> int | None:
@@ -133,8 +125,7 @@ def _level(text: str) -> str:
 
 
 _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    "HFPATCH_DISABLE": (str, "patch names"),
-    "HFPATCH_ENABLE": (str, "patch names"),
+    **dict.fromkeys(LISTS, (str, "patch names")),
     "HFPATCH_MAX_WORKERS": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_WORKER_LIMIT": (_count, "a whole number of 1 or more, or automatic"),
     "HFPATCH_STALL_SECONDS": (_positive, "a number of seconds above 0"),

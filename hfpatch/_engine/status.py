@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from hfpatch._engine import gates, loading, registry
+from hfpatch._engine import gates, loading, registry, selection
 from hfpatch._engine.registry import APPLIED, FAILED, PENDING, SKIPPED
 from hfpatch._engine.rows import Patch, Table, Target
 
@@ -43,7 +43,7 @@ def _summarize(table: Table, patch: Patch) -> Status:
     state = min((part.state for part in parts.values()), key=_MOST_TELLING_FIRST.index)
     reason = "; ".join(dict.fromkeys(part.reason for part in parts.values()))
     others = [name for name in patch.included_in if registry.is_on(table, table.patches[name])]
-    if others and reason == registry.DISABLED:
+    if others and reason in (selection.DISABLED, selection.LEFT_OUT):
         reason += f", but {patch.included} comes with {' and '.join(others)}"
     versions = [gates.version(target.distribution, target.package) for target in parts]
     version = ", ".join(version or "-" for version in versions) if any(versions) else None

@@ -14,10 +14,10 @@ from typing import Any, Callable, ContextManager, Iterator
 from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.call import Call
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._host import cpus
 from hfpatch._log import warn_once
-from hfpatch._sharing.ranks import process_group, ranks_help
+from hfpatch._sharing.ranks import process_group
 from hfpatch._sharing.ranks.store_barrier import StoreBarrier
 
 # Under these the ranks meet in XLA's own rendezvous, or not at all.
@@ -79,7 +79,8 @@ def _ordered(
     """`stock` has its barrier on exit for a main process, and on entry for the others."""
     config = settings.current()
     barrier = _barrier(state)
-    escort = ranks_help.escort if is_applied("ranks-help") else _park  # It decides when a rank enters.
+    # The escort decides when a rank enters.
+    escort = find("_sharing.ranks.ranks_help").escort if is_applied("ranks-help") else _park
     if barrier is None:
         with stock:
             yield

@@ -13,10 +13,9 @@ from typing import Any, Callable, Iterable, Iterator, Sequence
 from hfpatch import _decisions
 from hfpatch._engine import settings
 from hfpatch._engine.call import Call
-from hfpatch._engine.loading import is_applied
+from hfpatch._engine.loading import find, is_applied
 from hfpatch._engine.stubs import stock
 from hfpatch._faults import or_stock
-from hfpatch._pools import cap
 from hfpatch._pools.workers import child, codec
 from hfpatch._pools.workers.pool import Policy, Pool, Task
 from hfpatch._stock import ARROW
@@ -81,7 +80,7 @@ def _plan(size: int, tasks: Sequence[Task]) -> Policy:
     policy = Policy(size, None, stall, tied=watches, explains=watches, trusted=_TRUSTED)
     if is_applied("worker-cap"):
         with or_stock("choose the number of workers"):
-            policy = cap.capped(policy, tasks)
+            policy = find("_pools.cap").capped(policy, tasks)
     return policy
 
 

@@ -6,7 +6,7 @@ they are read: the files in the order of `_PARTS`, and each from top to bottom. 
 
 from __future__ import annotations
 
-from hfpatch._engine.rows import Patch, Table
+from hfpatch._engine.rows import Kind, Patch, Table
 from hfpatch._table import (
     dependencies,
     hub,
@@ -59,7 +59,6 @@ _PATCHES = (
         "stream-shuffle",
         "shuffles that do not happen, and the buffer that a resume loses",
         opt_in=True,
-        by_name=True,
         uses=("stream-resume",),
     ),
     Patch("exact-values", "values that change in a cast, format or export"),
@@ -69,25 +68,22 @@ _PATCHES = (
         "strict-paths",
         "local data that leaves its folder or is unpickled",
         opt_in=True,
-        by_name=True,
         requires=("safe-files",),
     ),
-    Patch("no-remote-code", "Hub scripts that run unasked", opt_in=True, by_name=True),
+    Patch("no-remote-code", "Hub scripts that run unasked", opt_in=True),
     Patch("fast-rows", "slow work on shuffled, split or filtered data"),
     Patch("fast-loads", "shards that are opened one after another"),
-    Patch("any-num-proc", "a cache missed because num_proc changed", opt_in=True, by_name=True),
+    Patch("any-num-proc", "a cache missed because num_proc changed", opt_in=True),
     Patch(
         "map-resume",
         "work lost to pre-emption, and one shard that holds up the rest",
         opt_in=True,
-        by_name=True,
         requires=("cache-lock",),
     ),
     Patch(
         "ranks-help",
         "ranks that idle in main_process_first",
         opt_in=True,
-        by_name=True,
         requires=("cache-lock", "main-first"),
     ),
     Patch("main-first", "collective timeouts while the main process prepares data"),
@@ -97,4 +93,12 @@ _PATCHES = (
 )
 
 PATCHES = {patch.name: patch for patch in _PATCHES}
-TABLE = Table(PATCHES, [fix for part in _PARTS for fix in part.FIXES], observer=Patch("observer", "nothing"))
+_FIXES = [fix for part in _PARTS for fix in part.FIXES]
+_MAY_CHANGE_RESULTS = {fix.patch for fix in _FIXES if fix.kind is not Kind.CURE}
+_GROUPS = {
+    "core": ("pool-exit", "worker-cap", "cache-lock"),  # Admins rely on this never growing.
+    "same-results": tuple(
+        patch.name for patch in _PATCHES if not patch.opt_in and patch.name not in _MAY_CHANGE_RESULTS
+    ),
+}
+TABLE = Table(PATCHES, _FIXES, Patch("observer", "nothing"), _GROUPS)

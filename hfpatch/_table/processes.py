@@ -184,6 +184,7 @@ FIXES = (
         ],
         releases=ALL,
     ),
+    Fix("stable-fingerprint", Kind.CURE, "_caches.reuse"),  # The steps above use it for a proven `map`.
     Fix(
         "stable-fingerprint",
         Kind.CURE,
@@ -265,6 +266,7 @@ FIXES = (
         releases=ALL,
     ),
     Fix("worker-cap", Kind.CURE, "_pools.cap", _OWN_POOL),
+    Fix("worker-watch", Kind.CURE, "_caches.environ", [Step(f"{ARROW}:deepcopy", "borrow")]),
     Fix(
         "worker-watch",
         Kind.CURE,
@@ -272,7 +274,6 @@ FIXES = (
         [
             *_OWN_POOL,
             *_OWNED_MAP,
-            Step(f"{ARROW}:deepcopy", "_caches.environ:borrow"),
             Step(f"{ARROW}:logging.tqdm", "map_rows", releases=_UNSHARDED),
             Step(_SHARD, "map_steps", releases=("2.10", None)),
             Step(BUILD, "build", How.ENTERS),

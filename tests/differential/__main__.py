@@ -1,6 +1,7 @@
 """Compares hfpatch with stock on generated scripts.
 
-cd tests && python -m differential FIRST_SEED COUNT [--newest PYTHON] [--drifted] [--observe] [--source DIR]
+cd tests && python -m differential FIRST_SEED COUNT [--newest PYTHON] [--drifted] [--source DIR]
+                                                    [--observe | --same-results]
 """
 
 import argparse
@@ -16,11 +17,18 @@ parser.add_argument("--newest", metavar="PYTHON", help="has the newest datasets,
 parser.add_argument("--drifted", action="store_true", help="datasets is the only pin, and fails on stock")
 parser.add_argument("--observe", action="store_true", help="with HFPATCH_OBSERVE, and no difference excused")
 parser.add_argument(
+    "--same-results",
+    action="store_true",
+    help="that group alone, with no row or byte excused",
+)
+parser.add_argument(
     "--source", metavar="DIR", help="has another release of hfpatch, to try in this one's place"
 )
 options = parser.parse_args()
 totals = collections.Counter()
-with Comparison(options.newest, options.drifted, options.observe, options.source) as comparison:
+with Comparison(
+    options.newest, options.drifted, options.observe, options.source, options.same_results
+) as comparison:
     for seed in range(options.first, options.first + options.count):
         result = comparison.check(seed)
         totals.update({"scripts": 1, "compared": result.compared, "not repeated by stock": result.unstable})

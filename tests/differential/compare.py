@@ -117,6 +117,28 @@ LISTED = {
 }
 
 
+_OF_CORRECTIONS = ("A file that is loaded twice", "Ranks that race", "Records of sources", "Notes", "Entries")
+
+
+def _rules_for_same_results():
+    """Rows, fingerprints and bytes that stock gives are never excused.
+
+    The steps after a call that only hfpatch can make have other inputs than stock's, so stock gives none.
+    """
+
+    def is_result(key, stock, patched):
+        if key.startswith("file "):
+            return key in stock and key in patched
+        is_comparable = _step(key) < min(_cured_at(stock), _pool_breaks_at(stock))
+        return is_comparable and key.endswith((" rows", " formatted", " fingerprint"))
+
+    return {
+        name: lambda *seen, rule=rule: not is_result(*seen) and rule(*seen)
+        for name, rule in LISTED.items()
+        if name not in _OF_CORRECTIONS
+    }
+
+
 @dataclass
 class Result:
     seed: int
@@ -154,15 +176,16 @@ class _Hub(BaseHTTPRequestHandler):
 
 
 class Comparison:
-    def __init__(self, newest=None, drifted=False, observing=False, source=None):
+    def __init__(self, newest=None, drifted=False, observing=False, source=None, same_results=False):
         """`newest` is a Python with the newest release, which judges the rows that only a cure gives.
 
         In a `drifted` environment stock cannot work. The patches for newer dependencies then stand in for it.
         With `observing`, hfpatch runs under HFPATCH_OBSERVE, and no difference is excused.
+        With `same_results`, only that group of patches is on.
         `source` is a folder with another release of hfpatch, which is then the one on trial.
         """
         self._newest, self._drifted, self._observing = newest, drifted, observing
-        self._source = source
+        self._source, self._same_results = source, same_results
 
     def __enter__(self):
         with ExitStack() as cleanup:
@@ -180,9 +203,10 @@ class Comparison:
             others = ",".join(name for name in PATCHES if not name.startswith("newer-"))
             self.journal = self._home / "journal"
             observing = {"HFPATCH_OBSERVE": "1", "HFPATCH_JOURNAL": str(self.journal)}
+            only = {"HFPATCH_ONLY": "same-results"} if self._same_results else {}
             sides = {
                 "stock": (sys.executable, self._drifted, {"HFPATCH_DISABLE": others}),
-                "hfpatch": (sys.executable, True, observing if self._observing else {}),
+                "hfpatch": (sys.executable, True, observing if self._observing else only),
                 **({"newest": (self._newest, False, {})} if self._newest else {}),
             }
             for side, (python, patched, variables) in sides.items():
@@ -221,7 +245,7 @@ class Comparison:
             )
         facts = {"diverged": script.diverged}
         facts["draws late"] = any("drawing_late" in call for call in script.calls)
-        return {**seen, **facts, "resumes": bool(re.search("ENABLE='(map-resume|all)", script.text))}
+        return {**seen, **facts, "resumes": "ENABLE='map-resume" in script.text}
 
     def _run_once(self, script, side, is_second_run):
         work, probe, file = (self._home / name for name in ("work", "probe", "script.py"))
@@ -268,7 +292,7 @@ class Comparison:
         patched, output = self._run(script, "hfpatch"), self._output()
         keys = [key for key in {**stock, **patched} if not key.endswith(" cause")]  # It has tracebacks.
         different = [key for key in keys if stock.get(key, ABSENT) != patched.get(key, ABSENT)]
-        rules = {} if self._observing else LISTED
+        rules = {} if self._observing else _rules_for_same_results() if self._same_results else LISTED
         listed = {key: name for key in different for name, rule in rules.items() if rule(key, stock, patched)}
         suspects = repeated = [key for key in different if key not in listed]
         for _ in range(runs - 1):

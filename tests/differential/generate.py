@@ -271,7 +271,7 @@ def script(seed, release):
     again = "edited" if dies else chance.choice(["", "as it is", "edited"])
     settings = ["pass"] * 4 + [
         "configure(ENABLE='any-num-proc')",
-        "configure(ENABLE='all,ranks-help')",
+        "configure(ENABLE='dataloader-cap,ranks-help')",
         "configure(SHARE='off')",
         "configure(ENABLE='strict-paths,no-remote-code')",
         "signal.signal(signal.SIGUSR1, print)",

@@ -33,6 +33,14 @@ def test_generated_scripts_see_no_difference_at_all_when_observed():
     assert sum(result.compared > 50 for result in results) >= 3
 
 
+@pytest.mark.slow
+def test_under_same_results_no_row_fingerprint_or_byte_differs():
+    with Comparison(same_results=True) as comparison:
+        results = [comparison.check(seed) for seed in forking(range(30, 35))]
+    assert not [result.report() for result in results if result.unlisted]
+    assert sum(result.compared > 50 for result in results) >= 3
+
+
 def test_a_difference_is_noticed(monkeypatch):
     text = "import os, sys; os.mkdir('made', 0o700 if 'hfpatch' in sys.modules else 0o755)"
     monkeypatch.setattr(generate, "script", lambda *_: generate.Script(text, 1))

@@ -1,6 +1,5 @@
 """Importing, gating and settings. A made-up `torch` stands for libraries of shapes that no release has."""
 
-import dataclasses
 import logging
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 
 import hfpatch
 from hfpatch import _log
-from hfpatch._engine import registry, settings
+from hfpatch._engine import selection, settings
 from hfpatch._table import PATCHES, TABLE
 
 LOADER = """
@@ -126,7 +125,9 @@ def test_a_missing_library_is_skipped(jobs):
 def test_settings_are_read_as_people_type_them(monkeypatch, caplog, variable, typed, value):
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
     read = (
-        registry.disabled(TABLE) if variable == "DISABLE" else getattr(settings.current(), variable.lower())
+        selection.current(TABLE).disable
+        if variable == "DISABLE"
+        else getattr(settings.current(), variable.lower())
     )
     assert read == value
     assert not caplog.records
@@ -148,8 +149,8 @@ def test_a_bad_setting_gets_one_warning_and_the_default(monkeypatch, caplog, var
     monkeypatch.setattr(_log, "_said", set())
     monkeypatch.setenv(f"HFPATCH_{variable}", typed)
     for _ in range(2):
-        assert registry.disabled(TABLE) == ()
-        assert dataclasses.replace(settings.current(), disable="") == settings.Settings()
+        assert selection.current(TABLE).disable == ()
+        assert settings.current() == settings.Settings()
     [record] = caplog.records
     assert record.levelno == logging.WARNING
     assert f"HFPATCH_{variable}" in record.message and choices in record.message

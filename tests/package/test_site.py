@@ -72,7 +72,7 @@ def test_everyone_can_read_it_and_python_finds_one_module_in_it(site, tmp_path):
 
 
 def test_an_environments_own_hfpatch_and_sitecustomize_come_first(site, tmp_path):
-    python, old = bare(sys.executable, tmp_path), earlier_release("0.2.0", tmp_path)
+    python, old = bare(sys.executable, tmp_path), earlier_release("0.3.0", tmp_path)
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs/sitecustomize.py").write_text("print('theirs')")
     code = "import sys; print('hfpatch' in sys.modules); import hfpatch; print(hfpatch.__path__[0])"
@@ -81,7 +81,7 @@ def test_an_environments_own_hfpatch_and_sitecustomize_come_first(site, tmp_path
         "True",
         f"{ROOT}/hfpatch",
     ]
-    assert says(python, code, tmp_path, site, old) == ["False", f"{old}/hfpatch"]  # It cannot observe.
+    assert says(python, code, tmp_path, site, old) == ["False", f"{old}/hfpatch"]  # It knows no `only`.
 
 
 def test_it_is_silent_if_its_copy_is_gone(site, tmp_path):

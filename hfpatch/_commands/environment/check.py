@@ -15,7 +15,7 @@ from typing import Any, Iterator
 import hfpatch
 from hfpatch._commands import ledger, runner, tables
 from hfpatch._commands.environment import pins
-from hfpatch._engine import gates, registry, settings
+from hfpatch._engine import gates, registry, selection, settings
 from hfpatch._host.textfiles import read
 from hfpatch._table import PATCHES, TABLE
 
@@ -50,8 +50,10 @@ def main(as_json: bool) -> int:
 
 def variables() -> dict[str, str]:
     """The settings that choose the patches, for a process of a trial."""
-    config = settings.current()
-    return {"HFPATCH_DISABLE": config.disable, "HFPATCH_ENABLE": config.enable}
+    chosen = selection.current(TABLE)
+    only = ",".join(name for name in chosen.only if name in chosen.enable or not PATCHES[name].opt_in)
+    lists = {"HFPATCH_DISABLE": ",".join(chosen.disable), "HFPATCH_ENABLE": ",".join(chosen.enable)}
+    return lists if len(chosen.only) == len(PATCHES) else {**lists, "HFPATCH_ONLY": only or "none"}
 
 
 def applied(records: list[dict[str, Any]]) -> set[str]:
@@ -109,7 +111,7 @@ def _entries(patches: set[str]) -> Iterator[dict[str, Any]]:
             cured, reason = "no", entry.left
         elif entry.patch in patches:
             cured, reason = "partly" if entry.left else "yes", entry.left
-        elif PATCHES[entry.patch].opt_in and entry.patch not in registry.enabled(TABLE):
+        elif PATCHES[entry.patch].opt_in and entry.patch not in selection.current(TABLE).enable:
             cured, reason = "no", f"It needs HFPATCH_ENABLE={entry.patch}."
         else:
             cured, reason = "no", f"{entry.patch} is not applied."

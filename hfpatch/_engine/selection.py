@@ -1,0 +1,102 @@
+"""Works out from the lists `only`, `disable` and `enable` which patches the site and the user want.
+
+The lists of all files and variables add up: a patch must be in every `only` and in no `disable`.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from hfpatch import _policy
+from hfpatch._engine import settings
+from hfpatch._engine.rows import Table
+from hfpatch._log import warn_once
+from hfpatch._policy import DISABLE, ENABLE, ONLY, PADDING, Typed
+
+DISABLED, LEFT_OUT = f"disabled by {DISABLE}", f"left out by {ONLY}"
+
+
+class Selection(NamedTuple):
+    """Names of patches, in the order of the table."""
+
+    only: tuple[str, ...]  # all of them, if nobody has given that list
+    disable: tuple[str, ...]
+    enable: tuple[str, ...]  # with the opt-in patches that an `only` names
+
+    def refusal(self, patch: str) -> str | None:
+        return DISABLED if patch in self.disable else None if patch in self.only else LEFT_OUT
+
+    def admits_any(self) -> bool:
+        return not set(self.only) <= set(self.disable)
+
+
+def current(table: Table) -> Selection:
+    only = set(table.patches)
+    disable: set[str] = set()
+    disabled_by_site: set[str] = set()
+    asked: dict[str, Typed] = {}  # by patch, the list that turns it on
+    for typed in settings.lists():
+        names = _understood(table, typed)
+        if names is None:
+            disable.update(table.patches)
+        elif typed.variable == DISABLE:
+            disable.update(expand(table, names))
+            disabled_by_site.update(expand(table, names) if typed.file else ())
+        elif typed.variable == ONLY:
+            only.intersection_update(expand(table, names))
+            asked.update((name, typed) for name in names if name in _opt_ins(table))
+        else:
+            asked.update((name, typed) for name in names if name in table.patches)
+    selection = Selection(*(tuple(expand(table, list(each))) for each in (only, disable, asked)))
+    for name, typed in asked.items():
+        # A user who turns off more than the site has done so on purpose.
+        is_own_choice = name in disable - disabled_by_site or (typed.file and typed.variable == ONLY)
+        if selection.admits_any() and selection.refusal(name) and not is_own_choice:
+            keeper = "the site's policy disables it" if name in disable else "an `only` list leaves it out"
+            warn_once(f"{_where(typed)} names {name}, but {keeper}. The job runs without that patch.")
+    return selection
+
+
+def split(table: Table, text: str) -> list[str]:
+    """The names in `text`, as people type them."""
+    names: list[str] = []
+    for piece in re.split("[,;\n]", text.lower().replace("_", "-")):
+        words = [word.strip(PADDING) for word in piece.split() if word.strip(PADDING)]
+        names += ["-".join(words)] if "-".join(words) in choices(table) else words
+    return names
+
+
+def choices(table: Table) -> list[str]:
+    return ["all", *table.groups, *table.patches]
+
+
+def expand(table: Table, names: list[str]) -> list[str]:
+    """The patches that `names` stand for."""
+    members = {member for name in names for member in table.groups.get(name, [name])}
+    return [name for name in table.patches if name in members or "all" in names]
+
+
+def _understood(table: Table, typed: Typed) -> list[str] | None:
+    """The names in a list. None if the site meant to keep patches off, and nobody can tell which."""
+    names = split(table, typed.text)
+    if typed.variable == ENABLE and "all" in names:
+        warn_once(
+            f"{_where(typed)} has `all`, which turns nothing on. Name any of {', '.join(_opt_ins(table))}."
+        )
+    if unknown := [name for name in names if name not in ("none", *choices(table))]:
+        known = _opt_ins(table) if typed.variable == ENABLE else choices(table)
+        problem = f"{_where(typed)} names {unknown[0]!r}, which is no patch. Use {', '.join(known)}."
+        if typed.file and typed.variable != ENABLE:
+            _policy.warn_of_stock(problem)
+            return None
+        warn_once(problem)
+    return names
+
+
+def _opt_ins(table: Table) -> list[str]:
+    return [name for name, patch in table.patches.items() if patch.opt_in]
+
+
+def _where(typed: Typed) -> str:
+    return f"{settings.key_of(typed.variable)} in {typed.file}" if typed.file else typed.variable
