@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 import time
 import traceback
@@ -25,7 +26,8 @@ NEW_NAME = "Its fingerprint is not stock's, so this step and the later ones are 
 SAME_NAME = "The fingerprint is stock's, so nothing is computed again. Delete any cache made without hfpatch."
 STREAM = "Nothing is cached, but a position that was saved without hfpatch may now stand for other rows."
 OUTPUT = "Nothing is computed again. What was written without hfpatch has the fault."
-_NOT_THE_JOB = ("datasets", "hfpatch", "contextlib")
+_NOT_THE_JOB = "datasets hfpatch contextlib copy dill multiprocess multiprocessing pickle torch".split()
+_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s']*=\S*")  # the user and the query of an address
 _IMPORTED_BY = os.getpid()
 
 
@@ -42,6 +44,7 @@ class Entry:
 
 _entry: ContextVar[Entry | None] = ContextVar("entry", default=None)
 _said: set[object] = set()  # outside of any call
+_causes: dict[str, tuple[str, ...]] = {}  # by a fingerprint or a build's folder, the corrections behind it
 _announced: list[int] = []  # the process that will record its end
 
 
@@ -87,16 +90,41 @@ def fired(patch: str, what: str) -> None:
     _say_once("fired", patch=patch, what=what)
 
 
-def corrected(patch: str, what: str, call: str, change: str, again: str, subject: str = "") -> None:
+def corrected(patch: str, what: str, call: str, change: str, again: str, subject: str = "") -> str:
     """As `fired`, for a `call` that succeeds on stock and now has another result. That gets one warning.
 
     `subject` names the file or the column, `change` says how it differs, and `again` what is computed again.
+    Return the cause, for `mark`.
     """
     fired(patch, what)
     if not has_said(topic := f"{what} {subject}"):
         site = _site("")
         about = f"{call} of {subject}" if subject else call
         warn_once(f"{patch} changes the {about} at {site['file']}:{site['line']}: {change}. {again}", topic)
+    return cause_of(patch, call, subject)
+
+
+def foresee(patch: str, call: str, change: str, subject: str = "", is_certain: bool = True) -> str:
+    """As `corrected`, in a job that is only observed. `change` must not quote a value of the data."""
+    entry, cause = _entry.get(), cause_of(patch, call, subject)
+    site = _site("") if entry is None else entry.site
+    facts = {"of": call, "subject": _SECRETS.sub("", subject), "change": change, "certain": is_certain}
+    _say_once("foreseen", patch=patch, cause=cause, place=f"{site['file']}:{site['line']}", **facts)
+    return cause
+
+
+def cause_of(patch: str, call: str, subject: str) -> str:
+    return f"{patch} corrects the {call}" + (f" of {_SECRETS.sub('', subject)}" if subject else "")
+
+
+def mark(name: str, *causes: str) -> None:
+    """The fingerprint or the build's folder `name` is, or would be, another than stock's for these causes."""
+    if causes and _journal.folder() is not None:
+        _causes[name] = tuple(dict.fromkeys((*causes_of(name), *causes)))
+
+
+def causes_of(name: str) -> tuple[str, ...]:
+    return _causes.get(name, ())
 
 
 def declined(patch: str, why: str) -> None:
@@ -108,7 +136,7 @@ def resumed(what: str) -> None:
     _say_once("resumed", what=what)
 
 
-def _say_once(event: str, **fields: str) -> None:
+def _say_once(event: str, **fields: object) -> None:
     entry, key = _entry.get(), (event, *fields.values())
     said = _said if entry is None else entry.said
     if key not in said:

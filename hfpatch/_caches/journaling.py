@@ -34,9 +34,11 @@ def entry(call: TransformCall) -> ContextManager[_decisions.Entry | None]:
     return _decisions.call("map", work.function_name(call.arguments.get("function")))
 
 
-def parts(call: TransformCall) -> dict[str, Any]:
+def parts(call: TransformCall, outer: TransformCall | None) -> dict[str, Any]:
     """What the call depends on, before the function can change it."""
     arguments = call.arguments
+    if outer is not None and outer.method == "filter":  # Stock has passed this, and not the job.
+        arguments = {**arguments, "new_fingerprint": None}
     found = proof.prove(
         dataclasses.replace(work.subject(arguments), settings={}), goes_on=True, reads_whole=True
     )
@@ -72,6 +74,9 @@ def record(
     if result is not None and call.sharing is not None:
         entry.facts["work"] = result._fingerprint
         _note_decision(call, call.sharing, result, outcome)
+    causes = () if result is None else _decisions.causes_of(result._fingerprint)
+    if result is not None and causes and outcome != "uncached" and not call.arguments.get("cache_file_name"):
+        entry.facts.update(corrections=causes, bytes=sum(map(os.path.getsize, files_of(result))))
     for number, start, end in call.spans:
         _journal.record("shard", site=site, shard=number, seconds=end - start)
     # In the journal, a digest of null says that stock could not hash that variable.

@@ -66,7 +66,7 @@ def run_map(stock: Call) -> Dataset:
         used = os.times() if is_applied("observer") else None
         if entry is not None:
             with or_stock("read the function for the journal"):
-                depends_on = journaling.parts(call)
+                depends_on = journaling.parts(call, outer)
 
         # Run the shards.
         try:

@@ -9,8 +9,10 @@ other's globals, the "random" ones repeat after ``random.seed`` or a fork, and d
 from __future__ import annotations
 
 import os
+import sys
 import threading
 
+from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
 _disassembling = threading.RLock()
@@ -20,6 +22,13 @@ def random_fingerprint(call: Call) -> str:
     # Stock still draws its number: before 2.17 that moves the global generator, and so the user's data.
     digits = len(call())
     return os.urandom(digits).hex()[:digits]
+
+
+def look(call: Call) -> None:
+    if sys.modules["datasets.fingerprint"].is_caching_enabled():
+        change = "its fingerprint is new, where stock's repeats after `random.seed` and finds another's cache"
+        subject = "a function that cannot be hashed"
+        _decisions.foresee("stable-fingerprint", "transform", change, subject, is_certain=False)
 
 
 def in_turn(call: Call) -> object:

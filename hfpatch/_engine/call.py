@@ -20,7 +20,7 @@ class Call:
     kwargs: dict[str, Any]
     positional: Sequence[str] = ()  # the names of the parameters that `args` fills
     later: Sequence[Callable[[Call], Any]] = ()
-    result: Any = None  # For a step that enters a context, this is set once the call has returned.
+    result: Any = None  # For a step that looks or enters a context, this is set once the call has returned.
 
     @property
     def __call__(self) -> Callable[[], Any]:

@@ -1,4 +1,7 @@
-"""Writes each load and save into the journal. `_caches/journaling.py` does that for a `map`."""
+"""Writes each load and save into the journal. `_caches/journaling.py` does that for a `map`.
+
+It also follows a correction to the later steps, whose fingerprints are made from the corrected one.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,8 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import or_stock
+
+_DIGITS = 16  # of a fingerprint
 
 
 def look_up(call: Call) -> ContextManager[object]:
@@ -31,6 +36,21 @@ def load(call: Call) -> Iterator[None]:
                 else:
                     _decisions.decide("load", _decisions.SHARED, "another process built it meanwhile")
         yield
+        if entry is not None:
+            with or_stock("measure a corrected build"):
+                if causes := _decisions.causes_of(builder._cache_dir):
+                    entry.facts.update(corrections=causes, bytes=builder.info.dataset_size or 0)
+
+
+def inherit_from_build(call: Call) -> None:
+    _decisions.mark(call.result._fingerprint, *_decisions.causes_of(call.args[0]._cache_dir))
+
+
+def inherit_from_input(call: Call) -> None:
+    """Stock has made a fingerprint from that of a transform's input, or from several joined ones."""
+    old = str(call.get("fingerprint"))
+    for part in (old, *(old[start : start + _DIGITS] for start in range(0, len(old), _DIGITS))):
+        _decisions.mark(call.result, *_decisions.causes_of(part))
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from hfpatch._engine.settings import Settings
 from hfpatch._log import log, warn_once
 
 PENDING, APPLIED, SKIPPED, FAILED = "pending", "applied", "skipped", "failed"
-_OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
+OBSERVED = "it would apply, but HFPATCH_OBSERVE is on"
 
 
 class Outcome(NamedTuple):
@@ -95,7 +95,7 @@ def switched_off(table: Table, patch: Patch) -> str | None:
 def is_on(table: Table, patch: Patch) -> bool:
     """Whether `patch` is applied, or may be once its library is imported."""
     outcomes = (outcome(table, patch, target) for target in table.targets_of(patch.name))
-    return any(each.state in (APPLIED, PENDING) or each.reason == _OBSERVED for each in outcomes)
+    return any(each.state in (APPLIED, PENDING) or each.reason == OBSERVED for each in outcomes)
 
 
 def outcome(table: Table, patch: Patch, target: Target) -> Outcome:
@@ -127,11 +127,13 @@ def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bo
         return own[0]
     if config.observe and patch is not table.observer:
         _journal.record("would", patch=patch.name, library=target.distribution, release=version)
-        return _OBSERVED
+        return OBSERVED
     if ran and target.early:
         warn_once(f"{patch.name} came too late to help. Import hfpatch before {target.package}.")
         return f"{target.module} was imported before hfpatch"
     fixes = {number: table.fixes[number] for number, refusal in refusals.items() if refusal is None}
+    if patch is table.observer:
+        fixes.update(_looks(table, target, version))
     # What the user has asked for by name must not be lost later, and neither must the patches that it needs.
     chosen = selection.current(table)
     asked = [table.patches[name] for name in chosen.enable if not chosen.refusal(name)]
@@ -142,6 +144,17 @@ def _apply(table: Table, config: Settings, patch: Patch, target: Target, ran: bo
             _journal.record("cure", patch=patch.name, library=target.distribution, release=version)
         log.info("applied %s to %s %s", patch.name, target.distribution, version)
     return None
+
+
+def _looks(table: Table, target: Target, version: str) -> dict[int, Fix]:
+    """By the number of each row that would apply, the observer's row in its place."""
+    observer = table.observer.name if table.observer else ""
+    would_apply = {part for part, outcome in _outcomes.items() if outcome.reason == OBSERVED}
+    return {
+        number: fix._replace(patch=observer, steps=fix.looks)
+        for number, fix in enumerate(table.fixes)
+        if fix.looks and (fix.patch, target.module) in would_apply and gates.refusal(fix, version) is None
+    }
 
 
 def _install(patch: Patch, target: Target, version: str, fixes: dict[int, Fix], loads_now: bool) -> bool:

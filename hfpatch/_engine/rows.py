@@ -24,6 +24,7 @@ class How(Enum):
     WRAPS = "It takes a `Call`, runs it, and returns the result."
     ENTERS = "It takes a `Call`, and returns a context manager inside which the call runs."
     DECORATES = "It takes stock's function once, and returns a replacement. This is for a hot path."
+    LOOKS = "It takes a `Call` that has returned, with its `result`. It changes nothing, and cannot raise."
     # The function or value is loaded with the library.
     SETS = "It is the attribute's new value."
     SUPPLIES = "It is a value that a dependency has dropped. Only `datasets` finds it there again."
@@ -105,6 +106,7 @@ class Fix(NamedTuple):
     needs: Sequence[Needs] = ()
     probe: Callable[[], str | None] | None = None  # gives the reason if the fix has nothing to do here
     target: Target = DATASETS
+    looks: Sequence[Step] = ()  # Under HFPATCH_OBSERVE these run in the place of `steps`, and foresee them.
 
     def name_of(self, step: Step) -> str:
         return step.function if ":" in step.function else f"{self.file}:{step.function}"

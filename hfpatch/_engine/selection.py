@@ -36,7 +36,7 @@ def current(table: Table) -> Selection:
     disable: set[str] = set()
     disabled_by_site: set[str] = set()
     asked: dict[str, Typed] = {}  # by patch, the list that turns it on
-    for typed in settings.lists():
+    for typed in settings.lists(*_policy.LISTS):
         names = _understood(table, typed)
         if names is None:
             disable.update(table.patches)

@@ -15,7 +15,7 @@ from hfpatch._policy import LISTS, PADDING, Typed
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
-_ENVIRONMENT, _DEFAULT = "the environment", "the default"
+ENVIRONMENT, DEFAULT = "the environment", "the default"
 _PATHS = ("HFPATCH_JOURNAL", "HFPATCH_CONFIG")
 
 
@@ -42,12 +42,12 @@ def current() -> Settings:
 
 def sources() -> dict[str, str]:
     """By variable, where each setting comes from: the environment, a file's path, or the default."""
-    return {**dict.fromkeys(_READERS, _DEFAULT), **_parse(_typed())[1]}
+    return {**dict.fromkeys(_READERS, DEFAULT), **_parse(_typed())[1]}
 
 
-def lists() -> list[Typed]:
-    """Each `only`, `disable` and `enable` that is not empty, from the files and from the environment."""
-    return [each for each in _typed() if each.variable in LISTS and each.text.strip(PADDING)]
+def lists(*variables: str) -> list[Typed]:
+    """Each value that the files and the environment give these variables, unless it is empty."""
+    return [each for each in _typed() if each.variable in variables and each.text.strip(PADDING)]
 
 
 def _typed() -> tuple[Typed, ...]:
@@ -69,25 +69,21 @@ def _parse(settings: tuple[Typed, ...]) -> tuple[Settings, dict[str, str]]:
             problems.append(f"{name}{where} is not a setting. The settings are {', '.join(names)}.")
             continue
         if variable in LISTS:
-            origins[variable] = " and ".join(dict.fromkeys(_origins_of_list(variable, settings)))
+            places = (each.file or ENVIRONMENT for each in lists(variable))
+            origins[variable] = " and ".join(dict.fromkeys(places))
             continue
         read, choices = _READERS[variable]
         try:
             values[key_of(variable)] = read(text if variable in _PATHS else text.lower())
-            origins[variable] = file or _ENVIRONMENT
+            origins[variable] = file or ENVIRONMENT
         except ValueError:
-            holds = f"the value in {origins[variable]}" if variable in origins else _DEFAULT
+            holds = f"the value in {origins[variable]}" if variable in origins else DEFAULT
             problems.append(f"{name}={typed!r}{where} is not valid, so {holds} holds. Use {choices}.")
     if "log" in values:
         log.setLevel(values["log"].upper())
     for problem in problems:
         warn_once(problem)
     return Settings(**values), origins
-
-
-def _origins_of_list(variable: str, settings: tuple[Typed, ...]) -> list[str]:
-    given = (each for each in settings if each.variable == variable and each.text.strip(PADDING))
-    return [each.file or _ENVIRONMENT for each in given]
 
 
 def key_of(variable: str) -> str:

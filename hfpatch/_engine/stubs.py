@@ -13,6 +13,7 @@ from typing import Any, Callable, NamedTuple
 from hfpatch._engine import dependencies, loading
 from hfpatch._engine.call import Call
 from hfpatch._engine.rows import How, Step
+from hfpatch._faults import or_stock
 
 
 class Entry(NamedTuple):
@@ -59,6 +60,8 @@ class _Stub:
                 function = step(function)
             elif how is How.WRAPS:
                 steps.append(step)
+            elif how is How.LOOKS:
+                steps.append(functools.partial(_then_look, step))
             elif steps:
                 steps.append(functools.partial(_inside, step))
             else:
@@ -72,6 +75,13 @@ class _Stub:
 def _inside(context: Callable[[Call], Any], call: Call) -> object:
     with context(call):
         call.result = call()
+    return call.result
+
+
+def _then_look(look: Callable[[Call], None], call: Call) -> object:
+    call.result = call()
+    with or_stock("look at a call for the journal"):
+        look(call)
     return call.result
 
 

@@ -15,8 +15,24 @@ from hfpatch._table.stock import (
     LOAD,
     MAKE_BUILDER,
     PREPARE,
+    as_looks,
     before_import_of,
+    for_journal,
     if_present,
+    look_at,
+)
+
+_LISTS = "datasets.data_files:DataFilesList"
+_RESOLVE = [
+    Step(f"{_LISTS}.from_local_or_remote(patterns)", "resolve", releases=("2.4", "2.14")),
+    Step(f"{_LISTS}.from_hf_repo(patterns)", "resolve", releases=("2.4", "2.14")),
+    Step(f"{_LISTS}.from_patterns(patterns)", "resolve", releases=("2.14", None)),
+    Step("datasets.data_files:DataFilesPatternsList.resolve", "resolve", releases=("2.16", None)),
+]
+_PARSE_CARD = "datasets.load:MetadataConfigs.from_dataset_card_data"
+_LOOKS_OFFLINE = (
+    look_at(FIND_IN_CACHE, "_fixes.hub.revisions_ahead:note_module"),
+    look_at(MAKE_BUILDER, "_fixes.hub.revisions_ahead:look"),
 )
 
 
@@ -61,7 +77,7 @@ FIXES = (
         [
             Step(MAKE_BUILDER, "make_builder"),
             Step(FIND_DATASET, "find_dataset"),
-            Step("datasets.load:MetadataConfigs.from_dataset_card_data", "parse"),
+            Step(_PARSE_CARD, "parse"),
         ],
         [
             Fault(
@@ -85,6 +101,7 @@ FIXES = (
                 "checks them.",
             ),
         ],
+        looks=[Step(FIND_DATASET, "find_dataset"), look_at(_PARSE_CARD)],
     ),
     # The steps of safe-files ask whether this patch is applied, and then check local data too.
     Fix(
@@ -152,6 +169,7 @@ FIXES = (
                 upstream=7551,
             ),
         ],
+        looks=_LOOKS_OFFLINE,
     ),
     Fix(
         "hub-retry",
@@ -192,24 +210,10 @@ FIXES = (
         "_fixes.hub.duplicate_files",
         [
             Step(FIND_DATASET, "find_dataset", releases=("2.14", None)),
-            Step(
-                "datasets.data_files:DataFilesList.from_local_or_remote(patterns)",
-                "resolve",
-                releases=("2.4", "2.14"),
-            ),
-            Step(
-                "datasets.data_files:DataFilesList.from_hf_repo(patterns)",
-                "resolve",
-                releases=("2.4", "2.14"),
-            ),
-            Step(
-                "datasets.data_files:DataFilesList.from_patterns(patterns)",
-                "resolve",
-                releases=("2.14", None),
-            ),
-            Step("datasets.data_files:DataFilesPatternsList.resolve", "resolve", releases=("2.16", None)),
+            *_RESOLVE,
             Step(f"{BUILDER}:DatasetBuilder._create_builder_config", "configure", releases=("2.16", None)),
             Step(BUILD, "build", How.ENTERS),
+            for_journal(MAKE_BUILDER, "mark_builder"),
         ],
         [
             Fault(
@@ -220,9 +224,16 @@ FIXES = (
                 upstream=6272,
             )
         ],
+        looks=[*as_looks(_RESOLVE, "look_at_files"), look_at(MAKE_BUILDER, "look_at_builder")],
     ),
     # This step of offline-cache comes after hub-retry's, so that it runs again for each try.
-    Fix("offline-cache", Kind.CORRECTION, "_fixes.hub.offline_cache", [Step(FIND_DATASET, "find_dataset")]),
+    Fix(
+        "offline-cache",
+        Kind.CORRECTION,
+        "_fixes.hub.offline_cache",
+        [Step(FIND_DATASET, "find_dataset")],
+        looks=_LOOKS_OFFLINE,
+    ),
     Fix(
         "local-loads",
         Kind.CURE,

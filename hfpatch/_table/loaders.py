@@ -15,10 +15,11 @@ from hfpatch._table.stock import (
     PREPARE,
     PY_UTILS,
     if_present,
+    look_at,
     on_filesystem,
 )
 
-_WEBDATASET = "datasets.packaged_modules.webdataset.webdataset"
+_SAMPLES = "datasets.packaged_modules.webdataset.webdataset:WebDataset._get_pipeline_from_tar(tar_iterator)"
 _JSON_TABLES = f"{JSON}:Json._generate_tables"
 _JSON_LINES = f"{JSON}:paj.read_json"
 _JSON_CAST = f"{JSON}:Json._cast_table"
@@ -28,6 +29,10 @@ _REBUILDS = (
     Step(f"{BUILDER}:DatasetBuilder._build_cache_dir", "_fixes.loaders.rebuilds:name_folder"),
     Step(PREPARE, "_fixes.loaders.rebuilds:prepare"),
     Step(BUILD, "_fixes.loaders.rebuilds:build", How.ENTERS),
+)
+_LOOKS_AT_BUILDS = (
+    look_at(f"{BUILDER}:DatasetBuilder._build_cache_dir", "_fixes.loaders.rebuilds:note_features"),
+    look_at(PREPARE, "_fixes.loaders.rebuilds:look"),
 )
 
 
@@ -52,6 +57,7 @@ FIXES = (
             )
         ],
         releases=ALL,
+        looks=_LOOKS_AT_BUILDS,
     ),
     Fix(
         "right-rows",
@@ -73,6 +79,7 @@ FIXES = (
                 "A local tar that is replaced under its name gives the old rows.",
             ),
         ],
+        looks=[look_at(f"{EXTRACT}:ExtractManager._get_output_path(path)")],
     ),
     Fix(
         "right-rows",
@@ -87,6 +94,7 @@ FIXES = (
                 "A config in a Hub card gives the rows of its first load, whatever the revision.",
             )
         ],
+        looks=_LOOKS_AT_BUILDS,
     ),
     # Not on the class methods that list the files: a stream holds one, and dill would hash the stub's code.
     Fix(
@@ -109,6 +117,7 @@ FIXES = (
                 " warned of, since it may hold no rows.",
             )
         ],
+        looks=_LOOKS_AT_BUILDS,
     ),
     Fix(
         "right-rows",
@@ -132,6 +141,7 @@ FIXES = (
                 "fail a load that works.",
             )
         ],
+        looks=_LOOKS_AT_BUILDS,
     ),
     Fix(
         "disk-space",
@@ -182,6 +192,7 @@ FIXES = (
                 "the first 32 kB of a split's first local file.",
             )
         ],
+        looks=[*_LOOKS_AT_BUILDS, _NOTE_JSON_BUILDER, look_at(f"{JSON}:json.load")],
     ),
     Fix(
         "newer-data",
@@ -206,6 +217,7 @@ FIXES = (
                 "split's first local file.",
             )
         ],
+        looks=[*_LOOKS_AT_BUILDS, _NOTE_JSON_BUILDER, look_at(_JSON_LINES)],
     ),
     Fix(
         "right-rows",
@@ -254,6 +266,12 @@ FIXES = (
                 left="A build that stock has made of such lines is used.",
             ),
         ],
+        looks=[
+            *_LOOKS_AT_BUILDS,
+            Step(f"{JSON}:ujson_loads", "looking_at_text", How.DECORATES),
+            look_at(f"{JSON}:pd.read_json", "look_at_pandas"),
+            look_at(_JSON_CAST, "look_at_table"),
+        ],
     ),
     Fix(
         "null-columns",
@@ -277,6 +295,7 @@ FIXES = (
                 "split's first local file.",
             )
         ],
+        looks=[*_LOOKS_AT_BUILDS, look_at(_JSON_CAST)],
     ),
     Fix(
         "right-rows",
@@ -335,7 +354,7 @@ FIXES = (
         "_fixes.loaders.sample_keys",
         [
             *_REBUILDS,
-            Step(f"{_WEBDATASET}:WebDataset._get_pipeline_from_tar(tar_iterator)", "samples"),
+            Step(_SAMPLES, "samples"),
         ],
         [
             Fault(
@@ -347,5 +366,6 @@ FIXES = (
                 upstream=7144,
             )
         ],
+        looks=[*_LOOKS_AT_BUILDS, Step(_SAMPLES, "looking_at_samples")],
     ),
 )

@@ -20,6 +20,7 @@ from hfpatch._table.stock import (
     SORT,
     STREAMS,
     beside,
+    look_at,
 )
 
 _FILES = "datasets.utils.file_utils"
@@ -183,6 +184,7 @@ FIXES = (
             )
         ],
         releases=ALL,
+        looks=[look_at("datasets.fingerprint:generate_random_fingerprint", releases=("2.0", "2.17"))],
     ),
     Fix("stable-fingerprint", Kind.CURE, "_caches.reuse"),  # The steps above use it for a proven `map`.
     Fix(

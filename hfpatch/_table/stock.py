@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Callable
 
+from hfpatch import _journal
 from hfpatch._engine import gates
 from hfpatch._engine.rows import ALL, DATASETS, How, Releases, Step, Target
 
@@ -55,6 +56,20 @@ def on_filesystem(function: str, when: Callable[[], bool] | None = None) -> list
 def if_present(attribute: str, function: str, how: How = How.WRAPS, releases: Releases = ALL) -> Step:
     """A step that is left out where stock lacks the attribute."""
     return Step(attribute, function, how, releases, when=lambda: has(attribute))
+
+
+def look_at(attribute: str, function: str = "look", releases: Releases = ALL) -> Step:
+    return Step(attribute, function, How.LOOKS, releases)
+
+
+def for_journal(attribute: str, function: str) -> Step:
+    """A look that is left out unless the job keeps a journal from its start."""
+    return Step(attribute, function, How.LOOKS, when=lambda: _journal.folder() is not None)
+
+
+def as_looks(steps: list[Step], function: str = "look") -> list[Step]:
+    """Looks at the attributes of these steps."""
+    return [step._replace(function=function, how=How.LOOKS) for step in steps]
 
 
 def has(attribute: str) -> bool:

@@ -6,7 +6,9 @@ from hfpatch._engine.rows import Fault, Fix, How, Kind, Step
 from hfpatch._table.stock import (
     PARQUET,
     STREAMS,
+    as_looks,
     if_present,
+    look_at,
 )
 
 _STREAM = f"{STREAMS}:IterableDataset"
@@ -18,6 +20,7 @@ _PASSES = (
     Step(f"{_STREAM}._iter_pytorch", "_fixes.streams.preparing:read_in_worker"),
     Step(_PREPARE_PASS, "_fixes.streams.preparing:prepare"),
 )
+_LOOKS_AT_RESUMES = (look_at(f"{_STREAM}.load_state_dict", "_fixes.streams.resume.loading:look"),)
 
 
 def _on_tables(node: str, function: str) -> Step:
@@ -51,6 +54,7 @@ FIXES = (
                 upstream=6582,
             )
         ],
+        looks=[look_at(f"{_STREAM}._iter_pytorch")],
     ),
     Fix(
         "stream-split",
@@ -75,6 +79,7 @@ FIXES = (
             )
         ],
         releases=("2.12", "5.1"),
+        looks=[look_at(f"{STREAMS}:SkipExamplesIterable.shard_data_sources", releases=("2.21", None))],
     ),
     Fix(
         "stream-split",
@@ -93,6 +98,10 @@ FIXES = (
                 left="The format stays forgotten, since a function that works has been written for what "
                 "it gets.",
             )
+        ],
+        looks=[
+            look_at(f"{STREAMS}:FilteredExamplesIterable.shard_data_sources"),
+            look_at(f"{STREAMS}:FilteredExamplesIterable.shuffle_data_sources"),
         ],
     ),
     Fix(
@@ -129,6 +138,7 @@ FIXES = (
                 upstream=6994,
             )
         ],
+        looks=[look_at(f"{STREAMS}:_split_by_node_iterable_dataset(dataset, rank, world_size)")],
     ),
     # This runs around stream-resume's step, so workers see a new epoch only once the stream is ready for it.
     Fix(
@@ -170,6 +180,7 @@ FIXES = (
             )
         ],
         releases=("2.20", None),
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -191,6 +202,7 @@ FIXES = (
             )
         ],
         releases=("2.20", None),
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -215,6 +227,7 @@ FIXES = (
                 left="A `map` in the Arrow format still does not resume exactly.",
             )
         ],
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -222,6 +235,7 @@ FIXES = (
         "_fixes.streams.resume.part_tables",
         [_on_tables("ArrowExamples", "tables"), _on_tables("ShuffledDataSourcesArrowExamples", "tables")],
         releases=("3.3", "3.4"),
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -238,6 +252,7 @@ FIXES = (
                 checked="read",
             )
         ],
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -274,6 +289,7 @@ FIXES = (
                 upstream=8360,
             ),
         ],
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -281,6 +297,7 @@ FIXES = (
         "_fixes.streams.resume.async_maps",
         [Step(f"{STREAMS}:MappedExamplesIterable._iter", "each_row")],
         releases=("3.4", "5.1"),
+        looks=_LOOKS_AT_RESUMES,
     ),
     Fix(
         "stream-resume",
@@ -297,6 +314,7 @@ FIXES = (
                 checked="read",
             )
         ],
+        looks=as_looks([_on_tables("FormattedExamples", "look")]),
     ),
     # Shuffling a stream
     Fix(
@@ -371,6 +389,7 @@ FIXES = (
                 "A batched `map` of a stream loses the columns that the first row of the batch lacks.",
             )
         ],
+        looks=[look_at(f"{STREAMS}:_examples_to_batch(examples)")],
     ),
     Fix(
         "right-rows",
@@ -427,6 +446,7 @@ FIXES = (
                 upstream=5816,
             )
         ],
+        looks=[look_at(f"{STREAMS}:RandomlyCyclingMultiSourcesExamplesIterable.shuffle_data_sources")],
     ),
     Fix(
         "right-rows",
@@ -460,6 +480,7 @@ FIXES = (
                 upstream=8081,
             )
         ],
+        looks=as_looks([_on_tables("StepExamples", "look")]),
     ),
     Fix(
         "right-rows",
@@ -475,6 +496,7 @@ FIXES = (
                 upstream=8236,
             )
         ],
+        looks=as_looks([_on_tables("SkipExamples", "look")]),
     ),
     Fix(
         "right-rows",
@@ -491,6 +513,7 @@ FIXES = (
                 upstream=8342,
             )
         ],
+        looks=as_looks([_on_tables("HorizontallyConcatenatedMultiSourcesExamples", "look")]),
     ),
     Fix(
         "stream-exit",

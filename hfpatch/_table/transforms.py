@@ -12,10 +12,15 @@ from hfpatch._table.stock import (
     MAP,
     SAVE,
     SORT,
+    as_looks,
+    look_at,
     on_concatenation,
 )
 
 _FORMATTING = "datasets.formatting.formatting"
+_MASK = f"{ARROW}:get_indices_from_mask_function(function, batched)"
+_INTERLEAVE = f"{ARROW}:_interleave_map_style_datasets(datasets, probabilities, stopping_strategy)"
+_PUSH = f"{ARROW}:Dataset._push_parquet_shards_to_hub(num_shards, num_proc)"
 
 
 def _takes_any_scalar_for_true() -> bool:
@@ -47,6 +52,7 @@ FIXES = (
                 " wrong count of rows.",
             )
         ],
+        looks=as_looks(on_concatenation("look")),
     ),
     Fix(
         "right-rows",
@@ -68,6 +74,7 @@ FIXES = (
                 upstream=5113,
             )
         ],
+        looks=[look_at(MAP, "look_at_map"), look_at(FILTER, "look_at_filter")],
     ),
     Fix(
         "right-rows",
@@ -98,18 +105,13 @@ FIXES = (
                 "`map` of an empty dataset ignores `remove_columns`.",
             ),
         ],
+        looks=[look_at(MAP, "look_at_map")],
     ),
     Fix(
         "right-rows",
         Kind.CORRECTION,
         "_fixes.transforms.arrow_masks",
-        [
-            Step(
-                f"{ARROW}:get_indices_from_mask_function(function, batched)",
-                "indices",
-                when=_takes_any_scalar_for_true,
-            ),
-        ],
+        [Step(_MASK, "indices", when=_takes_any_scalar_for_true)],
         [
             Fault(
                 "arrow-mask",
@@ -121,6 +123,7 @@ FIXES = (
                 "tell it from a filter that rightly keeps every row.",
             )
         ],
+        looks=[Step(_MASK, "looking_at_masks", when=_takes_any_scalar_for_true)],
     ),
     Fix(
         "right-rows",
@@ -136,6 +139,7 @@ FIXES = (
                 upstream=5587,
             )
         ],
+        looks=[look_at(SORT)],
     ),
     Fix(
         "right-rows",
@@ -150,6 +154,7 @@ FIXES = (
                 "`Dataset.from_buffer` takes its row numbers from the data and not from `indices_buffer`.",
             )
         ],
+        looks=[look_at(FROM_BUFFER)],
     ),
     Fix(
         "right-rows",
@@ -179,17 +184,13 @@ FIXES = (
                 "An empty slice of a concatenation cannot be unpickled.",
             ),
         ],
+        looks=[look_at("datasets.table:ConcatenationTable.__getstate__", releases=("2.0", "2.19"))],
     ),
     Fix(
         "right-rows",
         Kind.CORRECTION,
         "_fixes.transforms.interleaves",
-        [
-            Step(
-                f"{ARROW}:_interleave_map_style_datasets(datasets, probabilities, stopping_strategy)",
-                "interleave",
-            )
-        ],
+        [Step(_INTERLEAVE, "interleave")],
         [
             Fault(
                 "interleave-each-once",
@@ -212,6 +213,7 @@ FIXES = (
                 "`all_exhausted_without_replacement` with a probability of 0 never ends.",
             ),
         ],
+        looks=[look_at(_INTERLEAVE)],
     ),
     Fix(
         "right-rows",
@@ -263,7 +265,7 @@ FIXES = (
         "right-rows",
         Kind.CORRECTION,
         "_fixes.transforms.pushed_shards",
-        [Step(f"{ARROW}:Dataset._push_parquet_shards_to_hub(num_shards, num_proc)", "push")],
+        [Step(_PUSH, "push")],
         [
             Fault(
                 "push-one-shard",
@@ -281,6 +283,7 @@ FIXES = (
                 upstream=8044,
             ),
         ],
+        looks=[look_at(_PUSH)],
     ),
     # The rows of a shuffle, a split or a filter
     Fix(

@@ -5,12 +5,14 @@ from __future__ import annotations
 from hfpatch._engine.rows import UPKEEP, Fix, How, Kind, Step
 from hfpatch._table.stock import (
     BUILD,
+    BUILDER,
     FIND_DATASET,
     PREPARE,
     PY_UTILS,
     SAVE,
     SAVE_SPLITS,
     beside,
+    for_journal,
     if_present,
 )
 
@@ -44,6 +46,8 @@ FIXES = (
             if_present(BUILD, "build", How.ENTERS),
             if_present(SAVE, "save", How.ENTERS),
             if_present(SAVE_SPLITS, "save", How.ENTERS),
+            for_journal(f"{BUILDER}:DatasetBuilder._as_dataset", "inherit_from_build"),
+            for_journal("datasets.fingerprint:update_fingerprint(fingerprint)", "inherit_from_input"),
         ],
     ),
 )

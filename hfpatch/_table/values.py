@@ -12,6 +12,7 @@ from hfpatch._table.stock import (
     WRITER,
     has,
     if_present,
+    look_at,
     on_concatenation,
 )
 
@@ -221,6 +222,13 @@ FIXES = (
                 "With pyarrow before 13, a cast of a struct that has no field fails.",
             ),
         ],
+        looks=[
+            look_at(_CAST_FOR_WRITER, "look_at_array"),
+            look_at(f"{WRITER}:array_cast", "look_at_array", ("2.0", "2.17")),
+            look_at("datasets.table:cast_table_to_schema(table)", "look_at_table"),
+            look_at("datasets.table:cast_table_to_features(table)", "look_at_table"),
+            look_at(f"{ARROW}:Dataset.cast(features)", "_fixes.values.cached_casts:look"),
+        ],
     ),
     Fix(
         "exact-values",
@@ -269,6 +277,10 @@ FIXES = (
             )
         ],
         releases=("2.4", "4.1"),
+        looks=[
+            if_present(f"{WRITER}:embed_table_storage(table)", "look_at_writer", How.LOOKS),
+            look_at("datasets.table:embed_table_storage(table)"),
+        ],
     ),
     # Arrays
     Fix(
@@ -313,6 +325,7 @@ FIXES = (
                 left="The numpy and pandas formats still fail.",
             ),
         ],
+        looks=[look_at(_ARRAY_ROWS)],
     ),
     Fix(
         "exact-values",
@@ -331,6 +344,7 @@ FIXES = (
                 "if its first batches are corrupt.",
             )
         ],
+        looks=[look_at("datasets.table:array_concat(arrays)")],
     ),
     Fix(
         "exact-values",
@@ -351,6 +365,10 @@ FIXES = (
                 left="A cache that `map` or a load wrote without hfpatch is still served, since nothing "
                 "in it shows the fault.",
             )
+        ],
+        looks=[
+            look_at(f"{FEATURES}:list_of_pa_arrays_to_pyarrow_listarray(l_arr)", "look_at_writing"),
+            look_at(f"{FEATURES}:ArrayExtensionArray.to_numpy", "look_at_reading"),
         ],
     ),
     Fix(
@@ -405,6 +423,10 @@ FIXES = (
                 "bytes. A cache that `map` or a load wrote without hfpatch is still served, since "
                 "nothing in it shows the fault.",
             )
+        ],
+        looks=[
+            look_at("datasets.features.image:Image.encode_example(value)"),
+            look_at("datasets.features.image:image_to_bytes(image)"),
         ],
     ),
     Fix(
@@ -469,6 +491,11 @@ FIXES = (
                 left="In CSV, an `ArrayXD` that has a missing row is still written as floats.",
             )
         ],
+        looks=[
+            look_at("datasets.io.json:query_table(table)", "look_at_json"),
+            look_at("datasets.io.csv:query_table(table)", "look_at_csv"),
+            look_at("datasets.io.sql:query_table(table)", "look_at_sql", ("2.6", None)),
+        ],
     ),
     Fix(
         "exact-values",
@@ -484,6 +511,7 @@ FIXES = (
                 "count of rows.",
             )
         ],
+        looks=[look_at("datasets.io.json:query_table(table)")],
     ),
     Fix(
         "exact-values",

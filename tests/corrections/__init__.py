@@ -68,6 +68,10 @@ def both_ways(names, python=sys.executable):
     return results(names, python, HFPATCH_DISABLE="all"), patched
 
 
+def observed(names, python=sys.executable):
+    return results(names, python, HFPATCH_OBSERVE="1", HFPATCH_JOURNAL="journal")
+
+
 def is_right(name, result):
     """As text, so that 1 is not 1.0 or True, and NaN is NaN."""
     return json.dumps(result["gave"], sort_keys=True) == json.dumps(CASES[name].gives, sort_keys=True)

@@ -17,6 +17,8 @@ LIMIT_SECONDS = 30
 
 def run(case, folder):
     os.chdir(folder)
+    if "HFPATCH_JOURNAL" in os.environ:
+        os.environ["HFPATCH_JOURNAL"] = f"{folder}.journal"
     try:
         gave = json.dumps(case.function())
     except Exception as error:
@@ -47,4 +49,12 @@ if __name__ == "__main__":
         case = cases[name]
         if gates.loaded("datasets") >= case.since and all(map(find_spec, case.needs)):
             results[name] = {"gave": in_a_fork(name, case), "shows": bool(case.shows())}
+            lines = (
+                line
+                for file in Path(f"{name}.journal").glob("*.jsonl")
+                for line in file.read_text().splitlines()
+            )
+            results[name]["foreseen"] = [
+                event for event in map(json.loads, lines) if event["event"] == "foreseen"
+            ]
     Path("results").write_text(json.dumps(results))

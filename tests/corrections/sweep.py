@@ -6,14 +6,17 @@ Each Python has wrapt and one release of `datasets`.
 """
 
 import argparse
+import json
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from corrections import CASES, both_ways, is_right, load
+from corrections import CASES, both_ways, is_right, load, observed
 from hfpatch._commands import ledger
 from hfpatch._engine.gates import release
+from hfpatch._engine.rows import Kind
+from hfpatch._table import TABLE
 
 
 def problems(version, stock, patched):
@@ -30,13 +33,34 @@ def problems(version, stock, patched):
             yield f"{name}: hfpatch gave {patched[name]['gave']!r}, and stock {stock[name]['gave']!r}"
 
 
+def problems_of_observing(stock, patched, python=sys.executable):
+    """An observed case gives stock's result, and foresees each result that a correction changes."""
+    corrections = {
+        f.name: fix.patch for fix in TABLE.fixes if fix.kind is Kind.CORRECTION for f in fix.faults
+    }
+    seen = observed([name for name in stock if stock[name]["gave"] != "hung"], python)
+    for name in seen:
+        fails = str(stock[name]["gave"]).startswith(("raised ", "ended with"))
+        before, after, now = (json.dumps(each[name]["gave"]) for each in (stock, patched, seen))
+        if now != before and not (fails and now.partition(":")[0] == before.partition(":")[0]):
+            yield f"{name}: observed, it gave {now}, and on stock {before}"
+        patch, foreseen = corrections.get(CASES[name].entry), seen[name]["foreseen"]
+        if patch and before != after and not fails and patch not in [event["patch"] for event in foreseen]:
+            yield f"{name}: {patch} changes its result, and observing did not foresee that"
+        if before == after and (sure := [event["cause"] for event in foreseen if event["certain"]]):
+            yield f"{name}: its result stays, but observing was certain that {sure[0]}"
+
+
 def report(python, names):
     code = "from importlib import metadata; print(metadata.version('datasets'))"
     version = subprocess.check_output([python, "-c", code], text=True).strip()
     stock, patched = both_ways(names, python)
     wrong = [sum(not is_right(*pair) for pair in way.items()) for way in (stock, patched)]
     head = f"{version}: of {len(stock)} cases, {wrong[0]} are wrong on stock and {wrong[1]} with hfpatch"
-    return head, list(problems(version, stock, patched))
+    return head, [
+        *problems(version, stock, patched),
+        *problems_of_observing(stock, patched, python),
+    ]
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hfpatch._commands import ledger
-from hfpatch._table import PATCHES
+from hfpatch._table import PATCHES, TABLE
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "ledger.md"
 INDEX = PAGE.with_name("patches.md")
@@ -52,10 +52,12 @@ def page():
 def index():
     """Each patch has one heading of its name, on some page of the manual."""
     pages = {path.relative_to(INDEX.parent): path.read_text() for path in INDEX.parent.rglob("*.md")}
-    lines = ["## Index\n", "| Patch | Default | Cures |", "|---|---|---|"]
+    lines = ["## Index\n", "| Patch | Default | Groups | Cures |", "|---|---|---|---|"]
     for name, patch in PATCHES.items():
         [page] = [path for path, text in pages.items() if f"# {name}\n" in text]
-        lines.append(f"| [`{name}`]({page}#{name}) | {'Opt-in' if patch.opt_in else 'On'} | {patch.cures} |")
+        groups = ", ".join(f"`{group}`" for group, members in TABLE.groups.items() if name in members)
+        cells = (f"[`{name}`]({page}#{name})", "Opt-in" if patch.opt_in else "On", groups, patch.cures)
+        lines.append(f"| {' | '.join(cells)} |")
     return INDEX.read_text().partition(lines[0])[0] + "\n".join(lines) + "\n"
 
 

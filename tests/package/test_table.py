@@ -6,7 +6,7 @@ import functools
 from jobs import ROOT
 
 from hfpatch._engine import gates
-from hfpatch._engine.rows import UPKEEP
+from hfpatch._engine.rows import UPKEEP, Kind
 from hfpatch._table import PATCHES, TABLE
 
 
@@ -21,13 +21,17 @@ def defined_in(file):
 def test_every_step_names_something_that_its_file_defines():
     for fix in TABLE.fixes:
         assert defined_in(fix.file), fix.file
-        for step in fix.steps:
+        for step in (*fix.steps, *fix.looks):
             file, name = fix.name_of(step).split(":")
             assert name in defined_in(file) and not name.startswith("_"), fix.name_of(step)
 
 
 def test_every_patch_has_rows_and_every_row_a_patch():
     assert {fix.patch for fix in TABLE.fixes} == {*PATCHES, UPKEEP, TABLE.observer.name}
+
+
+def test_every_correction_can_be_foreseen():
+    assert [fix.file for fix in TABLE.fixes if fix.kind is Kind.CORRECTION and not fix.looks] == []
 
 
 def test_a_fix_that_states_its_releases_covers_those_of_its_faults():

@@ -7,6 +7,7 @@ See https://github.com/huggingface/datasets/issues/6272
 
 from __future__ import annotations
 
+import collections
 import hashlib
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,7 +19,7 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call, setting
 from hfpatch._paths import Path
-from hfpatch._stock import DatasetModule
+from hfpatch._stock import Builder, DatasetModule
 
 _WHAT = "it loaded a file once that matches twice"
 
@@ -27,17 +28,29 @@ _repeated: set[str] = set()  # every file that has matched twice
 _renamed: set[str] = set()  # the hashes that name a cache without duplicates
 
 
+def _defaults() -> list[object]:
+    return [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
+
+
+def _patterns(call: Call) -> object:
+    return call.get("patterns", call.args[0])  # A card's patterns are the method's `self`.
+
+
+def _repeats(call: Call, files: list[object]) -> list[int]:
+    """The index of each file that one of stock's own patterns has matched before."""
+    if _patterns(call) not in [*_defaults(), getattr(data_files, "METADATA_PATTERNS", None)]:
+        return []
+    first: dict[str, int] = {}  # by a file's name, the index at which it first appears
+    again = [index for index, file in enumerate(files) if first.setdefault(str(file), index) != index]
+    return [] if again and _may_be_links(call, files[again[0]]) else again
+
+
 def resolve(call: Call) -> object:
     files = call()
-    first: dict[str, int] = {}  # by a file's name, the index at which it first appears
-    patterns = call.get("patterns", call.args[0])  # A card's patterns are the method's `self`.
-    defaults = [each for by_split in data_files.ALL_DEFAULT_PATTERNS for each in by_split.values()]
-    if patterns not in [*defaults, getattr(data_files, "METADATA_PATTERNS", None)]:
+    if not (again := _repeats(call, files)):
         return files
-    repeated = [file for index, file in enumerate(files) if first.setdefault(str(file), index) != index]
-    if not repeated or _may_be_links(call, repeated[0]):
-        return files
-    if patterns in defaults:
+    repeated = [files[index] for index in again]
+    if _patterns(call) in _defaults():
         others = f", as do {len(repeated) - 1} more files" if len(repeated) > 1 else ""
         change = f"it matches two default patterns{others}. Stock loads it twice; this job, once"
         _decisions.corrected("duplicate-files", _WHAT, "load", change, _decisions.NEW_NAME, str(repeated[0]))
@@ -45,8 +58,35 @@ def resolve(call: Call) -> object:
     _repeated.update(map(str, repeated))
     if (dropped := _dropped.get()) is not None:
         dropped.extend(repeated)
-    kept = list(first.values())
+    kept = sorted(set(range(len(files))).difference(again))
     return type(files)([files[index] for index in kept], [files.origin_metadata[index] for index in kept])
+
+
+def look_at_files(call: Call) -> None:
+    _repeated.update(str(call.result[index]) for index in _repeats(call, call.result))
+
+
+def look_at_builder(call: Call) -> None:
+    for files in _by_split(call.result):
+        if twice := [
+            file for file, count in collections.Counter(files).items() if count > 1 and file in _repeated
+        ]:
+            change = "it is read once, where stock reads it twice as it matches two default patterns"
+            _decisions.mark(
+                call.result._cache_dir, _decisions.foresee("duplicate-files", "load", change, min(twice))
+            )
+
+
+def mark_builder(call: Call) -> None:
+    for files in _by_split(call.result):
+        if once := _repeated.intersection(files):
+            _decisions.mark(call.result._cache_dir, _decisions.cause_of("duplicate-files", "load", min(once)))
+
+
+def _by_split(builder: Builder) -> list[list[str]]:
+    """The names of each split's files. A script's config may hold its files in any other form."""
+    splits = builder.config.data_files if _repeated else None
+    return [list(map(str, files)) for files in splits.values()] if isinstance(splits, dict) else []
 
 
 def _may_be_links(call: Call, file: object) -> bool:
@@ -93,9 +133,6 @@ def configure(call: Call) -> object:
 def build(call: Call) -> Iterator[None]:
     """The row counts in a dataset's card may have been taken with the duplicates, so they prove nothing."""
     builder = call.args[0]
-    by_split = builder.config.data_files if _repeated else None
-    if isinstance(by_split, dict) and any(
-        str(file) in _repeated for files in by_split.values() for file in files
-    ):
+    if any(map(_repeated.intersection, _by_split(builder))):
         builder.info.splits = None
     yield

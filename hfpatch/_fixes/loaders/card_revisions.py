@@ -20,6 +20,7 @@ from hfpatch._paths import Path
 from hfpatch._stock import Builder, data_files
 
 _AT_COMMIT = re.compile(r"hf://(datasets/[^@]+@[0-9a-f]{40})/(.+)")
+_CHANGE = "it has the rows of this revision, where stock gives those of the one that it loaded first"
 
 
 def _blobs(builder: Builder, files: Iterable[str]) -> dict[str, object]:
@@ -33,18 +34,28 @@ def _blobs(builder: Builder, files: Iterable[str]) -> dict[str, object]:
     return {match[2]: ids[f"{match[1].partition('@')[0]}/{match[2]}"] for match in found}
 
 
-@rebuilds.finds_wrong_builds
-def _is_of_other_files(builder: Builder, folder: str) -> rebuilds.Fault | None:
+def _files_at_another_commit(builder: Builder, folder: str) -> set[str]:
+    """The files of the build in `folder`, unless they are the builder's own."""
     info = Path(folder, "dataset_info.json")
     if not (builder.repo_id and builder.BUILDER_CONFIGS and info.is_file()):
-        return None
+        return set()
     had = set(json.loads(info.read_bytes()).get("download_checksums") or ())
     has = set(data_files(builder))
-    if not had or had <= has or not all(map(_AT_COMMIT.fullmatch, had | has)):
+    return set() if had <= has or not all(map(_AT_COMMIT.fullmatch, had | has)) else had
+
+
+@rebuilds.finds_wrong_builds
+def _is_of_other_files(builder: Builder, folder: str) -> rebuilds.Fault | None:
+    if not (had := _files_at_another_commit(builder, folder)):
         return None
-    now = _blobs(builder, has)
+    now = _blobs(builder, set(data_files(builder)))
     with suppress(FileNotFoundError):  # That commit has been squashed away.
         if _blobs(builder, had) == now:
             return None
-    change = "it has the rows of this revision, where stock gives those of the one that it loaded first"
-    return rebuilds.Fault(f"blobs {sorted(now.items())}", change, builder.repo_id, is_staleness=True)
+    return rebuilds.Fault(f"blobs {sorted(now.items())}", _CHANGE, str(builder.repo_id), is_staleness=True)
+
+
+@rebuilds.foresees_wrong_builds
+def _is_of_another_commit(builder: Builder, folder: str) -> rebuilds.Fault | None:
+    fault = rebuilds.Fault("", _CHANGE, str(builder.repo_id), is_certain=False)
+    return fault if _files_at_another_commit(builder, folder) else None

@@ -29,6 +29,7 @@ from hfpatch._paths import Path
 from hfpatch._stock import Builder, TableBuilder, is_of_script
 
 _PLAIN_LOADERS = ("arrow", "csv", "json", "parquet", "text")  # They read each of their files, and no others.
+_CHANGE = "it has the rows that the files hold now, and stock's build has others"
 
 
 def _digest(builder: Builder) -> str | None:
@@ -77,8 +78,25 @@ def _is_stale(builder: Builder, folder: str) -> rebuilds.Fault | None:
     if (digest := _digest(builder)) is None:
         return None
     is_stale = Path(folder, "dataset_info.json").is_file() and not _is_of(builder, folder, digest)
-    change = "it has the rows that the files hold now, and stock's build has others"
-    return rebuilds.Fault(f"files {digest}", change, rebuilds.source(builder), True, is_shown=is_stale)
+    return rebuilds.Fault(f"files {digest}", _CHANGE, rebuilds.source(builder), True, is_shown=is_stale)
+
+
+@rebuilds.foresees_wrong_builds
+def _may_be_stale(builder: Builder, folder: str) -> rebuilds.Fault | None:
+    """Only parsing the files again would tell a copy from an edit that has kept their size."""
+    if (digest := _digest(builder)) is None:
+        return None
+    fault = rebuilds.Fault("", _CHANGE, rebuilds.source(builder))
+    is_same = contents.matches(_record(folder)).get(digest)
+    if is_same is not None:
+        return None if is_same else fault
+    if _is_of_card(builder) and _has_another_size(builder, folder):
+        return fault
+    info = os.path.join(folder, "dataset_info.json")
+    files = rebuilds.local_files(builder) if _is_of_card(builder) else []
+    is_touched = any(replaced_archives.is_touched(file, info) for file in files)
+    may_differ = is_touched or replaced_archives.touched_extractions(builder)
+    return fault._replace(is_certain=False) if may_differ else None
 
 
 def _is_of(builder: Builder, folder: str, digest: str) -> bool:
@@ -99,22 +117,29 @@ def _compare(builder: Builder, folder: str, is_of_others: bool) -> bool | None:
         return False
     if not _is_of_card(builder):
         return None
-    info = json.loads(Path(folder, "dataset_info.json").read_bytes())
-    sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
-    had = info.get("download_size") or 0
-    has = sum(sizes.values())
-    if not any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS):
-        # Such a loader may skip files, but none of its own kind.
-        endings = tuple(getattr(builder, "EXTENSIONS", ()))
-        least = sum(size for file, size in sizes.items() if file.lower().endswith(endings))
-        return False if had and not least <= had <= has else None
-    if had not in (0, has):
+    if _has_another_size(builder, folder):
         return False
-    if has > contents.BUDGET:
+    size = sum(map(os.path.getsize, set(rebuilds.local_files(builder))))
+    if not _is_plain(builder) or size > contents.BUDGET:
         return None
+    info = json.loads(Path(folder, "dataset_info.json").read_bytes())
     silent = rebuilds.Build(folder=None, is_renamed=True, extracts_anew=False)  # It warns of nothing.
     with setting(rebuilds.building, silent):
         return all(_splits_are_equal(builder, folder, list(info["splits"]), is_of_others))
+
+
+def _is_plain(builder: Builder) -> bool:
+    return any(rebuilds.is_of(builder, name) for name in _PLAIN_LOADERS)
+
+
+def _has_another_size(builder: Builder, folder: str) -> bool:
+    """Whether the build in `folder` was made from more or fewer bytes than the builder's files have."""
+    had = json.loads(Path(folder, "dataset_info.json").read_bytes()).get("download_size")
+    sizes = {file: os.path.getsize(file) for file in rebuilds.local_files(builder)}
+    # Any other loader may skip files, but none of its own kind.
+    endings = "" if _is_plain(builder) else tuple(getattr(builder, "EXTENSIONS", ()))
+    least = sum(size for file, size in sizes.items() if file.lower().endswith(endings))
+    return bool(had) and not least <= had <= sum(sizes.values())
 
 
 def _splits_are_equal(builder: Builder, folder: str, names: list[str], is_strict: bool) -> Iterator[bool]:

@@ -23,8 +23,8 @@ def load(call: Call) -> object:
     if builder is None:
         return document
     field = builder.config.field
-    rows = document.get(field) if isinstance(document, dict) and field is not None else document
-    if isinstance(rows, list) and (late := _late_keys(rows)) is not None:
+    rows = _rows(document, field)
+    if (late := _late_keys(rows)) is not None:
         taken = _to_take(late, rows, builder)
         if lost := [key for key in late if key not in taken and builder.config.features is None]:
             warn_once(f"the JSON keys {lost} are left out, as the first row lacks them. Pass `features`.")
@@ -35,6 +35,18 @@ def load(call: Call) -> object:
             for row in rows:
                 row.update(dict.fromkeys(rows[0].keys() - row.keys()))
     return document
+
+
+def look(call: Call) -> None:
+    if (builder := json_heads.reading.get()) is not None:
+        rows = _rows(call.result, builder.config.field)
+        if taken := _to_take(_late_keys(rows) or [], rows, builder):
+            rebuilds.foresee_as_it_is_read(_fault(builder, taken).change, rebuilds.source(builder))
+
+
+def _rows(document: object, field: str | None) -> list[Any]:
+    rows = document.get(field) if isinstance(document, dict) and field is not None else document
+    return rows if isinstance(rows, list) else []
 
 
 def _late_keys(rows: list[Any]) -> list[str] | None:

@@ -30,6 +30,11 @@ def parse(call: Call) -> object:
     return table
 
 
+def look(call: Call) -> None:
+    if (builder := json_heads.reading.get()) is not None and not _is_valid(call.result):
+        rebuilds.foresee_as_it_is_read(_CHANGE, rebuilds.source(builder))
+
+
 def _read_again(table: pyarrow.Table, lines: bytes, options: object) -> object:
     for name in (name for name in table.column_names if not _is_valid(table[name])):
         if (builder := json_heads.reading.get()) is not None:

@@ -18,7 +18,7 @@ def cast(call: Call) -> object:
     builder, table = call.args
     for index, name in enumerate(table.column_names):
         column = table[name]
-        if column.null_count and pyarrow.types.is_struct(column.type) and _is_text(builder, name):
+        if _is_garbled(builder, name, column):
             _decisions.fired("right-rows", "it kept a null among JSON objects that become strings")
             if not column[0].is_valid:  # Otherwise stock fails.
                 rebuilds.say_as_it_is_read(rebuilds.Fault(_KEY, _CHANGE, rebuilds.column(builder, name)))
@@ -26,6 +26,16 @@ def cast(call: Call) -> object:
             spread = [next(texts) if is_valid else None for is_valid in column.is_valid().to_pylist()]
             table = table.set_column(index, name, pyarrow.array(spread, pyarrow.string()))
     return call.function(builder, table)
+
+
+def look(call: Call) -> None:
+    builder, table = call.args
+    for name in (name for name in table.column_names if _is_garbled(builder, name, table[name])):
+        rebuilds.foresee_as_it_is_read(_CHANGE, rebuilds.column(builder, name))
+
+
+def _is_garbled(builder: Builder, name: str, column: pyarrow.ChunkedArray) -> bool:
+    return bool(column.null_count and pyarrow.types.is_struct(column.type) and _is_text(builder, name))
 
 
 def _is_text(builder: Builder, name: str) -> bool:

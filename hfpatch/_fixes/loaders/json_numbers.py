@@ -33,6 +33,7 @@ from hfpatch._stock import Builder, data_files
 _JSON = "datasets.packaged_modules.json.json"
 _FLOATS = "inexact floats"
 _INTEGERS = "rounded integers"
+_CHANGE = "its numbers keep their digits, where stock rounds some or reads them inexactly"
 _FLOAT = re.compile(r"[0-9]+(?:\.[0-9]+(?:[eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)")
 _LONG_INTEGER = re.compile("[0-9]{16}")
 
@@ -190,3 +191,32 @@ def _changes_numbers(builder: Builder, folder: str) -> rebuilds.Fault | None:
             if next(_numbers(values), None) is not None and (fault := _would_change(builder, name, values)):
                 return fault
     return None
+
+
+@rebuilds.foresees_wrong_builds
+def _without_the_numbers(builder: Builder, folder: str) -> rebuilds.Fault | None:
+    fault = _changes_numbers(builder, folder)
+    return fault and fault._replace(change=_CHANGE)
+
+
+def looking_at_text(stock: Callable[[Any], object]) -> Callable[[Any], object]:
+    def ujson_loads(text: Any) -> object:
+        if text[:3] == codecs.BOM_UTF8:
+            rebuilds.foresee_as_it_is_read("each object keeps its own keys", "JSON with a byte order mark")
+        elif isinstance(text, str) or text[:1] == b"[":
+            _document.set((text, True))
+        return stock(text)
+
+    return ujson_loads
+
+
+def look_at_pandas(call: Call) -> None:
+    if not isinstance(call.args[0], io.StringIO):
+        _document.set(("", False))
+
+
+def look_at_table(call: Call) -> None:
+    if (document := _document.get()) is not None:
+        _document.set(None)
+        for name in exact_numbers.suspects(call.args[1], document[0] if document[1] else None):
+            rebuilds.foresee_as_it_is_read(_CHANGE, rebuilds.column(call.args[0], name))

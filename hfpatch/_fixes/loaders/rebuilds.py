@@ -6,9 +6,11 @@ finds the fault, the build gets another config id, and with it another folder an
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import os
+import weakref
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Callable, ContextManager, NamedTuple, Optional
@@ -27,6 +29,7 @@ class Fault(NamedTuple):
     subject: str = ""  # the file or the column
     is_staleness: bool = False  # A new build of stock's would not have this fault.
     is_shown: bool = True  # Otherwise its key only tells apart the builds that another fault has renamed.
+    is_certain: bool = True  # A look may be unable to tell.
 
 
 @dataclass
@@ -47,12 +50,20 @@ _STOCKS = "_hfpatch_stocks"  # stock's config id, legacy folder and folder
 _FAULTS = "_hfpatch_faults"
 
 _tests: dict[str, Test] = {}
+_looks: dict[str, Test] = {}
+_first_features: weakref.WeakKeyDictionary[Builder, object] = weakref.WeakKeyDictionary()
 
 
 def finds_wrong_builds(test: Test) -> Test:
     """Marks the test of a fix. Its file is imported only on the releases that have its fault."""
     _tests[test.__module__] = test
     return test
+
+
+def foresees_wrong_builds(look: Test) -> Test:
+    """Marks what an observed job runs in the place of a test that writes, fetches or quotes a value."""
+    _looks[look.__module__] = look
+    return look
 
 
 def is_renamed(builder: object) -> bool:
@@ -74,9 +85,10 @@ def prepare(call: Call) -> object:
         return call()
     for fault in _faults(builder):
         if fault.change:
-            _decisions.corrected(
+            cause = _decisions.corrected(
                 "right-rows", _WHAT, "load", fault.change, _decisions.NEW_NAME, fault.subject
             )
+            _decisions.mark(builder._cache_dir, cause)
     with suppress(OSError, ValueError, TypeError):
         for line in Path(_said_in(builder._cache_dir)).read_text().splitlines():
             _say(*json.loads(line))
@@ -174,6 +186,11 @@ def local_files(builder: Builder) -> list[str]:
     return [file for file in data_files(builder) if "://" not in file]
 
 
+def _can_be_tested(builder: Builder) -> bool:
+    """A script reads its files in its own way. A builder of the cache has none, and no say in its name."""
+    return not is_of_script(builder) and bool(getattr(builder.config, "data_files", None))
+
+
 def name_folder(call: Call) -> object:
     builder = call.args[0]
     # From 2.16 stock asks twice, and each time the question is about its own name.
@@ -182,8 +199,7 @@ def name_folder(call: Call) -> object:
     folder = call()
     faults = []
     with or_stock("look for a wrong build"):
-        # A script reads its files in its own way. A builder of the cache has none, and no say in its name.
-        if not is_of_script(builder) and getattr(builder.config, "data_files", None):
+        if _can_be_tested(builder):
             faults = [fault for _, test in sorted(_tests.items()) if (fault := test(builder, folder))]
     if not any(fault.is_shown for fault in faults):
         return folder
@@ -206,3 +222,28 @@ def name_folder(call: Call) -> object:
     setattr(builder, _FAULTS, [tuple(fault) for fault in faults if fault.is_shown])  # plain, for a worker
     _decisions.fired("right-rows", _WHAT)
     return corrected
+
+
+def note_features(call: Call) -> None:
+    """The tests are written for a builder that has not yet taken its features from stock's build."""
+    if _can_be_tested(builder := call.args[0]):
+        _first_features.setdefault(builder, builder.info.features)
+
+
+def look(call: Call) -> None:
+    """Stock's build exists now, as it will when hfpatch is turned on."""
+    builder = call.args[0]
+    if not _can_be_tested(builder) or call.get("output_dir"):
+        return
+    twin = object.__new__(type(builder))
+    vars(twin).update(vars(builder), info=copy.copy(builder.info))
+    twin.info.features = _first_features.get(builder)
+    for _, test in sorted({**_tests, **_looks}.items()):
+        if (fault := test(twin, builder._cache_dir)) and fault.change:
+            cause = _decisions.foresee("right-rows", "load", fault.change, fault.subject, fault.is_certain)
+            _decisions.mark(builder._cache_dir, cause)
+
+
+def foresee_as_it_is_read(change: str, subject: str) -> None:
+    """A fault that no test finds is corrected in a new build or a stream, and stays in stock's build."""
+    _decisions.foresee("right-rows", "load", change, subject, is_certain=False)

@@ -26,13 +26,13 @@ from hfpatch._stock import Builder
 _EXTRACT = "datasets.utils.extract"
 _ALWAYS_EXTRACTED = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".rar", ".7z")
 _READ_IN_PLACE = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+_CHANGE = "it has the files that the archive holds now, where stock keeps those of an earlier one"
 
 
 def output_path(call: Call) -> object:
     archive = os.fspath(call.get("path"))
     output = call()
-    # A download has a file like this beside it, and a name for each version.
-    if os.path.exists(f"{archive}.json") or not os.path.isfile(archive):
+    if not _is_local(archive):
         return output
     with or_stock("look for a replaced archive"):
         digest = contents.digest({"": [archive]})
@@ -42,16 +42,26 @@ def output_path(call: Call) -> object:
             os.makedirs(folder, exist_ok=True)
             contents.note(output, {digest: True})
         elif os.access(folder, os.W_OK) and _is_stale(archive, digest, output):
-            change = "it has the files that the archive holds now, where stock keeps those of an earlier one"
-            rebuilds.say_as_it_is_read(rebuilds.Fault("a replaced archive", change, archive))
+            rebuilds.say_as_it_is_read(rebuilds.Fault("a replaced archive", _CHANGE, archive))
             return os.path.join(folder, hashlib.sha256(f"{name} {digest}".encode()).hexdigest())
     return output
+
+
+def look(call: Call) -> None:
+    archive = os.fspath(call.get("path"))
+    if _is_local(archive) and os.path.exists(call.result) and is_touched(archive, call.result):
+        rebuilds.foresee_as_it_is_read(_CHANGE, archive)
+
+
+def _is_local(archive: str) -> bool:
+    """A download has a file of JSON beside it, and a name for each version."""
+    return os.path.isfile(archive) and not os.path.exists(f"{archive}.json")
 
 
 def _is_stale(archive: str, digest: str, output: str) -> bool:
     """An archive that the record does not know is extracted aside, and compared with the `output`."""
     known = contents.matches(output)
-    if not known and os.path.getsize(archive) > contents.BUDGET and not _is_touched(archive, output):
+    if not known and os.path.getsize(archive) > contents.BUDGET and not is_touched(archive, output):
         return False
     if digest not in known:
         lease = Lease(_filenames.sources(output), settings.current())
@@ -67,7 +77,7 @@ def _is_stale(archive: str, digest: str, output: str) -> bool:
     return not known[digest]
 
 
-def _is_touched(archive: str, output: str) -> bool:
+def is_touched(archive: str, output: str) -> bool:
     """Whether the archive's ctime, which only the kernel sets, is as new as the extraction's.
 
     This only spares a comparison.
@@ -94,16 +104,22 @@ def extracted(builder: Builder) -> list[str]:
     return [] if rebuilds.is_of(builder, "webdataset") else archives
 
 
-def has_stale_extraction(builder: Builder) -> bool:
+def touched_extractions(builder: Builder) -> list[tuple[str, str]]:
+    """Each of the builder's archives that may have changed since it was extracted, with its extraction."""
     downloads = getattr(builder, "_cache_downloaded_dir", None) or os.path.join(
         builder._cache_dir_root, "downloads"
     )
     manager = sys.modules[_EXTRACT].ExtractManager(downloads)
     stock_path = stubs.stock(type(manager)._get_output_path)
-    return any(
-        os.path.exists(output := stock_path(manager, archive))
-        and os.access(manager.extract_dir, os.W_OK)
-        and _is_touched(archive, output)
-        and _is_stale(archive, contents.digest({"": [archive]}), output)
+    return [
+        (archive, output)
         for archive in extracted(builder)
-    )
+        if os.path.exists(output := stock_path(manager, archive))
+        and os.access(manager.extract_dir, os.W_OK)
+        and is_touched(archive, output)
+    ]
+
+
+def has_stale_extraction(builder: Builder) -> bool:
+    touched = touched_extractions(builder)
+    return any(_is_stale(archive, contents.digest({"": [archive]}), output) for archive, output in touched)

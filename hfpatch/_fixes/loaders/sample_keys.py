@@ -27,6 +27,14 @@ def samples(call: Call) -> Iterator[dict[str, Any]]:
         yield sample
 
 
+def looking_at_samples(call: Call) -> Iterator[dict[str, Any]]:
+    """For a stream, which has no build to test."""
+    for sample in call():
+        if any("/" in name for name in sample):
+            rebuilds.foresee_as_it_is_read(_CHANGE, "a WebDataset")
+        yield sample
+
+
 def _without_dotted_folders(members: Iterable[tuple[str, IO[bytes]]]) -> Iterator[tuple[str, IO[bytes]]]:
     for path, file in members:
         folder, slash, name = path.rpartition("/")

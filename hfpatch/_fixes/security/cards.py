@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Iterator, Mapping
 
+from hfpatch import _decisions
 from hfpatch._engine.call import Call, setting
 from hfpatch._engine.loading import is_applied
 from hfpatch._faults import raise_if_from_signal_handler
@@ -107,6 +108,13 @@ def parse(call: Call) -> object:
         if (refused := _refused.get()) is not None:
             refused[name] = (*found, repository.patch)
     return configs
+
+
+def look(call: Call) -> None:
+    if (repository := _repository.get()) is not None:
+        for name in (name for name, config in call.result.items() if repository.outsider(config)):
+            change = "a load of this config is refused, since the card names files outside its repository"
+            _decisions.foresee(repository.patch, "load", change, f"the config {name!r}", is_certain=False)
 
 
 def make_builder(call: Call) -> object:

@@ -14,16 +14,16 @@ from datasets import iterable_dataset
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
+_CHANGE = "it has the columns of all, where stock keeps only those of the last"
+
+
+def look(call: Call) -> None:
+    _decisions.foresee("right-rows", "concatenate_datasets", _CHANGE, "streams")
+
 
 def joined_tables(call: Call) -> Iterator[tuple[str, object]]:
-    _decisions.corrected(
-        "right-rows",
-        "it kept the columns of all concatenated streams",
-        "concatenate_datasets",
-        "it has the columns of all, where stock keeps only those of the last",
-        _decisions.STREAM,
-        "streams",
-    )
+    what = "it kept the columns of all concatenated streams"
+    _decisions.corrected("right-rows", what, "concatenate_datasets", _CHANGE, _decisions.STREAM, "streams")
     sources = [source.iter_arrow() for source in call.args[0].ex_iterables]
     for number, parts in enumerate(itertools.zip_longest(*sources)):
         keys, tables = zip(*filter(None, parts))

@@ -31,3 +31,8 @@ def remaining_tables(call: Call) -> Iterator[tuple[object, object]]:
                 _decisions.STREAM,
                 "a stream",
             )
+
+
+def look(call: Call) -> None:
+    change = f"it passes over {call.args[0].n} rows, where stock passes over fewer if they fill a table"
+    _decisions.foresee("right-rows", "skip", change, "a stream", is_certain=False)

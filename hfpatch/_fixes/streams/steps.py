@@ -10,20 +10,23 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from hfpatch import _decisions
+from hfpatch._engine.call import Call
 
 if TYPE_CHECKING:
     from hfpatch._stock import Node
 
+_CHANGE = "each rank has every n-th row, where stock counts anew in each table"
+
+
+def look(call: Call) -> None:
+    _decisions.foresee("right-rows", "split_dataset_by_node", _CHANGE, "a stream", is_certain=False)
+
 
 def _no_tables(node: Node) -> None:
     if node.ex_iterable.iter_arrow:
+        what = "it counted the rows of a rank across tables"
         _decisions.corrected(
-            "right-rows",
-            "it counted the rows of a rank across tables",
-            "split_dataset_by_node",
-            "each rank has every n-th row, where stock counts anew in each table",
-            _decisions.STREAM,
-            "a stream",
+            "right-rows", what, "split_dataset_by_node", _CHANGE, _decisions.STREAM, "a stream"
         )
 
 

@@ -10,6 +10,9 @@ from datasets import arrow_dataset, fingerprint
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
+from hfpatch._stock import Dataset
+
+_CHANGE = "stock gives both axes one fingerprint, and so each other's caches"
 
 _first_axes: dict[str, object] = {}  # by stock's fingerprint
 
@@ -26,18 +29,23 @@ def _fit_side_by_side(parts: object) -> bool:
     return len(names) == len(set(names))
 
 
-def concatenate(call: Call) -> object:
+def _is_second_axis(call: Call, joined: Dataset) -> bool:
     axis = call.get("axis", 0)
+    return _fit_side_by_side(call.get("dsets")) and _first_axes.setdefault(joined._fingerprint, axis) != axis
+
+
+def concatenate(call: Call) -> object:
     joined = call()
-    if _fit_side_by_side(call.get("dsets")) and _first_axes.setdefault(joined._fingerprint, axis) != axis:
-        _decisions.corrected(
-            "right-rows",
-            "it put the axis of a concatenation into its fingerprint",
-            "concatenate_datasets",
-            "stock gives both axes one fingerprint, and so each other's caches",
-            _decisions.NEW_NAME,
-        )
+    if _is_second_axis(call, joined):
+        what = "it put the axis of a concatenation into its fingerprint"
+        cause = _decisions.corrected("right-rows", what, "concatenate_datasets", _CHANGE, _decisions.NEW_NAME)
         joined._fingerprint = fingerprint.update_fingerprint(
-            joined._fingerprint, "right-rows", {"axis": axis}
+            joined._fingerprint, "right-rows", {"axis": call.get("axis", 0)}
         )
+        _decisions.mark(joined._fingerprint, cause)
     return joined
+
+
+def look(call: Call) -> None:
+    if _is_second_axis(call, call.result):
+        _decisions.foresee("right-rows", "concatenate_datasets", _CHANGE)

@@ -8,6 +8,7 @@ See https://github.com/huggingface/datasets/pull/5113
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 from contextvars import ContextVar
 from typing import Any, Iterable, Iterator
@@ -18,6 +19,9 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._log import warn_once
 from hfpatch._stock import Dataset
+
+_CALL = "batched map or filter"
+_CHANGE = "datasets 2.6.0 may give a batch the numbers of other rows, or leave it out"
 
 _step: ContextVar[int] = ContextVar("step", default=1)  # from stock's call for batches until it numbers them
 _renamed: set[str] = set()
@@ -51,22 +55,24 @@ def _cuts_a_batch(dataset: Dataset, size: int, workers: int) -> bool:
     return any((chunk - max(start for start in shards if start <= chunk)) % size for chunk in chunks)
 
 
-def _rename(call: Call, uses_numbers: bool) -> object:
-    """Give the input another fingerprint, so that neither this step nor a later one finds stock's cache."""
-    dataset: Any = call.get("self")
+def _may_go_wrong(call: Call, is_filter: bool) -> bool:
+    dataset = call.get("self")
+    if not (is_filter or call.get("batched")) or not len(dataset) or dataset._fingerprint in _renamed:
+        return False
+    # With a format or `input_columns`, stock reads the other columns by row number.
+    uses_numbers = is_filter or call.get("with_indices") or call.get("input_columns") or dataset._format_type
     size = max(call.get("batch_size", 1000) or 0, 0) or len(dataset)
     workers = max(call.get("num_proc") or 1, 1)
-    if not len(dataset) or dataset._fingerprint in _renamed:
+    return bool(uses_numbers and len(dataset) > size * workers) or _cuts_a_batch(dataset, size, workers)
+
+
+def _rename(call: Call, is_filter: bool) -> object:
+    """Give the input another fingerprint, so that neither this step nor a later one finds stock's cache."""
+    if not _may_go_wrong(call, is_filter):
         return call()
-    if not (uses_numbers and len(dataset) > size * workers) and not _cuts_a_batch(dataset, size, workers):
-        return call()
-    _decisions.corrected(
-        "right-rows",
-        "it gave each batch its own rows",
-        "batched map or filter",
-        "datasets 2.6.0 may give a batch the numbers of other rows, or leave it out",
-        _decisions.NEW_NAME,
-    )
+    dataset: Any = call.get("self")
+    what = "it gave each batch its own rows"
+    cause = _decisions.corrected("right-rows", what, _CALL, _CHANGE, _decisions.NEW_NAME)
     if call.get("cache_file_name") or (call.get("new_fingerprint") and dataset.cache_files):
         warn_once(
             "datasets 2.6.0 gets a batched map or filter wrong, and this one has a cache with a fixed name. "
@@ -75,18 +81,19 @@ def _rename(call: Call, uses_numbers: bool) -> object:
     renamed = copy.copy(dataset)
     renamed._fingerprint = fingerprint.update_fingerprint(dataset._fingerprint, "right-rows", {})
     _renamed.add(renamed._fingerprint)
+    _decisions.mark(renamed._fingerprint, cause)
     call.set("self", renamed)
     result = call()
     return dataset if result is renamed else result
 
 
-def map_rows(call: Call) -> object:
-    if not call.get("batched"):
-        return call()
-    # With a format or `input_columns`, stock reads the other columns by row number.
-    uses_numbers = call.get("with_indices") or call.get("input_columns") or call.get("self")._format_type
-    return _rename(call, bool(uses_numbers))
+def _look(call: Call, is_filter: bool) -> None:
+    if _may_go_wrong(call, is_filter):
+        cause = _decisions.foresee("right-rows", _CALL, _CHANGE, is_certain=False)
+        _decisions.mark(call.result._fingerprint, cause)
 
 
-def filter_rows(call: Call) -> object:
-    return _rename(call, uses_numbers=True)
+map_rows = functools.partial(_rename, is_filter=False)
+filter_rows = functools.partial(_rename, is_filter=True)
+look_at_map = functools.partial(_look, is_filter=False)
+look_at_filter = functools.partial(_look, is_filter=True)

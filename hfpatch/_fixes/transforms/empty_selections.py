@@ -62,3 +62,17 @@ def filter_rows(call: Call) -> object:
         "an empty selection",
     )
     return dataset
+
+
+def look_at_map(call: Call) -> None:
+    """Stock's `filter` and `save_to_disk` go through `map`."""
+    dataset = call.get("self")
+    if not len(dataset) and len(dataset.data):
+        change = "it stays empty, where stock's has rows again when it is filtered or saved"
+        _decisions.foresee(
+            "right-rows", "map, filter or save", change, "an empty selection", is_certain=False
+        )
+    if not len(dataset) and call.get("remove_columns") and gates.loaded("datasets") < (2, 1):
+        _decisions.foresee(
+            "right-rows", "map", "it removes the columns, which stock keeps", "an empty dataset"
+        )

@@ -18,6 +18,7 @@ from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._log import warn_once
 
+_CALL = "interleave_datasets"
 _ONCE = "all_exhausted_without_replacement"
 
 
@@ -27,25 +28,33 @@ def _in_turns(call: Call, lengths: Sequence[int]) -> object:
         call.get("datasets"), info=call.get("info"), split=call.get("split")
     )
     turns = numpy.concatenate([numpy.arange(length) for length in lengths])
-    _decisions.corrected(
-        "right-rows",
-        "it interleaved the rest of the longer datasets",
-        "interleave_datasets",
-        f"it has {sum(lengths)} rows, where stock stops with the shortest dataset",
-        _decisions.NEW_NAME,
-    )
-    return joined.select(numpy.argsort(turns, kind="stable").tolist())
+    what = "it interleaved the rest of the longer datasets"
+    cause = _decisions.corrected("right-rows", what, _CALL, _change(lengths), _decisions.NEW_NAME)
+    mixed = joined.select(numpy.argsort(turns, kind="stable").tolist())
+    _decisions.mark(mixed._fingerprint, cause)
+    return mixed
+
+
+def _change(lengths: Sequence[int]) -> str:
+    return f"it has {sum(lengths)} rows, where stock stops with the shortest dataset"
+
+
+def _stops_early(call: Call, lengths: Sequence[int]) -> bool:
+    is_in_turns = call.get("probabilities") is None and call.get("stopping_strategy") == _ONCE
+    return is_in_turns and (4, 2) <= gates.loaded("datasets") < (4, 6) and len(set(lengths)) > 1
+
+
+def look(call: Call) -> None:
+    if _stops_early(call, lengths := [len(part) for part in call.get("datasets")]):
+        _decisions.mark(call.result._fingerprint, _decisions.foresee("right-rows", _CALL, _change(lengths)))
 
 
 def interleave(call: Call) -> object:
     strategy = call.get("stopping_strategy")
     chances = call.get("probabilities")
     lengths = [len(part) for part in call.get("datasets")]
-    release = gates.loaded("datasets")
     if chances is None:
-        if strategy == _ONCE and (4, 2) <= release < (4, 6) and len(set(lengths)) > 1:
-            return _in_turns(call, lengths)
-        return call()
+        return _in_turns(call, lengths) if _stops_early(call, lengths) else call()
     if strategy in ("all_exhausted", _ONCE) and any(chance == 0 for chance in chances):
         _decisions.fired("right-rows", "it refused an interleave that would never end")
         raise ValueError(

@@ -48,6 +48,15 @@ def get_state(call: Call) -> object:
     return state
 
 
+def look(call: Call) -> None:
+    table = call.args[0]
+    if table.blocks and _lacks_columns(table):
+        change = f"it keeps all of the columns {table.schema.names}, where stock loses some or their types"
+        _decisions.foresee(
+            "right-rows", "pickle or worker's copy", change, "a concatenation", is_certain=False
+        )
+
+
 def set_state(call: Call) -> object:
     """From 2.19 the state has the schema. So it stays as it is, and so do the fingerprints that hold it."""
     state = call.get("state")

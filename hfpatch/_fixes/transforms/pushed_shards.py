@@ -11,16 +11,22 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
 
-def push(call: Call) -> object:
+def _change(call: Call) -> str | None:
     shards = call.get("num_shards")
     workers = call.get("num_proc")
     if shards and workers and workers > shards:
-        _decisions.corrected(
-            "right-rows",
-            "it gave a push one worker for each shard",
-            "push_to_hub",
-            f"it uploads all rows, where stock drops those of {workers - shards} workers",
-            _decisions.OUTPUT,
-        )
-        call.set("num_proc", shards)
+        return f"it uploads all rows, where stock drops those of {workers - shards} workers"
+    return None
+
+
+def push(call: Call) -> object:
+    if change := _change(call):
+        what = "it gave a push one worker for each shard"
+        _decisions.corrected("right-rows", what, "push_to_hub", change, _decisions.OUTPUT)
+        call.set("num_proc", call.get("num_shards"))
     return call()
+
+
+def look(call: Call) -> None:
+    if change := _change(call):
+        _decisions.foresee("right-rows", "push_to_hub", change)

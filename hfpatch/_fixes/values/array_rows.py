@@ -14,6 +14,17 @@ from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._fixes.values import arrays
 
+_CHANGE = "a missing row is None and integers stay integers, where stock gives NaN and floats or fails"
+
+
+def _differs(column: pyarrow.Array) -> bool:
+    return bool(column.null_count) and (column.type.shape[0] is None or gates.loaded("datasets") < (5, 0, 1))
+
+
+def look(call: Call) -> None:
+    if _differs(column := call.args[0]):
+        _decisions.foresee("exact-values", "rows", _CHANGE, f"an ArrayXD of {column.type.shape}")
+
 
 def to_pylist(call: Call) -> object:
     column = call.args[0]
@@ -24,10 +35,9 @@ def to_pylist(call: Call) -> object:
         except pyarrow.ArrowInvalid:  # A null inside an array keeps numpy from sharing Arrow's memory.
             _decisions.fired("exact-values", what)
             return column.storage.to_pylist()
-    if column.type.shape[0] is None or gates.loaded("datasets") < (5, 0, 1):
-        change = "a missing row is None and integers stay integers, where stock gives NaN and floats or fails"
+    if _differs(column):
         _decisions.corrected(
-            "exact-values", what, "rows", change, _decisions.SAME_NAME, f"an ArrayXD of {column.type.shape}"
+            "exact-values", what, "rows", _CHANGE, _decisions.SAME_NAME, f"an ArrayXD of {column.type.shape}"
         )
     if column.type.shape[0] is None and hasattr(column, "to_list_of_numpy"):
         # Before 2.12 such rows are numpy arrays, which a job may rely on.

@@ -114,7 +114,7 @@ def cast(call: Call) -> object:
             call.args = (dataset, *call.args[1:])
             _decisions.fired("exact-values", "it gave a cast another fingerprint")
             for subject in (f"the column {name!r}" for name in names):
-                _decisions.corrected(
+                cause = _decisions.corrected(
                     "exact-values",
                     nested_casts.KEPT,
                     "cast",
@@ -122,9 +122,16 @@ def cast(call: Call) -> object:
                     _decisions.NEW_NAME,
                     subject,
                 )
+                _decisions.mark(dataset._fingerprint, cause)
             if (name := call.get("cache_file_name")) and os.path.exists(name):
                 warn_once(
                     f"{name} holds a cast that datasets gets wrong without hfpatch. "
                     "If it was written without hfpatch, delete it."
                 )
     return call()
+
+
+def look(call: Call) -> None:
+    for name in _miscast_columns(call):
+        cause = _decisions.foresee("exact-values", "cast", nested_casts.CHANGE, f"the column {name!r}")
+        _decisions.mark(call.result._fingerprint, cause)

@@ -27,11 +27,29 @@ def _say(change: str) -> None:
     )
 
 
+def _exceeds_bytes(value: object) -> bool:
+    if not isinstance(value, numpy.ndarray) or value.ndim != 2 or value.dtype.kind not in "iuf":
+        return False
+    return (
+        value.dtype != "uint8" and not ((value >= 0) & (value <= 255) & (value == numpy.floor(value))).all()
+    )
+
+
+def _is_clipped(image: Any) -> bool:
+    is_deep = image.format is None and image.mode == "I"
+    return is_deep and not all(0 <= end < 2**16 for end in image.getextrema() or ())
+
+
+def look(call: Call) -> None:
+    image = call.get("image")
+    if _exceeds_bytes(call.get("value")) or (image is not None and _is_clipped(image)):
+        change = "its values are kept, where stock cuts them to 8 or 16 bits"
+        _decisions.foresee("exact-values", "encoding", change, "an image")
+
+
 def encode(call: Call) -> object:
     value = call.get("value")
-    if not isinstance(value, numpy.ndarray) or value.ndim != 2 or value.dtype.kind not in "iuf":
-        return call()
-    if value.dtype == "uint8" or ((value >= 0) & (value <= 255) & (value == numpy.floor(value))).all():
+    if not _exceeds_bytes(value):
         return call()
     import PIL.Image
 
@@ -44,7 +62,8 @@ def to_bytes(call: Call) -> object:
     image = call.get("image")
     if image.format is not None or image.mode not in ("F", "CMYK", "I"):
         return call()
-    fits_png = image.mode == "I" and all(0 <= end < 2**16 for end in image.getextrema() or ())
-    if image.mode == "I" and not fits_png:  # Stock fails on the other modes.
+    if _is_clipped(image):
         _say(f"its values within {image.getextrema()} are kept, where stock clips them to 16 bits")
-    return call() if fits_png else _as_tiff(image)
+    elif image.mode == "I":  # Stock fails on the other modes.
+        return call()
+    return _as_tiff(image)

@@ -24,6 +24,8 @@ from hfpatch._fixes.values import arrays
 from hfpatch._fixes.values.miscasts import BREAKS_SLICES, LOSES_NULLS
 from hfpatch._log import warn_once
 
+_CHANGE = "lists keep their nulls and files, where stock may lose them"
+
 
 def _embed(array: pyarrow.Array, kind: object, feature: Any, **options: object) -> object:
     return feature.embed_storage(array, **options) if hasattr(feature, "embed_storage") else array
@@ -63,28 +65,39 @@ def _is_at_risk(array: pyarrow.Array, feature: object, is_save: bool) -> bool:
     return bool(loses_nulls or _is_at_risk(array.values, feature[0], is_save))
 
 
+def _columns_at_risk(rows: pyarrow.Table, is_save: bool) -> list[str]:
+    nested = [field.name for field in rows.schema if field.type.num_fields]
+    features = stock.Features.from_arrow_schema(rows.schema) if nested else {}
+    embedded = (name for name in nested if stock.require_storage_embed(features[name]))
+    return [
+        name
+        for name in embedded
+        if any(_is_at_risk(each, features[name], is_save) for each in rows[name].chunks)
+    ]
+
+
+def look(call: Call, is_save: bool = False) -> None:
+    if at_risk := _columns_at_risk(call.get("table"), is_save):
+        _decisions.foresee(
+            "exact-values", "save or upload", _CHANGE, f"the columns {at_risk}", is_certain=False
+        )
+
+
+look_at_writer = functools.partial(look, is_save=True)
+
+
 def embed_table(call: Call, is_save: bool = False) -> object:
     options = call.arguments()
     rows = options.pop("table")
     # If a file cannot be read, stock raises the same error.
     with or_stock("embed the files of a list", passes=(OSError,)):
-        nested = [field.name for field in rows.schema if field.type.num_fields]
-        features = stock.Features.from_arrow_schema(rows.schema) if nested else {}
-        embedded = [name for name in nested if stock.require_storage_embed(features[name])]
-        if any(
-            _is_at_risk(chunk, features[name], is_save) for name in embedded for chunk in rows[name].chunks
-        ):
+        if at_risk := _columns_at_risk(rows, is_save):
+            features = stock.Features.from_arrow_schema(rows.schema)
             columns = [
                 _embed_column(rows[name], feature, is_save, **options) for name, feature in features.items()
             ]
-            _decisions.corrected(
-                "exact-values",
-                "it embedded the files and kept the nulls of a list",
-                "save or upload",
-                "lists keep their nulls and files, where stock may lose them",
-                _decisions.OUTPUT,
-                f"the columns {embedded}",
-            )
+            what, subject = "it embedded the files and kept the nulls of a list", f"the columns {at_risk}"
+            _decisions.corrected("exact-values", what, "save or upload", _CHANGE, _decisions.OUTPUT, subject)
             return pyarrow.Table.from_arrays(columns, schema=stock.Features(features).arrow_schema)
     return call()
 

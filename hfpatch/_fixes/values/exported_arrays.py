@@ -14,19 +14,21 @@ from datasets.features import features as stock
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
+_CHANGE = "it writes each array, where stock writes one number"
+
+
+def look(call: Call) -> None:
+    for field in call.result.schema:
+        if isinstance(field.type, stock._ArrayXDExtensionType):
+            _decisions.foresee("exact-values", "to_json", _CHANGE, f"the column {field.name!r}")
+
 
 def query(call: Call) -> object:
     rows: Any = call()
     for index, field in enumerate(rows.schema):
         if isinstance(field.type, stock._ArrayXDExtensionType):
-            _decisions.corrected(
-                "exact-values",
-                "it exported an ArrayXD as lists",
-                "to_json",
-                "it writes each array, where stock writes one number",
-                _decisions.OUTPUT,
-                f"the column {field.name!r}",
-            )
+            what, subject = "it exported an ArrayXD as lists", f"the column {field.name!r}"
+            _decisions.corrected("exact-values", what, "to_json", _CHANGE, _decisions.OUTPUT, subject)
             lists = [chunk.storage for chunk in rows.column(index).chunks]
             rows = rows.set_column(index, field.name, pyarrow.chunked_array(lists, field.type.storage_type))
     return rows

@@ -11,6 +11,7 @@ See https://github.com/huggingface/datasets/pull/8366
 
 from __future__ import annotations
 
+import functools
 import weakref
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Iterator
@@ -91,25 +92,41 @@ def _for_sql(column: pyarrow.ChunkedArray) -> object:
     return None
 
 
-def _kept(rows: pyarrow.Table, table: Table, method: str) -> object:
-    """`rows` is a batch of `table`."""
-    exact = {}
-    with or_stock("keep the digits of exported integers"):
-        for name, column in zip(rows.column_names, rows.columns):
-            if not (with_nulls := [leaf for leaf in _leaves(column) if leaf.null_count]):
-                continue
+def _losses(rows: pyarrow.Table, table: Table, method: str) -> Iterator[tuple[str, int, object]]:
+    """For each column that would lose digits: its name, one such integer, and its exact values.
+
+    `rows` is a batch of `table`.
+    """
+    for name, column in zip(rows.column_names, rows.columns):
+        if with_nulls := [leaf for leaf in _leaves(column) if leaf.null_count]:
             # The first batch gives an SQL table its types, so there the later ones count too.
             large = _large_integer(table, name) if method == "to_sql" else _large_one(with_nulls)
             if large and (values := (_for_sql if method == "to_sql" else _as_objects)(column)) is not None:
-                exact[name] = values
-                what = "it exported integers that have nulls as integers"
-                change = (
-                    f"it writes integers such as {large}, where stock writes floats such as {float(large)}"
-                )
-                _decisions.corrected(
-                    "exact-values", what, method, change, _decisions.OUTPUT, f"the column {name!r}"
-                )
+                yield name, large, values
+
+
+def _kept(rows: pyarrow.Table, table: Table, method: str) -> object:
+    exact = {}
+    with or_stock("keep the digits of exported integers"):
+        for name, large, values in _losses(rows, table, method):
+            exact[name] = values
+            what = "it exported integers that have nulls as integers"
+            change = f"it writes integers such as {large}, where stock writes floats such as {float(large)}"
+            _decisions.corrected(
+                "exact-values", what, method, change, _decisions.OUTPUT, f"the column {name!r}"
+            )
     return _Batch(rows, exact) if exact else rows
+
+
+def _look(method: str, call: Call) -> None:
+    for name, _, _ in _losses(call.result, call.get("table"), method):
+        change = "large integers keep their digits, where stock writes floats"
+        _decisions.foresee("exact-values", method, change, f"the column {name!r}")
+
+
+look_at_json = functools.partial(_look, "to_json")
+look_at_csv = functools.partial(_look, "to_csv")
+look_at_sql = functools.partial(_look, "to_sql")
 
 
 def for_json(call: Call) -> object:

@@ -14,6 +14,8 @@ from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock, suppress
 from hfpatch._fixes.values import arrays, miscasts
 
+_CHANGE = "each row keeps its own array, where stock gives it that of another row"
+
 
 def _stored(kind: pyarrow.DataType) -> pyarrow.DataType:
     """`kind`, with plain lists in the place of each `ArrayXD`."""
@@ -34,32 +36,39 @@ def _as(array: pyarrow.Array, kind: pyarrow.DataType) -> pyarrow.Array:
     return arrays.rebuilt(array, kind, None, lambda values, kind, feature: values)
 
 
-def join(call: Call) -> object:
-    columns = list(call.get("arrays"))
-    call.set("arrays", columns)
+def _chunks(columns: list[pyarrow.Array]) -> list[pyarrow.Array]:
+    """The chunks of the columns, if all are of one type that has an `ArrayXD`."""
     if not columns or not any(
         isinstance(part, pyarrow.ExtensionType) for part in arrays.parts(columns[0].type)
     ):
-        return call()
+        return []
+    is_one_type = all(column.type == columns[0].type for column in columns)
+    return [chunk for column in columns for chunk in arrays.chunks(column)] if is_one_type else []
+
+
+def _joined(chunks: list[pyarrow.Array]) -> pyarrow.Array:
+    stored = _stored(chunks[0].type)
+    return _as(pyarrow.concat_arrays([_as(chunk, stored) for chunk in chunks]), chunks[0].type)
+
+
+def join(call: Call) -> object:
+    columns = list(call.get("arrays"))
+    call.set("arrays", columns)
     joined = None
     with or_stock("join the rows of an ArrayXD"):
-        kind = columns[0].type
-        stored = _stored(columns[0].type)
-        if all(column.type == kind for column in columns):
-            chunks = [chunk for column in columns for chunk in arrays.chunks(column)]
-            joined = _as(pyarrow.concat_arrays([_as(chunk, stored) for chunk in chunks]), kind)
+        if chunks := _chunks(columns):
+            joined = _joined(chunks)
             call.set("arrays", chunks)  # Stock would take them out again.
     if joined is None:
         return call()
     with suppress(*arrays.MISFITS):  # Rows that were in order come out right, and keep stock's bytes.
         if miscasts.is_sound(made := call(), joined):
             return made
-    _decisions.corrected(
-        "exact-values",
-        "it joined the rows of an ArrayXD by their own offsets",
-        "map",
-        "each row keeps its own array, where stock gives it that of another row",
-        _decisions.SAME_NAME,
-        "an ArrayXD",
-    )
+    what = "it joined the rows of an ArrayXD by their own offsets"
+    _decisions.corrected("exact-values", what, "map", _CHANGE, _decisions.SAME_NAME, "an ArrayXD")
     return joined
+
+
+def look(call: Call) -> None:
+    if (chunks := _chunks(list(call.get("arrays")))) and not miscasts.is_sound(call.result, _joined(chunks)):
+        _decisions.foresee("exact-values", "map", _CHANGE, "an ArrayXD")

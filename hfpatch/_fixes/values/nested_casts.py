@@ -165,3 +165,18 @@ def cast_table(call: Call) -> object:
         return pyarrow.Table.from_arrays(cast, schema=features.arrow_schema if features else schema)
 
     return _cast(call, [(columns[f.name], f.type) for f in schema if f.name in columns], exactly)
+
+
+def look_at_array(call: Call) -> None:
+    """Comparing stock's result with the exact one would leave counts of nulls in it, and change its hash."""
+    array, target = call.args[:2]
+    kind = target if isinstance(target, pyarrow.DataType) else stock.get_nested_type(target)
+    if miscasts.is_miscast(array, kind):
+        _decisions.foresee("exact-values", "cast", CHANGE, f"a column of {kind}", is_certain=False)
+
+
+def look_at_table(call: Call) -> None:
+    rows = call.get("table")
+    for field in call.result.schema:
+        if field.name in rows.column_names and miscasts.is_miscast(rows[field.name], field.type):
+            _decisions.foresee("exact-values", "cast", CHANGE, f"the column {field.name!r}", is_certain=False)

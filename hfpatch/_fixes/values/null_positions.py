@@ -14,16 +14,22 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.values import arrays
 
+_CHANGE = "each None stays in its row, where stock moves all but the first"
+
 
 def _say() -> None:
-    _decisions.corrected(
-        "exact-values",
-        "it kept each None in its row",
-        "rows",
-        "each None stays in its row, where stock moves all but the first",
-        _decisions.SAME_NAME,
-        "a column of arrays",
-    )
+    what = "it kept each None in its row"
+    _decisions.corrected("exact-values", what, "rows", _CHANGE, _decisions.SAME_NAME, "a column of arrays")
+
+
+def look_at_writing(call: Call) -> None:
+    if 1 < sum(row is None for row in call.get("l_arr")) < len(call.get("l_arr")):
+        _decisions.foresee("exact-values", "rows", _CHANGE, "a column of arrays", is_certain=False)
+
+
+def look_at_reading(call: Call) -> None:
+    if call.args[0].null_count > 1 and call.args[0].type.shape[0] is not None:
+        _decisions.foresee("exact-values", "rows", _CHANGE, "a column of arrays", is_certain=False)
 
 
 def write(call: Call) -> object:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
+from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes, states
 from hfpatch._log import warn_once
@@ -65,3 +66,9 @@ def quick_state(original: Callable[[Node], object]) -> Callable[[Node], object]:
         return states.copied(node._state_dict) if node._state_dict else original(node)
 
     return state_dict
+
+
+def look(call: Call) -> None:
+    """Only reading the stream both ways would show whether stock goes on at the right row."""
+    change = "it goes on at the very next row, where stock can skip or repeat some"
+    _decisions.foresee("stream-resume", "resume", change, "a stream", is_certain=False)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 
 from datasets import iterable_dataset
 
@@ -21,7 +22,7 @@ from hfpatch._stock import Node
 _RELEASE = gates.loaded("datasets")
 
 
-def _say_if_changed(root: Node, workers: int) -> None:
+def _change(root: Node, workers: int) -> str | None:
     shards = nodes.shards(root)
     steps = list(nodes.walk(root))
     counts = any(
@@ -30,13 +31,23 @@ def _say_if_changed(root: Node, workers: int) -> None:
     if workers > shards and (
         counts or any(nodes.shards(node) > shards for node in steps if nodes.kind(node) != "?")
     ):
-        what = "it cut a stream into as many parts as it has shards"
-        change = f"it has all rows, where stock loses the parts of {workers - shards} workers that it stops"
-        _decisions.corrected("stream-split", what, "DataLoader's pass", change, _decisions.STREAM, "a stream")
+        return f"it has all rows, where stock loses the parts of {workers - shards} workers that it stops"
+    return None
+
+
+def look(call: Call) -> None:
+    """Stock is about to take this rank's shards of the stream, and then this worker's."""
+    root, ranks = call.args[0]._ex_iterable, getattr(call.args[0]._distributed, "world_size", 1)
+    if nodes.kind(root) != "?":
+        workers = sys.modules["torch"].utils.data.get_worker_info().num_workers
+        if change := _change(root, workers * ranks if nodes.shards(root) % ranks == 0 else workers):
+            _decisions.foresee("stream-split", "DataLoader's pass", change, "a stream", is_certain=False)
 
 
 def _share(root: Node, *args: int, **kwargs: int) -> Node:
-    _say_if_changed(root, kwargs.get("num_shards") or kwargs.get("num_workers") or args[1])
+    if change := _change(root, kwargs.get("num_shards") or kwargs.get("num_workers") or args[1]):
+        what = "it cut a stream into as many parts as it has shards"
+        _decisions.corrected("stream-split", what, "DataLoader's pass", change, _decisions.STREAM, "a stream")
     if _RELEASE >= (3, 1):
         return root.shard_data_sources(
             **{**kwargs, "num_shards": min(kwargs["num_shards"], nodes.shards(root))}

@@ -27,3 +27,9 @@ def keep(call: Call) -> object:
                 "stream-split", what, "shuffle or split", change, _decisions.STREAM, "a filtered stream"
             )
     return new
+
+
+def look(call: Call) -> None:
+    if (lost := call.args[0].fn_kwargs) and not call.result.fn_kwargs:
+        change = f"stock forgets the fn_kwargs {list(lost)}"
+        _decisions.foresee("stream-split", "shuffle or split", change, "a filtered stream", is_certain=False)

@@ -9,14 +9,20 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 
 
+def _share(call: Call) -> object:
+    return call.get("dataset")._distributed.rank * call.get("world_size") + call.get("rank")
+
+
 def split(call: Call) -> object:
-    earlier = call.get("dataset")._distributed
     made = call()
-    if earlier is not None:
-        stocks = made._distributed.rank
-        made._distributed.rank = earlier.rank * call.get("world_size") + call.get("rank")
-        if made._distributed.rank != stocks:
-            what = "it divided a share of a stream"
-            change = f"it has share {made._distributed.rank}, and not {stocks}"
-            _decisions.corrected("stream-split", what, "second split", change, _decisions.STREAM, "a stream")
+    if call.get("dataset")._distributed is not None and (share := _share(call)) != made._distributed.rank:
+        what = "it divided a share of a stream"
+        change = f"it has share {share}, and not {made._distributed.rank}"
+        _decisions.corrected("stream-split", what, "second split", change, _decisions.STREAM, "a stream")
+        made._distributed.rank = share
     return made
+
+
+def look(call: Call) -> None:
+    if call.get("dataset")._distributed is not None and _share(call) != call.result._distributed.rank:
+        _decisions.foresee("stream-split", "second split", "each rank has a share of its own", "a stream")

@@ -16,19 +16,20 @@ from hfpatch._fixes.streams import nodes
 if TYPE_CHECKING:
     from hfpatch._stock import Node
 
+_CHANGE = "each reader has its own shards, where stock gives all rows to each"
+
+
+def look(call: Call) -> None:
+    if not call.args[0].split_when_sharding:
+        _decisions.foresee("stream-split", "split", _CHANGE, "a stream with a skip")
+
 
 def share(call: Call) -> object:
     node = call.args[0]
     if node.split_when_sharding:
         return call()
-    _decisions.corrected(
-        "stream-split",
-        "it divided a stream that skips rows",
-        "split",
-        "each reader has its own shards, where stock gives all rows to each",
-        _decisions.STREAM,
-        "a stream with a skip",
-    )
+    what = "it divided a stream that skips rows"
+    _decisions.corrected("stream-split", what, "split", _CHANGE, _decisions.STREAM, "a stream with a skip")
     return nodes.with_children(node, lambda child: child.shard_data_sources(*call.args[1:], **call.kwargs))
 
 
