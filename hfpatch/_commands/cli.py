@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
+import time
+from datetime import datetime
 from typing import Sequence
 
 import hfpatch
@@ -15,6 +18,8 @@ from hfpatch._commands.environment import check, vex
 from hfpatch._commands.journals import summary, why
 from hfpatch._engine import selection
 from hfpatch._table import TABLE
+
+_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,13 +54,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             if not options.unused_days >= 0:
                 parser.error("--unused-days needs a number of days, 0 or more.")
             return prune.main(options.folder, options.json, options.yes, options.unused_days)
-        if options.command in ("why", "report"):
-            read = why.main if options.command == "why" else summary.main
-            return read(options.folder, options.json)
+        if options.command == "why":
+            return why.main(options.folder, options.json)
+        if options.command == "report":
+            return summary.main(options.folder, options.json, options.all, options.since, options.user)
         if options.command == "check":
             return vex.main() if options.vex else check.main(options.json)
         if options.command == "status":
-            return status.main(options.json)
+            return status.main(options.json, options.all)
         if options.command == "enable" and options.site is not None:
             return site.enable(options.site)
         return enable.enable() if options.command == "enable" else enable.disable()
@@ -67,6 +73,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"hfpatch {options.command}: {error}", file=sys.stderr)
         return 1
+
+
+def _moment(text: str) -> float:
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?(m|min|h|d|w)", text.strip().lower()):
+        return time.time() - float(age[1]) * _UNITS[age[2][0]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is no time. Use 2026-12-24, '2026-12-24 18:00', or an age such as 30m, 12h, 7d or 2w."
+        ) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -119,7 +136,10 @@ def _parser() -> argparse.ArgumentParser:
     command = add(
         "status",
         "show the patches, CPUs and settings of this environment",
-        "Imports each installed library to see whether its patches apply. Paste this into bug reports.",
+        "Imports each library to see whether its patches apply. Paste `status --all` into bug reports.",
+    )
+    command.add_argument(
+        "--all", action="store_true", help="show every patch, what it replaces, and every setting"
     )
     command.add_argument("--json", action="store_true", help="print JSON")
     command = add(
@@ -136,7 +156,7 @@ def _parser() -> argparse.ArgumentParser:
         ),
         "why": ("say why each map missed its cache, and flag stale hits", "Reads a HFPATCH_JOURNAL folder."),
         "report": (
-            "say what was decided in each job, and where time was lost",
+            "say what turning hfpatch on would change, where time was lost, and what each job did",
             "Reads a HFPATCH_JOURNAL folder.",
         ),
     }
@@ -147,6 +167,17 @@ def _parser() -> argparse.ArgumentParser:
         else:
             command.add_argument("folder", metavar="DIR", help="the journal")
         command.add_argument("--json", action="store_true", help="print JSON")
+        if name == "report":
+            command.add_argument(
+                "--since",
+                type=_moment,
+                metavar="WHEN",
+                help="a date, a date and time, or an age such as 12h or 7d",
+            )
+            command.add_argument(
+                "--user", action="append", default=[], metavar="NAME", help="may be repeated"
+            )
+            command.add_argument("--all", action="store_true", help="show every change, loss and job")
         if name == "clean":
             command.add_argument("--dry-run", action="store_true", help="only say what would go")
             command.add_argument(

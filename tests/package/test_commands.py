@@ -76,7 +76,10 @@ def test_status_says_what_applies_and_why(jobs):
         "reason": "disabled by HFPATCH_DISABLE",
         "replaces": [],
     }
-    text = hfpatch(jobs.folder, "status", **env).stdout
+    short = hfpatch(jobs.folder, "status", **env).stdout
+    assert len(short.splitlines()) <= 24 and all(name in short for name in patches)
+    assert "Disabled by HFPATCH_DISABLE (1): cache-lock\n" in short and "HFPATCH_MAX_WORKERS=3" in short
+    text = hfpatch(jobs.folder, "status", "--all", **env).stdout
     assert f"Usable CPUs: {report['cpus']['usable']}, set by " in text
     assert "\npool-exit replaces datasets.arrow_dataset." in text
     assert "HFPATCH_MAX_WORKERS=3" in text and "Auto-activation: off" in text

@@ -103,7 +103,7 @@ def test_an_observed_job_is_stocks_and_its_losses_are_found(jobs, env, report):
         ),
     ]
     assert max(site["seconds"] for site in found["sites"] if site["curable"]) > 0.3
-    assert report().startswith("Time lost")
+    assert report().startswith("If hfpatch is turned on, no other results") and "\nTime lost" in report()
 
 
 def test_observing_needs_a_journal_and_off_means_off(jobs, env):

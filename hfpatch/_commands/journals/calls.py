@@ -11,6 +11,7 @@ from hfpatch._decisions import COMPUTED, SHARED
 from hfpatch._host import processes
 
 _NOTES = ("fired", "declined", "resumed")
+_FACTS = ("seconds", "decision", "why", "workers", "work", "key", "surplus", "corrections", "bytes")
 _WORST_FIRST = ("hung", "killed", "unfinished", "running", "finished")
 
 
@@ -48,10 +49,7 @@ def _calls(process: reader.Process, notes: dict[object, list[dict[str, Any]]]) -
             "host": process.start["host"],
             "pid": process.start.get("pid"),
             "began": begin["time"],
-            **{
-                key: facts.get(key)
-                for key in ("seconds", "decision", "why", "workers", "work", "key", "surplus")
-            },
+            **{key: facts.get(key) for key in _FACTS},
             "resumed": sorted({note["what"] for note in own if note["event"] == "resumed"}),
             "fired": said(own, "fired"),
             "declined": said(own, "declined"),

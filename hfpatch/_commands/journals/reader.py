@@ -18,6 +18,8 @@ _PARTS = {"dataset": str, "arguments": dict, "code": dict, "variables": dict}
 # Keys that an event may lack. One that has another shape is dropped.
 _OPTIONAL: dict[str, Any] = {
     **dict.fromkeys(("call", "user", "decision", "why", "work", "key"), str),
+    "corrections": list,
+    "bytes": int,
     "workers": {"asked": int, "ran": int},
     "surplus": {"cpus": int, "would_run": int, "seconds": float},
 }
@@ -40,6 +42,10 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "call": {"call": str, "kind": str, "site": _SITE, "seconds": float},
     "fired": {"patch": str, "what": str},
     "declined": {"patch": str, "what": str},
+    "foreseen": {
+        **dict.fromkeys(("patch", "cause", "place", "of", "subject", "change"), str),
+        "certain": bool,
+    },
     "resumed": {"what": str},
     "stuck": {"seconds": float},
 }
@@ -57,6 +63,10 @@ class Process:
     @property
     def user(self) -> str:
         return str(self.start["user"])
+
+    @property
+    def latest(self) -> float:
+        return float(max(event["time"] for event in (self.start, *self.events)))
 
     def of(self, kind: str) -> list[dict[str, Any]]:
         return [event for event in self.events if event["event"] == kind]

@@ -6,21 +6,33 @@ import collections
 import json
 from typing import Any
 
-from hfpatch._commands.journals import advice, calls, costs, reader, text
+from hfpatch._commands import tables
+from hfpatch._commands.journals import advice, calls, costs, forecast, reader, text
 
 _OUTCOMES = ("hit", "miss", "uncached", "error")
 
 
-def main(folder: str, as_json: bool) -> int:
+def main(folder: str, as_json: bool, shows_all: bool, since: float | None, users: list[str]) -> int:
+    """A job is left out unless it has recorded something after `since`, and is of one of the `users`."""
+    everyone = reader.read(folder)
     by_job = collections.defaultdict(list)
-    for process in reader.read(folder):
+    for process in everyone:
         by_job[process.user, process.start["job"]].append(process)
-    jobs = [_sum_up(name, processes) for (_, name), processes in by_job.items()]
-    report = {"jobs": jobs, "sites": costs.by_site(jobs)}
+    jobs = [
+        _sum_up(name, processes)
+        for (user, name), processes in by_job.items()
+        if user in (users or [user]) and (since is None or any(each.latest >= since for each in processes))
+    ]
+    report = {"jobs": jobs, "sites": costs.by_site(jobs), "forecast": forecast.of(jobs, everyone)}
     if as_json:
         print(json.dumps(report, indent=2))
+    elif jobs:
+        text.show(report, shows_all)
     else:
-        text.show(report)
+        known = ", ".join(sorted({user for user, _ in by_job}))
+        print(
+            tables.text(f"No job matches. The journal has {tables.counted(len(by_job), 'job')}, of {known}.")
+        )
     return 0
 
 
@@ -63,6 +75,7 @@ def _sum_up(name: str, processes: list[reader.Process]) -> dict[str, Any]:
         "would_apply": would,
         "fired": calls.said(every("fired"), "fired"),
         "calls": made,
+        "changes": forecast.changes(processes),
         "losses": list(costs.of(made)),
     }
     return {**job, "advice": advice.give(job, maps, shards, waits)}

@@ -7,7 +7,9 @@ import time
 from typing import Any, Iterator
 
 from hfpatch._commands import tables
+from hfpatch._commands.journals import forecast
 
+_ROWS, _JOBS = 10, 5  # that are shown unless more are asked for
 _STATES = {
     "finished": "It has finished.",
     "running": "It is still running.",
@@ -17,19 +19,42 @@ _STATES = {
 }
 
 
-def show(report: dict[str, Any]) -> None:
-    if report["sites"]:
+def show(report: dict[str, Any], shows_all: bool) -> None:
+    """The summary comes first. Each list is cut short, unless `shows_all`."""
+    jobs, ahead = report["jobs"], report["forecast"]
+    if ahead["observed"]:
+        changes = ahead["changes"][: None if shows_all else _ROWS]
+        for line in (*forecast.summary(ahead), *forecast.lines(changes)):
+            print(tables.text(line))
+        _say_left_out(len(ahead["changes"]) - len(changes), "more change")
+    print(tables.text(_totals(jobs)), end="\n\n")
+    if sites := report["sites"][: None if shows_all else _ROWS]:
         print("Time lost, summed over ranks and jobs")
         tables.show(
             ("about", "user", "jobs", "call", "loss", "with hfpatch"),
             (
                 (tables.duration(r["seconds"]), r["user"], r["jobs"], _name(r), r["loss"], r["detail"])
-                for r in report["sites"]
+                for r in sites
             ),
         )
-        print()
-    for job in report["jobs"]:
+        _say_left_out(len(report["sites"]) - len(sites), "smaller loss")
+    latest = jobs if shows_all else jobs[-_JOBS:]
+    for job in latest:
         _show_job(job)
+    if len(latest) < len(jobs):
+        _say_left_out(len(jobs) - len(latest), "earlier job")
+
+
+def _say_left_out(count: int, noun: str) -> None:
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    print(f"`--all` shows {count} {noun if count == 1 else plural} too.\n" if count else "")
+
+
+def _totals(jobs: list[dict[str, Any]]) -> str:
+    states = collections.Counter(job["state"] or "without a recorded call" for job in jobs)
+    users = tables.counted(len({job["user"] for job in jobs}), "user")
+    counts = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    return f"{tables.counted(len(jobs), 'job')} of {users} since {_moment(jobs[0]['started'])}: {counts}."
 
 
 def _show_job(job: dict[str, Any]) -> None:
@@ -44,18 +69,23 @@ def _show_job(job: dict[str, Any]) -> None:
         ),
     )
     if job["calls"]:
-        tables.show(("call", "ranks", "time", "workers", "decision", "why"), _rows(job["calls"]))
+        tables.show(("call", "ranks", "time", "workers", "decision", "why"), _rows(job))
     for line in (*_remarks(job), *job["advice"], ""):
         print(tables.text(line))
 
 
-def _rows(calls: list[dict[str, Any]]) -> Iterator[tuple[object, ...]]:
+def _rows(job: dict[str, Any]) -> Iterator[tuple[object, ...]]:
     """Calls that went alike have one row, with the longest time of any rank."""
     alike = collections.defaultdict(list)
-    for call in calls:
+    computing = collections.defaultdict(set)
+    for call in (call for call in job["calls"] if call["decision"] == "computed"):
+        computing[_name(call)].add(call["rank"])
+    every_rank = {each["rank"] for each in job["ranks"]}
+    for call in job["calls"]:
+        is_repeated = len(every_rank) > 1 and computing[_name(call)] == every_rank
         workers = call["workers"] and f"{call['workers']['ran']} of {call['workers']['asked']}"
         why = "; ".join(filter(None, [call["why"], *call["resumed"]]))
-        alike[_name(call), workers, _decision(call), why].append(call)
+        alike[_name(call), workers, _decision(call, is_repeated), why].append(call)
     for (name, *rest), group in alike.items():
         seconds: dict[str, float] = collections.defaultdict(float)
         for call in group:
@@ -89,8 +119,10 @@ def _remarks(job: dict[str, Any]) -> Iterator[str]:
         yield f"Would be applied: {', '.join(job['would_apply'])}."
 
 
-def _decision(call: dict[str, Any]) -> str:
-    if call["decision"] == "computed" and call["kind"] != "load":  # Stock has a lock for a load.
+def _decision(call: dict[str, Any], is_repeated: bool) -> str:
+    if (
+        is_repeated and call["decision"] == "computed" and call["kind"] != "load"
+    ):  # Stock has a lock for a load.
         return "computed by every rank"
     return str(call["decision"] or "never ended")
 

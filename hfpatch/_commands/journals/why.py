@@ -10,6 +10,7 @@ from typing import Any, Iterator
 from hfpatch._commands import tables
 from hfpatch._commands.journals import reader
 
+_INPUT = "the input dataset"
 _LABELS = {"arguments": "the argument {}", "code": "the code of {}", "variables": "the variable {}"}
 
 
@@ -57,6 +58,8 @@ def _findings(processes: list[reader.Process]) -> Iterator[dict[str, Any]]:
             elif event["outcome"] in ("miss", "uncached"):
                 changed = list(_changes(*last[key], process, event)) if key in last else []
                 reason = _reason(last[key][1] if key in last else None, event, changed)
+                if key in last and event["outcome"] == "miss":
+                    reason = _of_corrections(*last[key], process, event, changed) or reason
                 yield {**about, "outcome": event["outcome"], "changed": changed, "reason": reason}
             last[key] = process, event
 
@@ -65,7 +68,7 @@ def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any)
     old, new = before["parts"], after["parts"]
     same_python = then.start["python"] == now.start["python"]
     if old["dataset"] != new["dataset"]:
-        yield "the input dataset"
+        yield _INPUT
     if not same_python:
         yield "the version of Python"
     if _releases(then) != _releases(now):
@@ -80,8 +83,34 @@ def _changes(then: reader.Process, before: Any, now: reader.Process, after: Any)
         if not comparable[part]:
             continue
         for name in sorted({*old[part], *new[part]}):
-            if old[part].get(name) != new[part].get(name):
+            if old[part].get(name) != new[part].get(name) and not _follows_input(name, old, new):
                 yield label.format(name)
+
+
+def _follows_input(name: str, old: Any, new: Any) -> bool:
+    """Stock's own transforms pass `map` a fingerprint that they have made from the input's."""
+    return name == "new_fingerprint" and (old["dataset"] != new["dataset"] or name not in new["arguments"])
+
+
+def _of_corrections(
+    then: reader.Process, before: Any, now: reader.Process, after: Any, changed: list[str]
+) -> str | None:
+    """The reason for a miss whose input is corrected in only one of the two runs."""
+    old, new = _corrections(then, before), _corrections(now, after)
+    if _INPUT not in changed or old == new:
+        return None
+    reasons = [*sorted(new - old), *(f"before, but not now, {cause}" for cause in sorted(old - new))]
+    others = [each for each in changed if each != _INPUT]
+    return f"its input has another fingerprint: {'; '.join(reasons)}" + (
+        f"; {', '.join(others)} changed too" if others else ""
+    )
+
+
+def _corrections(process: reader.Process, event: Any) -> set[str]:
+    if process.of("would"):  # It has only foreseen them.
+        return set()
+    ends = (end for end in process.of("call") if end["call"] == event.get("call"))
+    return {str(cause) for end in ends for cause in end.get("corrections", ())}
 
 
 def _releases(process: reader.Process) -> set[object]:
