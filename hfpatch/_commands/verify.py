@@ -19,6 +19,7 @@ from hfpatch._engine import selection
 from hfpatch._table import TABLE
 
 _ROW = "{:<19} {:<32} {:<24} {:<22} {}"
+_ABSENT = "not in this release"  # in JSON. In the table it would read as if hfpatch lacked the cure.
 _COLOURS = {"cured": 32, "FAILED": 31}
 
 
@@ -52,7 +53,7 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
         runner.compare(runnable, cache_dir and os.path.expanduser(cache_dir), imports)
     ) as comparisons:
         for scenario, stock, patched in comparisons:
-            verdict = "FAILED" if not patched.ok else "not in this release" if stock.ok else "cured"
+            verdict = "FAILED" if not patched.ok else _ABSENT if stock.ok else "cured"
             rows.append(
                 {
                     "patch": scenario.patch,
@@ -80,7 +81,9 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
         for entry in skipped:
             print(f"Not checked: {entry['scenario']} ({entry['patch']}), as {entry['reason']}.")
         counts = collections.Counter(row["verdict"] for row in rows)
-        verdicts = ", ".join(f"{counts[name]} {name}" for name in ("cured", "not in this release", "failed"))
+        verdicts = (
+            f"{counts['cured']} cured, {counts[_ABSENT]} that stock does not have, {counts['failed']} failed"
+        )
         print(f"{tables.counted(len(rows), 'fault')} checked: {verdicts}.")
     if not rows:
         print("hfpatch verify: there is nothing to check in this environment.", file=sys.stderr)
@@ -90,4 +93,4 @@ def main(patches: Sequence[str], as_json: bool, cache_dir: str | None) -> int:
 def _paint(verdict: str) -> str:
     if verdict in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         return f"\033[{_COLOURS[verdict]}m{verdict}\033[0m"
-    return verdict
+    return "stock is right too" if verdict == _ABSENT else verdict

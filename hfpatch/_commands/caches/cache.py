@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import sys
@@ -125,11 +126,12 @@ def _show(report: dict[str, Any]) -> None:
             ),
         )
     print()
+    names = collections.Counter(row["name"] for row in report["contents"])
     tables.show(
         ("dataset", "files", "data", "transforms", "last written"),
         (
             (
-                row["name"],
+                row["name"] if names[row["name"]] == 1 else f"{row['name']}, in {row['folder']}",
                 row["files"],
                 tables.size(row["data_bytes"]),
                 tables.size(row["transform_bytes"]),
