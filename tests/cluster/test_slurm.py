@@ -201,7 +201,7 @@ def test_verify_cluster_under_srun(tmp_path):
 
 
 ROLL_OUT = """
-import logging, os, sys, time
+import logging, os, time
 import datasets
 
 log = logging.getLogger("work")  # A pure function may log, so its work is counted here.
@@ -216,13 +216,15 @@ open(f"up-{os.environ['SLURM_PROCID']}", "w").close()
 while sum(name.startswith("up-") for name in os.listdir()) < 2:
     time.sleep(0.05)
 print("total", sum(datasets.load_from_disk("numbers").map(work, batched=True, num_proc=4)["y"]))
+scores = datasets.load_dataset("json", data_files=os.path.expanduser("~/scores.json"), split="train")
+print("kept", len(scores.filter(lambda row: row["score"] > 0.3)))
 """
 
 
 def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
     root, manual = place / "opt", (ROOT / "docs/deployment.md").read_text()
     blocks = re.findall(r"```sh\n(.*?)```", manual[: manual.index("## The site's folder")], re.S)
-    observe, report, for_some, for_all, roll_back = (
+    observe, report, for_some, core, same_results, defaults, roll_back = (
         text.replace("/opt/hfpatch", str(root)) for text in blocks
     )
     (place / "modules").mkdir(), (place / "environments").mkdir()
@@ -232,25 +234,31 @@ def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
     sh(f"mount --bind $CLUSTER_BED/users {place}/environments")
     users = {"daemon": "2.21.0", "bin": "3.2.0"}  # They exist on every Debian.
 
-    def run(step, own_lines=("", "")):
-        """How many shards each user's job computed, of the four that it has."""
+    for user in users:
+        (place / user).mkdir()
+        (place / user / "train.py").write_text(ROLL_OUT)
+        (place / user / "scores.json").write_text('[{"score": 0.3}, {"score": 0.7}]')
+        sh(f"chown -R {user} {place / user}")
+
+    def run(step, own_lines=("", ""), kept=(2, 2)):
+        """How many shards each user's job computed, of the four that it has. Stock keeps both scores."""
         started = []
         for (user, release), line in zip(users.items(), own_lines):
             (folder := place / f"{step}-{user}").mkdir()
             harness.numbers(folder)
-            (folder / "train.py").write_text(ROLL_OUT)
             (folder / "job.sh").write_text(
                 f"#!/bin/bash\n. /usr/share/lmod/lmod/init/bash\nmodule use {place}/modules\n"
-                f"module load hfpatch\n{line}\nsrun {place}/environments/{release}/bin/python train.py\n"
+                f"module load hfpatch\n{line}\nsrun {place}/environments/{release}/bin/python ~/train.py\n"
             )
             sh(f"chown -R {user} {folder}")
-            variables = f"HOME={folder} PATH=/usr/bin:/bin SLURM_CONF=$SLURM_CONF HF_DATASETS_OFFLINE=1"
+            variables = f"HOME={place / user} PATH=/usr/bin:/bin SLURM_CONF=$SLURM_CONF HF_DATASETS_OFFLINE=1"
             submit = f"setpriv --reuid {user} --regid {user} --clear-groups env -i {variables} sbatch"
             sh(f"{submit} -N2 --ntasks-per-node=1 -c1 -o out job.sh", cwd=folder)
             started.append(folder)
         assert harness.wait_until(lambda: not sh("sleep 0.3; squeue -h"), 200)
-        for folder in started:
-            assert (folder / "out").read_text().count("total 57360") == 2, (folder / "out").read_text()
+        for folder, count in zip(started, kept):
+            output = (folder / "out").read_text()
+            assert output.count("total 57360") == output.count(f"kept {count}") == 2, output
         return [len(list(folder.glob("began-*"))) for folder in started]
 
     def jobs():
@@ -258,16 +266,24 @@ def test_the_manuals_roll_out_with_two_users_and_two_environments(place):
 
     sh(observe)
     assert run("observe") == [8, 8]
-    sites = json.loads(sh(f"{report.strip()} --json"))["sites"]
-    assert sorted((site["user"], site["loss"], site["curable"]) for site in sites) == [
-        (user, loss, True)
-        for user in sorted(users)
-        for loss in ("more workers than CPUs", "ranks repeated it")
+    found = json.loads(sh(f"{report.strip()} --json"))
+    assert {(site["user"], site["loss"], site["curable"]) for site in found["sites"]} == {
+        (user, loss, True) for user in users for loss in ("more workers than CPUs", "ranks repeated it")
+    }
+    changes = [(each["user"], each["subject"], each["certain"]) for each in found["forecast"]["changes"]]
+    assert sorted(changes) == [
+        (user, f"the column 'score' of {place / user}/scores.json", True) for user in sorted(users)
     ]
     assert run("some", (for_some, "")) == [4, 8]
-    sh(for_all)
-    assert run("all") == [4, 4]
-    assert [[call["decision"] for call in job["calls"]] for job in jobs()[-2:]] == [["shared"] * 2] * 2
+    sh(core)
+    assert run("core", ("export HFPATCH_ONLY=all HFPATCH_DISABLE=none", "")) == [4, 4]
+    assert [job["cures"] for job in jobs()[-2:]] == [["cache-lock", "pool-exit", "worker-cap"]] * 2
+    sh(same_results)
+    assert run("same") == [4, 4] and all("build-lock" in job["cures"] for job in jobs()[-2:])
+    sh(defaults)
+    assert run("defaults", ("", "export HFPATCH_ONLY=same-results"), kept=(1, 2)) == [4, 4]
+    misses = json.loads(sh(f"hfpatch why {root}/journal --json"))["maps"]
+    assert {each["user"] for each in misses if "right-rows corrects the load" in each["reason"]} == {"daemon"}
     print(sh(report))
     sh(roll_back)
-    assert run("back") == [8, 8] and len(jobs()) == 6
+    assert run("back", ("export HFPATCH_DISABLE=worker-cap", "")) == [8, 8] and len(jobs()) == 10
