@@ -11,6 +11,7 @@ import time
 import hfpatch
 from cluster.clients import collect_warnings
 from hfpatch._commands import cli
+from hfpatch._commands.cluster import group
 from hfpatch._commands.scenarios import harness
 
 
@@ -202,6 +203,20 @@ def verify_cluster(clients, expected=0):
     report = json.loads(results[0][1])
     assert report["hosts"] == ["client0", "client1"]
     return {row["check"]: f"{row['verdict']}: {row['seen']}" for row in report["results"]}
+
+
+def many_exchanges(clients, rounds=150):
+    """The ranks of `verify --cluster` answer together, so their folder often changes twice in one tick."""
+
+    def rank(number):
+        group._IMPORT_SECONDS = 0
+        ranks = group.Group(clients.shared, 10, {"RANK": str(number), "WORLD_SIZE": "4"})
+        ranks.meet()
+        return sum(sum(ranks.gather(number)) for _ in range(rounds))
+
+    totals = clients.ranks(4, rank)
+    assert totals == [6 * rounds] * 4, totals
+    return {"rounds": rounds}
 
 
 PROTOCOL = (once_in_bulk, live_holder, holder_that_keeps_the_gil, killed_holder)

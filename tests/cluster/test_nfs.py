@@ -14,6 +14,7 @@ CASES = [
     *((name, "paused_server") for name in ("v3-nolock", "v4.1")),
     *((name, "bulk_chaos") for name in ("v3-nocto", "v4.1")),
     ("v3-nolock", "stock_job"),
+    ("v3-nocto", "many_exchanges"),
     *((name, check) for name in ("v3-nocto", "v4.1") for check in JOBS),
     *((name, "shared_job") for name in ("v3-nolock", "v4.2-nocto", "v4.2-root-squash")),
 ]

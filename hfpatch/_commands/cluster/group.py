@@ -32,6 +32,7 @@ _RUN = {
     "SLURM_PROCID": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 }
 _IMPORT_SECONDS = 60.0
+_QUIET_SECONDS = 0.5  # Most waits end sooner, and cost the server no write.
 
 
 class NotMet(Exception):
@@ -134,7 +135,19 @@ class Group:
                     f"{self.rank} on {socket.gethostname()}. Check that every rank was started, and that "
                     f"{self._lobby.parent} is the same shared folder on every host."
                 )
+            if waited > _QUIET_SECONDS:
+                self._stir()
             time.sleep(min(0.02 + waited / 20, 1.0))
+
+    def _stir(self) -> None:
+        """Make the other hosts look again for the files that this rank has written.
+
+        An NFSv3 client keeps a "not found" until the folder's time changes. A file that was made in the same
+        tick of the server's clock as the one before it has not changed that time.
+        """
+        for folder in {self._lobby, self.folder}:
+            with suppress(OSError):
+                os.utime(folder)
 
 
 def _put(path: Path, value: object) -> None:
