@@ -85,7 +85,7 @@ def summary(forecast: dict[str, Any]) -> Iterator[str]:
         work = forecast[f"{verb}_compute"]
         if work["builds"] or work["transforms"]:
             counts = " and ".join(tables.counted(work[f"{noun}s"], noun) for noun in ("build", "transform"))
-            yield f"{counts} in the cache {verb} be computed once more: {_cost(work)}."
+            yield f"At least {counts} in the cache {verb} be computed once more: {_cost(work)}."
 
 
 def _cost(work: dict[str, Any]) -> str:

@@ -28,4 +28,4 @@ def make_batch(call: Call) -> object:
 
 def look(call: Call) -> None:
     if change := _change(call.get("examples")):
-        _decisions.foresee("right-rows", "batched map", change, "a stream")
+        _decisions.foresee("right-rows", "batched map", change, "a stream", is_certain=False)

@@ -39,7 +39,7 @@ def _plain_mask(function: Callable[..., Any], /, *args: object, **kwargs: object
 def _same_mask(function: Callable[..., Any], /, *args: object, **kwargs: object) -> object:
     mask = function(*args, **kwargs)
     if (plain := _plain(mask)) is not mask and _drops_rows(plain):
-        _decisions.foresee("right-rows", "filter", _CHANGE)
+        _decisions.foresee("right-rows", "filter", _CHANGE, is_certain=False)
     return mask
 
 

@@ -48,4 +48,5 @@ def concatenate(call: Call) -> object:
 
 def look(call: Call) -> None:
     if _is_second_axis(call, call.result):
-        _decisions.foresee("right-rows", "concatenate_datasets", _CHANGE)
+        cause = _decisions.foresee("right-rows", "concatenate_datasets", _CHANGE)
+        _decisions.mark(call.result._fingerprint, cause)

@@ -74,5 +74,9 @@ def look_at_map(call: Call) -> None:
         )
     if not len(dataset) and call.get("remove_columns") and gates.loaded("datasets") < (2, 1):
         _decisions.foresee(
-            "right-rows", "map", "it removes the columns, which stock keeps", "an empty dataset"
+            "right-rows",
+            "map",
+            "it removes the columns, which stock keeps",
+            "an empty dataset",
+            is_certain=False,
         )

@@ -23,7 +23,9 @@ def _differs(column: pyarrow.Array) -> bool:
 
 def look(call: Call) -> None:
     if _differs(column := call.args[0]):
-        _decisions.foresee("exact-values", "rows", _CHANGE, f"an ArrayXD of {column.type.shape}")
+        _decisions.foresee(
+            "exact-values", "rows", _CHANGE, f"an ArrayXD of {column.type.shape}", is_certain=False
+        )
 
 
 def to_pylist(call: Call) -> object:

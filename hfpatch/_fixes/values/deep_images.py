@@ -44,7 +44,7 @@ def look(call: Call) -> None:
     image = call.get("image")
     if _exceeds_bytes(call.get("value")) or (image is not None and _is_clipped(image)):
         change = "its values are kept, where stock cuts them to 8 or 16 bits"
-        _decisions.foresee("exact-values", "encoding", change, "an image")
+        _decisions.foresee("exact-values", "encoding", change, "an image", is_certain=False)
 
 
 def encode(call: Call) -> object:

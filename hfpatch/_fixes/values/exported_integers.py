@@ -92,8 +92,8 @@ def _for_sql(column: pyarrow.ChunkedArray) -> object:
     return None
 
 
-def _losses(rows: pyarrow.Table, table: Table, method: str) -> Iterator[tuple[str, int, object]]:
-    """For each column that would lose digits: its name, one such integer, and its exact values.
+def _losses(rows: pyarrow.Table, table: Table, method: str) -> Iterator[tuple[str, int]]:
+    """For each column that would lose digits: its name, and one such integer.
 
     `rows` is a batch of `table`.
     """
@@ -101,14 +101,16 @@ def _losses(rows: pyarrow.Table, table: Table, method: str) -> Iterator[tuple[st
         if with_nulls := [leaf for leaf in _leaves(column) if leaf.null_count]:
             # The first batch gives an SQL table its types, so there the later ones count too.
             large = _large_integer(table, name) if method == "to_sql" else _large_one(with_nulls)
-            if large and (values := (_for_sql if method == "to_sql" else _as_objects)(column)) is not None:
-                yield name, large, values
+            if large:
+                yield name, large
 
 
 def _kept(rows: pyarrow.Table, table: Table, method: str) -> object:
     exact = {}
     with or_stock("keep the digits of exported integers"):
-        for name, large, values in _losses(rows, table, method):
+        for name, large in _losses(rows, table, method):
+            if (values := (_for_sql if method == "to_sql" else _as_objects)(rows[name])) is None:
+                continue
             exact[name] = values
             what = "it exported integers that have nulls as integers"
             change = f"it writes integers such as {large}, where stock writes floats such as {float(large)}"
@@ -119,9 +121,11 @@ def _kept(rows: pyarrow.Table, table: Table, method: str) -> object:
 
 
 def _look(method: str, call: Call) -> None:
-    for name, _, _ in _losses(call.result, call.get("table"), method):
+    for name, _ in _losses(call.result, call.get("table"), method):
         change = "large integers keep their digits, where stock writes floats"
-        _decisions.foresee("exact-values", method, change, f"the column {name!r}")
+        _decisions.foresee(
+            "exact-values", method, change, f"the column {name!r}", is_certain=method != "to_sql"
+        )
 
 
 look_at_json = functools.partial(_look, "to_json")

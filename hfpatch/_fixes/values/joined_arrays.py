@@ -71,4 +71,4 @@ def join(call: Call) -> object:
 
 def look(call: Call) -> None:
     if (chunks := _chunks(list(call.get("arrays")))) and not miscasts.is_sound(call.result, _joined(chunks)):
-        _decisions.foresee("exact-values", "map", _CHANGE, "an ArrayXD")
+        _decisions.foresee("exact-values", "map", _CHANGE, "an ArrayXD", is_certain=False)

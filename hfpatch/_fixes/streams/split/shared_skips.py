@@ -21,7 +21,7 @@ _CHANGE = "each reader has its own shards, where stock gives all rows to each"
 
 def look(call: Call) -> None:
     if not call.args[0].split_when_sharding:
-        _decisions.foresee("stream-split", "split", _CHANGE, "a stream with a skip")
+        _decisions.foresee("stream-split", "split", _CHANGE, "a stream with a skip", is_certain=False)
 
 
 def share(call: Call) -> object:
