@@ -31,8 +31,8 @@ def _activate_for_site(copy):
         return
     own = _find_spec("hfpatch", None)
     if own is not None and own.origin is not None:
-        # One that knows no policy would act where the site only wants to observe.
-        if os.path.exists(os.path.join(os.path.dirname(own.origin), "_policy.py")):
+        # One that does not know `only` would apply patches that the site keeps off.
+        if os.path.exists(os.path.join(os.path.dirname(own.origin), "_engine", "selection.py")):
             _load(own)
         return
     # By its real path, since a later `enable --site` moves the link while this job runs.
