@@ -80,6 +80,10 @@ def _settings(path: str, lines: list[str]) -> list[Typed]:
     meant = [line for line in lines if _may_keep_patches_off(line)]
     if len(meant) > sum(each.variable in (ONLY, DISABLE) for each in found):
         raise _NotUnderstood(f"{path} has an `only` or a `disable` that cannot be read, among {meant}.")
+    if only := [each.text for each in found if each.variable == ONLY]:  # Several lines make one list.
+        if not "".join(only).strip(PADDING):
+            raise _NotUnderstood(f"{path} has an `only` that names nothing.")
+        found = [*(each for each in found if each.variable != ONLY), Typed(ONLY, "\n".join(only), path)]
     for problem in problems:
         warn_once(f"{problem} is passed over. Use `key = value`, under [{_SECTION}].")
     return found
@@ -89,7 +93,7 @@ def _may_keep_patches_off(line: str) -> bool:
     """Whether the line starts as `only` or `disable` does, however it is misspelled or misplaced."""
     import difflib
 
-    key = re.split("[=:#;]", line.lower())[0].strip()
+    key = re.split("[=:#;]", re.sub(r"^\[.*?\]", "", line.lower()))[0].strip()
     is_close = difflib.get_close_matches(key, ("only", "disable"), cutoff=0.7)
     return bool(is_close or re.search(r"^(export )?(hfpatch_)?(only|disable)", key))
 
@@ -99,7 +103,7 @@ def _parse(path: str, lines: list[str], problems: list[str]) -> Any:
     import configparser
 
     # People indent as they like, so a line goes on from the one above if it has no key of its own.
-    lines = [line if re.match(r"\[|[^#]*[=:]", line) else f" {line}" for line in lines]
+    lines = [line if re.match(r"\[|[^#;]*[=:]", line) else f" {line}" for line in lines]
     while True:
         parser = configparser.ConfigParser(
             strict=False, interpolation=None, inline_comment_prefixes=["#"], default_section=""

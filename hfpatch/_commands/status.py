@@ -124,8 +124,8 @@ def _heading(record: dict[str, Any]) -> str:
         return refusal[0].upper() + refusal[1:]
     if registry.OBSERVED in record["reason"]:
         return "Only observed"
-    if registry.switched_off(TABLE, PATCHES[record["name"]]):
-        return "Opt-in, and off"
+    if reason := registry.switched_off(TABLE, PATCHES[record["name"]]):
+        return f"Off, as {reason}" if record["name"] in selection.current(TABLE).enable else "Opt-in, and off"
     return "Not for these releases" if record["version"] else "For libraries that are not installed"
 
 

@@ -33,29 +33,47 @@ class Selection(NamedTuple):
 
 def current(table: Table) -> Selection:
     only = set(table.patches)
-    disable: set[str] = set()
-    disabled_by_site: set[str] = set()
-    asked: dict[str, Typed] = {}  # by patch, the list that turns it on
+    disable = set(table.patches if _has_stray_name(table) else ())
+    asked: dict[str, Typed] = {}  # by patch, the list that names it to have it on
+    unwanted: set[str] = set()  # by the user, who needs no warning of that
     for typed in settings.lists(*_policy.LISTS):
         names = _understood(table, typed)
         if names is None:
             disable.update(table.patches)
         elif typed.variable == DISABLE:
             disable.update(expand(table, names))
-            disabled_by_site.update(expand(table, names) if typed.file else ())
-        elif typed.variable == ONLY:
-            only.intersection_update(expand(table, names))
-            asked.update((name, typed) for name in names if name in _opt_ins(table))
+            unwanted.update(() if typed.file else expand(table, names))
         else:
             asked.update((name, typed) for name in names if name in table.patches)
-    selection = Selection(*(tuple(expand(table, list(each))) for each in (only, disable, asked)))
-    for name, typed in asked.items():
-        # A user who turns off more than the site has done so on purpose.
-        is_own_choice = name in disable - disabled_by_site or (typed.file and typed.variable == ONLY)
-        if selection.admits_any() and selection.refusal(name) and not is_own_choice:
-            keeper = "the site's policy disables it" if name in disable else "an `only` list leaves it out"
-            warn_once(f"{_where(typed)} names {name}, but {keeper}. The job runs without that patch.")
+            only.intersection_update(expand(table, names) if typed.variable == ONLY else table.patches)
+    enable = [name for name in asked if table.patches[name].opt_in]
+    selection = Selection(*(tuple(expand(table, list(each))) for each in (only, disable, enable)))
+    if len(disable) < len(table.patches):
+        _warn_of_unmet(table, selection, {name: asked[name] for name in asked if name not in unwanted})
     return selection
+
+
+def _warn_of_unmet(table: Table, selection: Selection, asked: dict[str, Typed]) -> None:
+    for name, typed in asked.items():
+        lacking = [each for each in table.patches[name].requires if each not in selection.only]
+        if refusal := selection.refusal(name):
+            if typed.file and typed.variable == ONLY:  # That list only admits it, and another is narrower.
+                continue
+            why = "the site's policy disables it" if refusal == DISABLED else "an `only` list leaves it out"
+        elif lacking:
+            why = f"it needs {' and '.join(lacking)}, which an `only` list leaves out"
+        else:
+            continue
+        warn_once(f"{_where(typed)} names {name}, but {why}. The job runs without that patch.")
+
+
+def _has_stray_name(table: Table) -> bool:
+    """Whether a line of a file has a patch as its key, so that a part of a list has been lost."""
+    for typed in _policy.from_files():
+        if (name := settings.key_of(typed.variable).replace("_", "-")) in choices(table):
+            _policy.warn_of_stock(f"{typed.file} has {name!r} as a key. In a list, start a remark with #.")
+            return True
+    return False
 
 
 def split(table: Table, text: str) -> list[str]:

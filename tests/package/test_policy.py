@@ -93,7 +93,7 @@ def test_a_bad_line_gets_one_warning_with_the_files_name_and_the_others_hold(fil
         ("enable = strict-paths", {"DISABLE": "strict-paths"}, DEFAULTS),
         ("only = core\nenable = cache-lock", {"DISABLE": "all"}, set()),
         ("only = core", {"ONLY": "all"}, CORE),
-        ("only = core", {"ONLY": "cache-lock, right-rows"}, {"cache-lock"}),
+        ("only = core", {"ONLY": "cache-lock"}, {"cache-lock"}),
         ("only = core, map-resume", {}, CORE | {"map-resume"}),
         ("only = core, map-resume", {"ONLY": "core"}, CORE),
         ("only = same-results", {"ONLY": "Core"}, CORE),
@@ -122,6 +122,8 @@ def test_the_lists_of_two_files_add_up(files):
         ("only = core", {"ENABLE": "map-resume"}, CORE),
         ("only = core", {"ONLY": "core map-resume"}, CORE),
         ("enable = map-resume", {"ONLY": "core"}, CORE),
+        ("only = core", {"ONLY": "map-resume"}, set()),
+        ("", {"ONLY": "map-resume"}, {"map-resume"}),  # It then lacks cache-lock.
     ],
 )
 def test_an_opt_in_that_is_kept_off_gets_a_warning(files, monkeypatch, caplog, site, user, expected):
@@ -131,6 +133,12 @@ def test_an_opt_in_that_is_kept_off_gets_a_warning(files, monkeypatch, caplog, s
     assert wanted() == wanted() == expected
     [warning] = caplog.messages
     assert "names map-resume, but" in warning
+
+
+def test_a_default_patch_that_is_kept_off_gets_a_warning_too(files, monkeypatch, caplog):
+    files[0].write_text("[hfpatch]\nonly = core")
+    monkeypatch.setenv("HFPATCH_ONLY", "cache-lock, right-rows")
+    assert wanted() == {"cache-lock"} and "names right-rows, but" in caplog.text
 
 
 def test_enabling_all_turns_nothing_on_and_lists_the_opt_ins(files, monkeypatch, caplog):
@@ -145,6 +153,7 @@ def test_enabling_all_turns_nothing_on_and_lists_the_opt_ins(files, monkeypatch,
     [
         "[hfpatch]\nonly =\n    pool-exit\n    worker-cap\n    cache-lock\nshare = off",
         "[hfpatch]\nonly =\npool-exit\n\n# why: a ticket\nworker-cap,  # note: two\nCache Lock\nshare = off",
+        "[hfpatch]  # ours\nonly = pool-exit\nonly = worker-cap, cache-lock\nshare = off",
         "[HFPatch]\nONLY = Core\nShare = OFF",
         "\ufeff[ hfpatch ]\r\n  share: off\r\n\tonly: 'core'\r\n",
         "[hfpatch]\nshare =\n  off\n    only = core",
@@ -165,6 +174,9 @@ def test_a_file_as_people_write_it_is_read_as_a_clean_one(files, caplog, text):
         b"[hfpatch]\ndisable = pool-exti, cach-lock",
         b"[hfpatch]\nonly = core, a-later-patch\ndisable = another",
         b"[hfpatch]\ndisable all",
+        b"[hfpatch] only = core",
+        b"[hfpatch]\nonly = # core",
+        b"[hfpatch]\ndisable = right-rows\n  exact-values ; see: a ticket",
         b"[hfpatch]\nworker_limit = 8\nonly core",
         b"[hfpatch]\ndisabel = all",
         b"[hfpatch]\nonyl = core",
@@ -184,6 +196,11 @@ def test_a_policy_that_cannot_be_understood_means_stock(files, caplog, monkeypat
     assert wanted() == wanted() == set() and settings.current()
     [warning] = caplog.messages
     assert str(tmp_path / "named.ini") in warning and "as on stock" in warning
+
+
+def test_a_name_that_has_become_a_key_means_stock(files, caplog):
+    files[0].write_text("[hfpatch]\ndisable = right-rows\n  exact-values: breaks a job\n  safe-files")
+    assert wanted() == set() and "'exact-values' as a key" in caplog.text
 
 
 def test_status_says_where_each_setting_came_from(tmp_path):
