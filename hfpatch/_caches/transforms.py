@@ -58,7 +58,7 @@ def end(call: TransformCall, result: Dataset | None) -> None:
                 for file in result.cache_files
                 if file not in call.arguments["self"].cache_files
             ]
-        if result is not None and gates.loaded("datasets") < (2, 10):
+        if result is not None and call.method == "map" and gates.loaded("datasets") < (2, 10):
             with sharing.or_stock("note what the workers have copied"):
                 sharing.note_copies([file["filename"] for file in result.cache_files])
         with sharing.or_stock("leave the other processes"):

@@ -113,3 +113,12 @@ def test_a_cache_goes_elsewhere_only_if_it_must_be_written_where_it_cannot(jobs)
         return found == beside
 
     assert jobs.run(job).value is True
+
+
+@pytest.mark.brief
+def test_a_split_of_data_on_disk_gives_no_warning(jobs):
+    def job(folder):
+        return len(harness.numbers(folder).train_test_split(0.25, seed=1)["test"])
+
+    ended = jobs.run(job)
+    assert ended.value == 60 and "hfpatch" not in ended.output
