@@ -6,6 +6,8 @@ from jobs import needs
 from corrections import both_ways, load, sweep
 from hfpatch._engine import gates
 
+pytestmark = pytest.mark.slow
+
 MODULES = sorted({case.function.__module__ for case in load().values()})
 
 

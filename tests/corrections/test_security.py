@@ -13,7 +13,7 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import hub, security
 
-pytestmark = needs("datasets")
+pytestmark = [needs("datasets"), pytest.mark.slow]
 
 
 def extract(folder, kind, members, source="url"):

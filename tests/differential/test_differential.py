@@ -8,7 +8,7 @@ from jobs import ROOT, earlier_release, needs, release
 from differential import chance, generate
 from differential.compare import LISTED, Comparison
 
-pytestmark = needs("datasets")
+pytestmark = [needs("datasets"), pytest.mark.slow]
 
 
 def forking(seeds):
@@ -33,7 +33,6 @@ def test_generated_scripts_see_no_difference_at_all_when_observed():
     assert sum(result.compared > 50 for result in results) >= 3
 
 
-@pytest.mark.slow
 def test_under_same_results_no_row_fingerprint_or_byte_differs():
     with Comparison(same_results=True) as comparison:
         results = [comparison.check(seed) for seed in forking(range(30, 35))]

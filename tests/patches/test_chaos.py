@@ -20,6 +20,8 @@ import pytest
 from hfpatch._commands.caches import clean
 from hfpatch._commands.scenarios import builds, harness
 
+pytestmark = pytest.mark.slow
+
 
 def chaos(folder, seeds):
     import collections

@@ -9,6 +9,8 @@ from jobs import needs
 
 from hfpatch._commands.scenarios import builds, harness
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.brief
 @pytest.mark.parametrize("rows", [1, 2000], ids=["no lease", "lease"])

@@ -13,6 +13,8 @@ from jobs import release
 
 from hfpatch._commands.scenarios import harness
 
+pytestmark = pytest.mark.slow
+
 FUNCTIONS = ["pack", "count", "reopen", "nothing", "filter"]
 FUNCTIONS += ["async"] * (release() >= (3, 3))
 FUNCTIONS += ["thread"] * (release() >= (2, 10))  # Before, stock hashed it in the worker, thread id and all.

@@ -8,6 +8,8 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import harness
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["run::1", "run[1]", "run*", "a?b"])
 def test_a_save_from_a_folder_whose_name_means_something_to_fsspec(jobs, name):

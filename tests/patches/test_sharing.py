@@ -11,6 +11,8 @@ from jobs import needs
 
 from hfpatch._commands.scenarios import fingerprints, harness
 
+pytestmark = pytest.mark.slow
+
 # Without trust these functions are not shared at all. With it, what they do has to be noticed as they run.
 ALSO_TRUSTED = pytest.mark.parametrize("env", [{}, {"HFPATCH_SHARE": "trust"}], ids=["default", "trust"])
 

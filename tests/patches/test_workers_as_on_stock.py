@@ -15,6 +15,8 @@ from jobs import needs, release
 
 from hfpatch._commands.scenarios import harness
 
+pytestmark = pytest.mark.slow
+
 TWO = {"HFPATCH_MAX_WORKERS": "2"}
 
 
