@@ -6,6 +6,7 @@ import functools
 import sys
 from typing import Tuple
 
+from hfpatch import _journal
 from hfpatch._engine import dependencies
 from hfpatch._engine.rows import ALL, Fix, Releases, Step, Target
 
@@ -63,6 +64,10 @@ def refusal(fix: Fix, found: str) -> str | None:
         if not is_among(other, (needs.since, needs.before)):
             return f"not needed with {needs.distribution} {other}"
     return fix.probe() if fix.probe else None
+
+
+def keeps_journal() -> bool:
+    return _journal.folder() is not None
 
 
 def is_needed(step: Step, found: str) -> bool:

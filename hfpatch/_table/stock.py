@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import Callable
 
-from hfpatch import _journal
 from hfpatch._engine import gates
 from hfpatch._engine.rows import ALL, DATASETS, How, Releases, Step, Target
 
@@ -64,7 +63,7 @@ def look_at(attribute: str, function: str = "look", releases: Releases = ALL) ->
 
 def for_journal(attribute: str, function: str) -> Step:
     """A look that is left out unless the job keeps a journal from its start."""
-    return Step(attribute, function, How.LOOKS, when=lambda: _journal.folder() is not None)
+    return Step(attribute, function, How.LOOKS, when=gates.keeps_journal)
 
 
 def as_looks(steps: list[Step], function: str = "look") -> list[Step]:
