@@ -62,10 +62,9 @@ FIXES = (
         "_fixes.streams.split.shared_skips",
         [
             Step(
-                f"{STREAMS}:SkipExamplesIterable.shard_data_sources",
+                f"{STREAMS}:SkipExamplesIterable.shard_data_sources(worker_id, num_workers)",
                 "early_share",
-                How.SETS,
-                ("2.12", "2.21"),
+                releases=("2.12", "2.21"),
             ),
             Step(f"{STREAMS}:SkipExamplesIterable.shard_data_sources", "share", releases=("2.21", None)),
         ],

@@ -7,14 +7,9 @@ and one before it is shared out.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import nodes
-
-if TYPE_CHECKING:
-    from hfpatch._stock import Node
 
 _CHANGE = "each reader has its own shards, where stock gives all rows to each"
 
@@ -33,6 +28,7 @@ def share(call: Call) -> object:
     return nodes.with_children(node, lambda child: child.shard_data_sources(*call.args[1:], **call.kwargs))
 
 
-def early_share(node: Node, worker_id: int, num_workers: int) -> Node:
+def early_share(call: Call) -> object:
+    node, worker_id, num_workers = map(call.get, ("self", "worker_id", "num_workers"))
     count = len(range(worker_id, node.n, num_workers))
     return type(node)(node.ex_iterable.shard_data_sources(worker_id, num_workers), count)
