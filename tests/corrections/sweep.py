@@ -41,7 +41,9 @@ def problems_of_observing(stock, patched, python=sys.executable):
     seen = observed([name for name in stock if stock[name]["gave"] != "hung"], python)
     for name in seen:
         fails = str(stock[name]["gave"]).startswith(("raised ", "ended with"))
-        before, after, now = (json.dumps(each[name]["gave"]) for each in (stock, patched, seen))
+        before, after, now = (
+            json.dumps(each[name]["gave"], sort_keys=True) for each in (stock, patched, seen)
+        )
         if now != before and not (fails and now.partition(":")[0] == before.partition(":")[0]):
             yield f"{name}: observed, it gave {now}, and on stock {before}"
         patch, foreseen = corrections.get(CASES[name].entry), seen[name]["foreseen"]
