@@ -9,6 +9,7 @@ from hfpatch._table.stock import (
     FEATURES,
     FROM_BUFFER,
     PARQUET,
+    STREAMS,
     WRITER,
     has,
     if_present,
@@ -558,6 +559,13 @@ FIXES = (
             ),
         ],
         releases=("2.0", "4.7"),
+    ),
+    Fix(
+        "newer-data",
+        Kind.CURE,
+        "_fixes.values.json_streams",
+        [Step(f"{STREAMS}:FormattedExamplesIterable.__iter__", "each_row")],
+        releases=("3.3", "4.7"),
     ),
     # Our classes of features can be pickled only once this file is loaded.
     Fix("newer-data", Kind.CURE, "_patches", releases=("2.0", "5.1")),

@@ -51,14 +51,15 @@ def _convert(change: Callable[[Any, Any], object], feature: object, value: Any) 
     return value
 
 
-_encoded = functools.partial(_convert, lambda feature, value: feature.encode_example(value))
+encoded = functools.partial(_convert, lambda feature, value: feature.encode_example(value))
+as_feature_decodes = functools.partial(_convert, lambda feature, text: text and feature.decode_example(text))
 _dumped = functools.partial(_convert, lambda _, value: None if value is None else json.dumps(value))
 _decoded = functools.partial(
     _convert, lambda _, text: json.loads(text) if isinstance(text, (str, bytes)) else None
 )
 
 
-def _json_columns(features: stock.Features) -> dict[str, object]:
+def json_columns(features: stock.Features) -> dict[str, object]:
     return {name: feature for name, feature in features.items() if _has_json(feature)}
 
 
@@ -74,17 +75,23 @@ def decode_nested(call: Call) -> object:
     return None if value is None else call()
 
 
-def encoding_json(stock: Callable[..., object]) -> Callable[..., object]:
+def encoding_json(original: Callable[..., object]) -> Callable[..., object]:
     """Encode `Json` values before Arrow gives them one common shape, or fails to.
 
     This runs for each column of each batch.
     """
 
-    @functools.wraps(stock)
+    @functools.wraps(original)
     def to_arrow(self: Any, *args: object, **kwargs: object) -> object:
-        if _has_json(feature := self.type or self.try_type) and isinstance(self.data, list):
-            self.data = _encoded([feature], self.data)
-        return stock(self, *args, **kwargs)
+        if not (_has_json(feature := self.type or self.try_type) and isinstance(self.data, list)):
+            return original(self, *args, **kwargs)
+        values, self.data = self.data, encoded([feature], self.data)
+        array: Any = original(self, *args, **kwargs)
+        if self.type is not None or array.type == stock.get_nested_type(feature):
+            return array
+        # The column no longer has its former type, so nothing would decode the texts.
+        self.data, self.try_type, self.trying_type = values, None, False
+        return original(self, *args, **kwargs)
 
     return to_arrow
 
@@ -104,7 +111,7 @@ def _decode_export(columns: dict[str, object], exported: Any) -> object:
 
 
 def export(call: Call) -> object:
-    columns = _json_columns(call.args[0].features)
+    columns = json_columns(call.args[0].features)
     return _decode_export(columns, call()) if columns else call()
 
 
@@ -113,13 +120,13 @@ def _described(schema: pyarrow.Schema) -> dict[str, object]:
     text = (schema.metadata or {}).get(b"huggingface", b"")
     if b'"Json"' not in text:
         return {}
-    return _json_columns(stock.Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
+    return json_columns(stock.Features.from_dict(json.loads(text).get("info", {}).get("features") or {}))
 
 
 def export_batch(call: Call) -> object:
     """Stock's writer of JSON would encode the stored text once more."""
     writer, arguments = call.args
-    columns = _json_columns(writer.dataset.features)
+    columns = json_columns(writer.dataset.features)
     if not columns or type(writer) is not json_io.JsonDatasetWriter:
         return call()
     offset, orient, lines, *index, options = arguments  # 2.11 to 2.14 also pass `index`.
@@ -142,7 +149,7 @@ def load_tables(call: Call) -> object:
                 return
             yield table
 
-    columns = _json_columns(call.args[0].info.features or {})
+    columns = json_columns(call.args[0].info.features or {})
     return steps(call()) if columns else call()
 
 
