@@ -9,6 +9,7 @@ from __future__ import annotations
 from hfpatch._engine.rows import Kind, Patch, Table
 from hfpatch._table import (
     dependencies,
+    failures,
     hub,
     loaders,
     neighbours,
@@ -20,7 +21,19 @@ from hfpatch._table import (
     values,
 )
 
-_PARTS = (upkeep, hub, loaders, security, transforms, values, streams, dependencies, processes, neighbours)
+_PARTS = (
+    upkeep,
+    hub,
+    failures,
+    loaders,
+    security,
+    transforms,
+    values,
+    streams,
+    dependencies,
+    processes,
+    neighbours,
+)
 
 _PATCHES = (
     Patch("pool-exit", "the hang on leaving a process pool", included_in=("worker-cap", "worker-watch")),
@@ -45,6 +58,7 @@ _PATCHES = (
     Patch("duplicate-files", "a data file that is loaded twice"),
     Patch("null-columns", "a column that starts as None or []"),
     Patch("large-batches", "offset overflow in a batch over 2 GB"),
+    Patch("failed-calls", "calls that fail or hang, and have one right answer"),
     Patch("fork-threads", "the hang at 0% after the parent has used OpenMP"),
     Patch("daemon-workers", "num_proc in a daemonic process"),
     Patch("disk-space", "a mount that reports no size taken for full"),

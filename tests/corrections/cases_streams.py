@@ -107,7 +107,7 @@ def map_single_rows_in_the_arrow_format():
     return _cells(arrow_stream(x=range(3)).with_format("arrow").map(lambda row: row.slice(0, 1)))
 
 
-@case("stream-arrow-filter", gives=[2], since=(2, 13))
+@case("stream-arrow-filter", gives=[2], since=(3, 3))
 def filter_batches_in_the_arrow_format():
     import pyarrow.compute
 

@@ -244,6 +244,8 @@ class _Writer:
                 *[f"labelled({choice([['1', '2'], ['yes'], ['0']])})"] * (self.release >= (2, 3)),
                 *[f"folder(*{files})"] * (self.release >= (2, 3)),
                 f"of_json({choice(_JSON_FILES)})",
+                f"data.map(dict, num_proc={choice([0, 1])})",
+                f"dropping_a_batch(data, {choice([0, 2, 999])})",
                 f"of_tar({choice([True, False])})",
                 f"gathered({choice([None, 'numpy', 'pandas'])!r}, {choice([3, 20, 1000])})",
                 *[f"sharded(data, {choice([0, 0.01])})"] * (self.release >= (2, 8)),

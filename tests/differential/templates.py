@@ -170,6 +170,13 @@ def of_json(text, **options):
     return datasets.Dataset.from_json(written("text.json", text.encode()), cache_dir="cache", **options)
 
 
+def dropping_a_batch(data, start):
+    def work(batch, numbers):
+        return {{}} if numbers[0] == start else {{"x": numbers}}
+
+    return data.map(work, with_indices=True, batched=True, batch_size=2, remove_columns=data.column_names)
+
+
 def of_tar(is_download):
     # An honest archive, with links. A folder like a snapshot of the Hub's counts as a download.
     import io, tarfile

@@ -39,6 +39,7 @@ STOCK = {
     "resumed-stream": (r"\d+ rows lost", (4, 8, 5)),
     "resumed-shuffle": (r"\d+ rows (lost|twice)", None),
     "split-then-skip": ("1998 rows twice", (5, 1)),
+    "batch-with-no-columns": ("ValueError", None),
     "replaced-archive": ("old rows", None),
     "exported-ids": ("digits lost", (5, 0, 1)),
     "downloaded-tar": ("(writes|links) outside", None),

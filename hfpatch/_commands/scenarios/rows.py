@@ -1,4 +1,4 @@
-"""Loads that give stale rows."""
+"""Loads that give stale rows, and calls that give none."""
 
 from __future__ import annotations
 
@@ -18,4 +18,18 @@ def replaced_archive(folder: Path) -> Result:
     return (True, "ok") if (output / "rows.txt").read_text() == "new" else (False, "old rows")
 
 
-SCENARIOS = (Scenario("right-rows", "extract an archive that was replaced", replaced_archive),)
+def batch_with_no_columns(folder: Path) -> Result:
+    import datasets
+
+    def work(batch: dict[str, list[int]]) -> dict[str, list[int]]:
+        return {"y": batch["x"]} if batch["x"][0] != 2 else {}
+
+    data = datasets.Dataset.from_dict({"x": list(range(6))})
+    kept = list(data.map(work, batched=True, batch_size=2, remove_columns=["x"])["y"])
+    return (True, "ok") if kept == [0, 1, 4, 5] else (False, "wrong rows")
+
+
+SCENARIOS = (
+    Scenario("right-rows", "extract an archive that was replaced", replaced_archive),
+    Scenario("failed-calls", "a batch comes back as {}", batch_with_no_columns),
+)
