@@ -104,6 +104,7 @@ def test_on_an_object_store_a_job_works_as_on_stock_with_one_warning(place, daem
     assert (first, second) == (True, False) and "other hosts are not excluded" in warning
     seen = checks.verify_cluster(clients, expected=1)
     assert seen["leases"].startswith("failed") and "does not rename atomically" in seen["leases"]
+    assert seen["shared-map"].startswith("not checked")  # s3fs 1.90 can crash if ranks race on one mount.
 
 
 @pytest.mark.brief

@@ -191,6 +191,8 @@ def shared_map(group: Group) -> Finding:
     """one map is shared"""
     if not all(group.gather(util.find_spec("datasets") is not None)):
         return Finding("not checked", "datasets is not installed on every host")
+    if any(group.gather(mounts.object_store(str(group.folder)))):
+        return Finding("not checked", "ranks would race on an object store, which can crash its mount")
     saved, calls = group.folder / "numbers", group.folder / "calls"
 
     def prepare() -> None:
