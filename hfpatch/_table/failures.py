@@ -96,14 +96,15 @@ FIXES = (
         "failed-calls",
         Kind.CURE,
         "_fixes.loaders.large_row_groups",
-        [Step(f"{PARQUET}:Parquet._generate_tables", "tables")],
+        [Step(f"{PARQUET}:Parquet._generate_tables(self, files)", "tables")],
         [
             Fault(
                 "large-row-group",
                 "crash",
-                ("2.0.0", None),
+                ("2.4.0", None),
                 "A Parquet row group with over 2 GB of nested strings or bytes fails the load.",
                 upstream=7793,
+                left="A load with `filters` or `on_bad_files` still fails.",
             )
         ],
     ),

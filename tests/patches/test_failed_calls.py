@@ -101,6 +101,7 @@ def test_an_error_of_the_function_is_not_tried_again(jobs):
 
 
 @pytest.mark.long
+@needs("datasets", 2, 4)
 def test_a_row_group_over_2_gb_gives_its_rows(jobs):
     def job(folder):
         import datasets
@@ -110,11 +111,15 @@ def test_a_row_group_over_2_gb_gives_its_rows(jobs):
         path = str(folder / "large.parquet")
         pyarrow.parquet.write_table(pyarrow.table({"x": pyarrow.chunked_array(chunks)}), path)
         del chunks
+        small = pyarrow.array([[{"text": "99"}]] * 100)  # Stock has given these before it fails.
+        pyarrow.parquet.write_table(pyarrow.table({"x": small}), first := str(folder / "first.parquet"))
         try:
-            data = datasets.load_dataset("parquet", data_files=path, split="train", cache_dir=str(folder))
+            data = datasets.load_dataset(
+                "parquet", data_files=[first, path], split="train", cache_dir=str(folder)
+            )
         except Exception as error:
             return type(error).__name__
-        return len(data), [int(data[row]["x"][0]["text"][:2]) for row in range(0, 2100, 100)]
+        return len(data), [int(data[row]["x"][0]["text"][:2]) for row in range(0, len(data), 100)]
 
     assert isinstance(jobs.run(job, stock=True).value, str)
-    assert jobs.run(job).value == [2100, list(range(21))]
+    assert jobs.run(job).value == [2200, [99, *range(21)]]
