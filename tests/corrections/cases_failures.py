@@ -109,7 +109,7 @@ def load_again_after_a_map_of_a_deleted_build():
     return column(rows.map(dict, cache_file_name="new/cache.arrow")), column(_load("json", "rows.jsonl"))
 
 
-@case("webdataset-missing-field", gives=[False] * 6 + [True], since=(2, 16))
+@case("webdataset-missing-field", gives=[False] * 6 + [True], since=(2, 16), needs=("PIL",))
 def load_a_sample_without_its_image():
     names = [f"{number}.{ending}" for number in range(7) for ending in ("txt", "png")][:-1]
     Path("rows.tar").write_bytes(security.tar_of([(name, tarfile.REGTYPE, "a") for name in names]))
