@@ -156,7 +156,7 @@ FIXES = (
         "failed-calls",
         Kind.CURE,
         "_fixes.transforms.zero_workers",
-        [Step(MAP, "map_rows")],
+        [Step(MAP, "map_rows", How.ENTERS)],
         [Fault("zero-workers", "crash", ("2.0.0", "4.1.0"), "`map` and `filter` refuse `num_proc=0`.")],
     ),
     Fix(
