@@ -214,7 +214,7 @@ def map_with_a_batch_of_no_columns():
     return *kept, rows.map(lambda batch: {}, **options).column_names, isinstance(by_rows, str)
 
 
-@case("failed-close", gives=["InterruptedError", []])
+@case("failed-close", gives=["InterruptedError", 0])
 def map_whose_file_cannot_be_closed():
     from datasets import arrow_writer
 
@@ -237,7 +237,7 @@ def map_whose_file_cannot_be_closed():
     rows, stock = saved(table(x=[1])), arrow_writer.ArrowWriter.__init__
     before = set(os.listdir("saved"))
     arrow_writer.ArrowWriter.__init__ = make
-    return _error(lambda: rows.map(dict)), sorted(set(os.listdir("saved")) - before)
+    return _error(lambda: rows.map(dict)), len(set(os.listdir("saved")) - before)
 
 
 @case("bfloat16", gives=[[0.5, 2.0]], needs=("torch",))
