@@ -63,13 +63,17 @@ def _with_plain_files(folder, seed):
 
 
 def _rank(clients, number, pipeline, name, seed):
+    rank = os.getpid()  # Its workers log their own ids too.
+
     def logged(method, event):
         def call(lease, *args, **kwargs):
             began, result = time.monotonic(), method(lease, *args, **kwargs)
             if result is not False:
                 with open(clients.local / "events", "a") as file:
                     print(
-                        json.dumps([began, time.monotonic(), event, lease.target, lease.token, os.getpid()]),
+                        json.dumps(
+                            [began, time.monotonic(), event, lease.target, lease.token, os.getpid(), rank]
+                        ),
                         file=file,
                     )
             return result
@@ -104,7 +108,7 @@ def _stop_a_holder(folder, ranks, spared):
 def _overlaps(events, faults):
     """Times when two processes held one lease. A holder counts as having lost it when it was hit."""
     spans = {}
-    for began, moment, event, target, token, pid in events:
+    for began, moment, event, target, token, pid, _ in events:
         if event == "take":
             spans[target, token, moment] = hit if (hit := faults.get(pid, -1)) >= began else float("inf")
         else:
@@ -161,6 +165,8 @@ def _play(clients, rounds, pipeline, inputs):
         # -14 is a hang, 1 a wrong row.
         assert codes == {pid: -9 * (pid in killed) for pid in codes}, (seed, codes)
         events = [json.loads(line) for line in (clients.local / "events").read_text().splitlines()]
+        # A killed rank's workers die with it, while those of a stopped rank go on.
+        faults.update({pid: faults[rank] for *_, pid, rank in events if rank in killed})
         assert not _overlaps(events, faults), (seed, events, faults)
         seen.update(rounds=1, leases=sum(event[2] == "take" for event in events))
     assert seen["SIGKILL of a holder"] + seen["SIGSTOP of a holder"] >= rounds / 2, seen
