@@ -6,12 +6,14 @@ import logging
 import sys
 import time
 from contextlib import suppress
+from typing import Callable
 
 from hfpatch import _launcher
 
 log = logging.getLogger("hfpatch")
 
 _said: set[str] = set()
+_relay: Callable[[tuple[str, str | None]], None] | None = None
 
 
 def _is_ours_alone() -> bool:
@@ -49,7 +51,16 @@ def warn_once(message: str, topic: str | None = None) -> None:
     """Of all the messages with one `topic`, only the first is logged."""
     if (topic or message) not in _said:
         _said.add(topic or message)
-        log.warning("%s", message)
+        if _relay is None:
+            log.warning("%s", message)
+        else:
+            _relay((message, topic))
+
+
+def relay_warnings(send: Callable[[tuple[str, str | None]], None] | None) -> None:
+    """A worker gives its parent the arguments of `warn_once`, so that many workers make one warning."""
+    global _relay
+    _relay = send
 
 
 log.addFilter(_say_where)

@@ -479,8 +479,9 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
     def job(folder, steps):
         import importlib
 
-        def rank(number, step):
+        def rank(step, name):
             def fail(*args, **kwargs):
+                harness.tally(folder / f"{steps.index(step)}-faults")
                 raise ZeroDivisionError(step)
 
             module, _, path = step.partition(":")
@@ -492,7 +493,7 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
             )
             rows = []
             for num_proc in (None, 2):
-                place = str(folder / f"{steps.index(step)}-{num_proc}")
+                place = str(folder / f"{name}-{num_proc}")
                 harness.gather(f"{place}-ready", 2, 60)
                 work = harness.watched(
                     place,
@@ -502,8 +503,16 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
                 rows += data.map(work, batched=True, num_proc=num_proc)["y"]
             return rows
 
+        def until_reached(step):
+            """Some steps run only if a rank is waiting, and a busy machine can make that rank too late."""
+            for attempt in range(10):
+                name = f"{steps.index(step)}-{attempt}"
+                rows = harness.ranks(2, lambda _, name=name: rank(step, name))
+                if rows != [[0, 1, 0, 1]] * 2 or harness.tally(folder / f"{steps.index(step)}-faults", 0):
+                    return rows
+
         data = harness.numbers(folder, 2)
-        return [harness.ranks(2, lambda number, step=step: rank(number, step)) for step in steps]
+        return list(map(until_reached, steps))
 
     steps = STEPS if (2, 10) <= release() < (4,) else STEPS[1:]
     env = {"HFPATCH_ENABLE": "any-num-proc", "HFPATCH_JOURNAL": str(jobs.folder / "journal")}
@@ -512,6 +521,23 @@ def test_a_fault_at_any_step_leaves_stocks_rows_and_is_said_once(jobs):
     for step in steps:
         said = re.findall(rf"rank (\d)\] hfpatch: could not .*ZeroDivisionError\('{step}'\)", ended.output)
         assert said and len(said) == len(set(said)), (step, said)
+
+
+def test_a_fault_in_several_workers_is_said_once(jobs):
+    def job(folder):
+        from hfpatch._sharing.leases.cache_file import CacheFile
+
+        def fail(*args, **kwargs):
+            (folder / f"fault-{os.getpid()}").touch()
+            raise ZeroDivisionError("publish")
+
+        data = harness.numbers(folder, 3)
+        CacheFile.publish = fail
+        return list(data.map(lambda row: {"y": row["x"]}, num_proc=3)["y"])
+
+    ended = jobs.run(job)
+    assert ended.value == [0, 1, 2] and len(list(jobs.folder.glob("fault-*"))) == 3
+    assert ended.output.count("ZeroDivisionError('publish')") == 1
 
 
 def test_the_jobs_own_timeout_is_not_taken_for_a_fault_of_ours(jobs):

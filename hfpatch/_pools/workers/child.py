@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
+from hfpatch._log import relay_warnings
 from hfpatch._pools.workers import signals
 from hfpatch._pools.workers.codec import Codec
 from hfpatch._pools.workers.failures import Failure
 from hfpatch._pools.workers.task_pickle import SharedPickle, Unpickled
 
 # The kinds of message that a worker sends, each with one value.
-READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS, FINISHING, LINGERING, ASKING = range(9)
+READY, ITEM, DONE, FAILED, SCRATCH, PROGRESS, FINISHING, LINGERING, ASKING, WARNING = range(10)
 
 READ = "read"  # the parent's answer to ASKING
 _READ_SECONDS = 10.0
@@ -60,6 +61,7 @@ def serve(
     if config.environ is not None:
         os.environ = config.environ  # noqa: B003
     _link = _Link(connection, config.codec, threading.Lock())
+    relay_warnings(_report_warning)
     initializer = config.initializer
     with suppress(EOFError, ConnectionError), signals.in_worker(config.blocked, config.stacks):
         _send(READY)
@@ -106,6 +108,11 @@ def report_finishing() -> None:
     _send(FINISHING)
 
 
+def _report_warning(warning: tuple[str, str | None]) -> None:
+    with suppress(ConnectionError):
+        _send(WARNING, warning)
+
+
 def wait_until_read() -> None:
     """Give the parent time to unpickle all that was sent, which may open files by their names."""
     if _link is not None:
@@ -135,6 +142,7 @@ def _after_fork() -> None:
     if _link is not None:
         _link.connection.close()
         _link = None
+        relay_warnings(None)
 
 
 if hasattr(os, "register_at_fork"):

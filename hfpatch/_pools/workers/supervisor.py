@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from hfpatch import _decisions, _journal
 from hfpatch._host import cpus, memory, processes
-from hfpatch._log import log
+from hfpatch._log import log, warn_once
 from hfpatch._pools.workers import autoscaler, child, failures, signals, stacks, task_pickle, watchdog
 from hfpatch._pools.workers.codec import Codec
 from hfpatch._pools.workers.protocols import Context, Process
@@ -223,6 +223,8 @@ class Supervisor:
         elif kind == child.ASKING:
             with suppress(OSError):
                 worker.connection.send(child.READ)
+        elif kind == child.WARNING:
+            warn_once(*value)
         elif kind == child.FAILED:
             self._errors[index] = value.rebuild(self._batch.name(index), workers.config.codec)
             self._queue.withhold_after(index)
