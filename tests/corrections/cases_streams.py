@@ -193,3 +193,8 @@ def epoch_after_a_resume():
     list(after)
     after.set_epoch(1)
     return column(after)
+
+
+@case("stream-batch-with-null", gives=[["a", None, "b"]], since=(2, 14))
+def batches_of_a_filtered_stream_with_a_null():
+    return column(arrow_stream(x=["a", None, "b"]).filter(lambda row: True).iter(3))

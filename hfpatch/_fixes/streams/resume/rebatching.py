@@ -1,12 +1,14 @@
 """The node that cuts tables into batches counts the chunks of the table that it is in.
 
 Stock adds a batch's chunks to a count that may have one of them already, so a resume skips rows.
-The batches, their keys and the meaning of the state are stock's.
+The batches, their keys and the meaning of the state are stock's. Where each Python row has become a table of
+its own, a `None` or an empty list has another type than its neighbours. Stock fails to join those.
 """
 
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 import pyarrow
 
@@ -54,7 +56,7 @@ def _batches(node: Node) -> Tables:
                 state[_CHUNKS] = number
                 state[_CROP] = cut
                 state["batch_idx"] += 1
-                yield "_".join(keys), pyarrow.Table.from_batches(chunks)
+                yield "_".join(keys), _joined(chunks)
                 keys, chunks = ([f"{key}[{cut}:]"], [chunk.slice(cut)]) if cut else ([], [])
                 wanted += size - length
             elif length:
@@ -66,4 +68,14 @@ def _batches(node: Node) -> Tables:
     state[_CHUNKS] = state[_CROP] = 0
     if chunks and not node.drop_last_batch:
         state["batch_idx"] += 1
-        yield "_".join(keys), pyarrow.Table.from_batches(chunks)
+        yield "_".join(keys), _joined(chunks)
+
+
+def _joined(chunks: list[pyarrow.RecordBatch]) -> pyarrow.Table:
+    try:
+        return pyarrow.Table.from_batches(chunks)
+    except pyarrow.ArrowInvalid:
+        with suppress(pyarrow.ArrowException):
+            tables = [pyarrow.Table.from_batches([chunk]) for chunk in chunks]
+            return pyarrow.concat_tables(tables, promote_options="permissive")
+        raise
