@@ -249,7 +249,14 @@ FIXES = (
                 "A stream whose tables are cut into other batches can repeat or skip rows after several "
                 "resumes.",
                 checked="read",
-            )
+            ),
+            Fault(
+                "stream-batch-with-null",
+                "crash",
+                ("3.4.0", "4.8.0"),
+                "`iter` of a stream with features fails after a `filter` or a renamed column, if a batch has "
+                "a `None`.",
+            ),
         ],
         looks=_LOOKS_AT_RESUMES,
     ),
@@ -532,5 +539,17 @@ FIXES = (
                 upstream=7357,
             )
         ],
+    ),
+    # This row is the last, as it gives stock a copy of the stream.
+    Fix(
+        "newer-data",
+        Kind.CURE,
+        "_fixes.values.json_streams",
+        [
+            Step(f"{_STREAM}.map", "read"),
+            Step(f"{_STREAM}.filter", "read"),
+            Step(_PREPARE_PASS, "read"),
+        ],
+        releases=("2.9", "4.7"),
     ),
 )

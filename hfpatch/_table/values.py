@@ -565,7 +565,7 @@ FIXES = (
         Kind.CURE,
         "_fixes.values.json_streams",
         [Step(f"{STREAMS}:FormattedExamplesIterable.__iter__", "each_row")],
-        releases=("3.3", "4.7"),
+        releases=("3.3", "3.4"),
     ),
     # Our classes of features can be pickled only once this file is loaded.
     Fix("newer-data", Kind.CURE, "_patches", releases=("2.0", "5.1")),

@@ -16,7 +16,7 @@ def kind(node: Node) -> str:
 
     It is empty for a plain source, and "?" for a class of the job's own.
     """
-    if type(node).__module__ != STREAMS:
+    if type(node).__module__ not in (STREAMS, "hfpatch._fixes.values.json_streams"):
         return "?"
     return type(node).__name__.replace("Iterable", "").replace("Examples", "")
 

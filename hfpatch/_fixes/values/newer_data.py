@@ -146,11 +146,17 @@ class Json(_Newer, json_values.OurJson):
     def encode_example(self, value: object) -> object:
         if isinstance(value, bytes):  # as an old pyarrow reads it from Parquet
             return value.decode()
+        if not self.decode and isinstance(value, str):  # The numpy format has a class of its own for them.
+            value = value if isinstance(value, _Text) else str(value)
         if value is None or _is_json_text(value):
             return value
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=lambda v: v.tolist())
 
     def decode_example(self, text: Any, token_per_repo_id: object = None) -> object:
+        if isinstance(text, _Text) or not isinstance(
+            text, (str, bytes)
+        ):  # 3.3 decodes a stream's rows twice.
+            return text
         value = json.loads(text) if self.decode else text
         return _Text(value) if self.decode and isinstance(value, str) else value
 

@@ -25,7 +25,7 @@ def each_row(call: Call) -> object:
     if not (node._state_dict and node.ex_iterable.iter_arrow):
         return call()
     below = node.ex_iterable
-    while nodes.kind(below) in ("Formatted", "SelectColumns"):
+    while nodes.kind(below) in ("Formatted", "SelectColumns", "Json"):
         below = below.ex_iterable
     # Stock puts a rebatching node here only for a reader that takes a whole batch at a time.
     if nodes.kind(below) in ("RebatchedArrow", *_ROW_BY_ROW):

@@ -24,7 +24,7 @@ def source_of(node: Node) -> State | None:
         kind = nodes.kind(node)
         if kind in ("Arrow", "ShuffledDataSourcesArrow"):
             return node._state_dict  # type: ignore[no-any-return]
-        if kind in ("Formatted", "Typed", "SelectColumns"):
+        if kind in ("Formatted", "Typed", "SelectColumns", "Json"):
             node = node.ex_iterable
         elif kind == "VerticallyConcatenatedMultiSources":
             parts = node.ex_iterables
