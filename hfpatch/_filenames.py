@@ -16,6 +16,7 @@ LEASE, WAITING_ROOM, PIECES, RECEIPT = ".hfpatch-lease", ".hfpatch-waiters", ".h
 ENTRY, SOURCES = ".hfpatch-key", ".hfpatch-sources"
 KEYED = "map-"  # what the name of a key starts with
 SCRATCH = ".hfpatch-"  # what its name starts with, before a token
+MIXED_JSON = "mixed-json--"  # before a dataset's folder in the cache. No name on the Hub has two hyphens.
 READ_ONLY_DATA = "read_only_data"
 JOURNAL = ".jsonl"
 SITE_COPY = "hfpatch-copy"  # in the folder of `enable --site`: a link to the newest folder that starts so

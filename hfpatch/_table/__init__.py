@@ -59,6 +59,7 @@ _PATCHES = (
     Patch("null-columns", "a column that starts as None or []"),
     Patch("large-batches", "offset overflow in a batch over 2 GB"),
     Patch("failed-calls", "calls that fail or hang, and have one right answer"),
+    Patch("mixed-json", "JSON whose fields change type", uses=("newer-data",)),
     Patch("fork-threads", "the hang at 0% after the parent has used OpenMP"),
     Patch("daemon-workers", "num_proc in a daemonic process"),
     Patch("disk-space", "a mount that reports no size taken for full"),

@@ -9,18 +9,65 @@ from hfpatch._table.stock import (
     BUILDER,
     FEATURES,
     FOLDERS,
+    JSON,
     MAKE_BUILDER,
     MAP,
     PARQUET,
+    PREPARE,
     STREAMS,
     WRITER,
+    if_present,
 )
 
+_AS_DATASET = f"{BUILDER}:DatasetBuilder.as_dataset"
 _SELECT = f"{ARROW}:Dataset.select(indices, indices_cache_file_name)"
 _FINALIZE = f"{WRITER}:ArrowWriter.finalize"
 
 FIXES = (
-    # Loaders
+    # JSON
+    Fix(
+        "mixed-json",
+        Kind.CURE,
+        "_fixes.loaders.mixed.builds",
+        [
+            Step(PREPARE, "prepare"),
+            Step(_AS_DATASET, "as_dataset"),
+            Step(f"{JSON}:Json._split_generators", "split"),
+            Step(f"{JSON}:Json._generate_tables(self)", "tables"),
+        ],
+        [
+            Fault(
+                "json-mixed-types",
+                "crash",
+                ("2.14.0", "4.7.0"),
+                "A JSON key whose values differ in type fails the load.",
+                upstream=7322,
+            ),
+            Fault(
+                "json-array-of-strings",
+                "crash",
+                ("2.14.0", "2.18.0"),
+                "A JSON array of strings cannot be loaded.",
+            ),
+            Fault(
+                "json-array-with-mark",
+                "crash",
+                ("2.14.0", "4.7.0"),
+                "A JSON array with a byte order mark cannot be loaded.",
+            ),
+        ],
+    ),
+    Fix(
+        "mixed-json",
+        Kind.CURE,
+        "_fixes.loaders.mixed.streaming",
+        [
+            Step(f"{STREAMS}:ArrowExamplesIterable.__iter__", "each_row"),
+            if_present(f"{STREAMS}:ShuffledDataSourcesArrowExamplesIterable.__iter__", "each_row"),
+        ],
+        releases=("2.14", "4.7"),
+    ),
+    # The other loaders
     Fix(
         "failed-calls",
         Kind.CURE,
@@ -45,7 +92,7 @@ FIXES = (
         "failed-calls",
         Kind.CURE,
         "_fixes.loaders.lost_files",
-        [Step(f"{BUILDER}:DatasetBuilder.as_dataset", "as_dataset")],
+        [Step(_AS_DATASET, "as_dataset")],
         [
             Fault(
                 "lost-arrow-file",

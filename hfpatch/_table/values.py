@@ -548,6 +548,7 @@ FIXES = (
         [
             Step(f"{WRITER}:TypedSequence.__arrow_array__", "encoding_json", How.DECORATES),
             Step("datasets.io.json:JsonDatasetWriter._batch_json", "export_batch"),
+            if_present(f"{ARROW}:Dataset.batch", "batch"),
             *(
                 if_present(f"{ARROW}:Dataset.{name}", "export")
                 for name in ("to_dict", "to_list", "to_pandas")

@@ -15,6 +15,11 @@ from corrections import case
 from corrections.samples import column, saved, table
 from hfpatch._commands.scenarios import security
 
+CHATS = [
+    {"id": "a1", "turns": [{"role": "user", "content": "Hello"}]},
+    {"id": 2, "turns": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]},
+]
+
 
 def _load(loader, files, **options):
     import datasets
@@ -37,6 +42,28 @@ def _error(function):
         return function()
     except Exception as error:
         return type(error).__name__
+
+
+@case("json-mixed-types", gives=CHATS, since=(2, 14))
+def load_chats_of_mixed_types():
+    return list(_load("json", _lines("chats.jsonl", CHATS)))
+
+
+@case("json-late-types", gives=[["b"], "a"], since=(4, 7))
+def load_a_second_file_of_another_type():
+    return column(_load("json", [_lines("1.jsonl", [{"x": ["b"]}]), _lines("2.jsonl", [{"x": "a"}])]))
+
+
+@case("json-array-of-strings", gives=["a", "b"], since=(2, 14))
+def load_an_array_of_strings():
+    Path("texts.json").write_text('["a", "b"]')
+    return column(_load("json", "texts.json"), "text")
+
+
+@case("json-array-with-mark", gives=[1, 2], since=(2, 14))
+def load_an_array_with_a_byte_order_mark():
+    Path("rows.json").write_text('[{"x": 1}, {"x": 2}]', "utf-8-sig")
+    return column(_load("json", "rows.json"))
 
 
 @case("lost-arrow-file", gives=[[1, 2], 1], since=(2, 14))

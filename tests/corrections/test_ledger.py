@@ -31,7 +31,7 @@ def test_each_entry_has_a_cure_or_a_reason():
 
 
 def test_each_cure_of_values_rows_or_calls_has_a_case():
-    patches = ("exact-values", "right-rows", "failed-calls")
+    patches = ("exact-values", "right-rows", "failed-calls", "mixed-json")
     tried = {case.entry for case in load().values()}
     cured = {entry.name for entry in ledger.entries() if entry.patch in patches}
     assert cured - tried == {"large-row-group"}  # It needs 2 GB, and has a long test.

@@ -51,7 +51,9 @@ def _cured_at(stock):
     faults += "|Feature type .* not found|with a dataclass type|parse string: .yes"
     faults += "|keyword argument .(length|mangle_dupe)"
     faults += "|Offline mode is enabled|Tried to reach|Cannot reach"
-    faults += "|num_proc must be an integer > 0|Schema and number of arrays unequal"
+    faults += (
+        "|num_proc must be an integer > 0|Schema and number of arrays unequal|changed from string to number"
+    )
     faults += "|No such file or directory: '[^']*missing/"
     if stock["resumes"]:
         faults += "|No such file or directory: ''"  # for a cache_file_name without a folder

@@ -33,6 +33,7 @@ _NEWER_ITEMS = [
 # Arguments that come near the corrections of right-rows and exact-values, and that every release gets right.
 _JSON_FILES = [
     repr('{"a": [1, null], "f": 0.3}\n{"a": [null, 2], "f": 1e-12}\n'),
+    repr('{"a": "x", "b": [{"c": 1}]}\n{"a": 2, "b": [{"c": ["y"]}]}\n'),
     repr('{"rows": [{"a": 0.5}, {"a": null}]}') + ", field='rows'",
     repr('{"rows": [{"a": 1152921504606846977}, {"a": 1}]}') + ", field='rows'",
 ]

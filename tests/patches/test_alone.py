@@ -14,9 +14,7 @@ WITHOUT_A_SCENARIO = {"fast-rows": "_fixes/selections/", "fast-loads": "_fixes/l
 
 def alone(patch):
     """Beside newer dependencies, an old release cannot even be imported without the `newer-*` patches."""
-    needed = {patch, *PATCHES[patch].requires}
-    if patch == "stream-shuffle":  # Its scenario is a resume. The test below has the patch truly alone.
-        needed.add("stream-resume")
+    needed = {patch, *PATCHES[patch].requires, *PATCHES[patch].uses}
     if patch == "ranks-help":  # A shard is left for another rank only if the main process has a cap.
         needed.add("worker-cap")
     if patch.startswith("newer-") and release() < (4,):

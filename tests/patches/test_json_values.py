@@ -1,7 +1,7 @@
 """The `Json` feature that newer-data supplies keeps its values through later steps."""
 
 import pytest
-from jobs import release
+from jobs import needs, release
 
 pytestmark = [pytest.mark.brief, pytest.mark.skipif(not (2, 14) <= release() < (4, 7), reason="is stock's")]
 
@@ -22,3 +22,26 @@ def steps(values):
 def test_values_do_not_become_their_text_in_a_filtered_stream_or_a_column_of_another_type(jobs):
     assert jobs.start(steps, stock=True, values=VALUES).wait(check=False).code == 1
     assert jobs.run(steps, values=VALUES).value == [VALUES, list(map(str, VALUES))]
+
+
+@needs("datasets", 2, 21)
+def test_values_stay_through_batch(jobs):
+    def job(values):
+        import datasets
+
+        features = datasets.Features.from_dict({"x": {"_type": "Json"}})
+        return [row["x"] for row in datasets.Dataset.from_dict({"x": values}, features=features).batch(3)]
+
+    assert jobs.run(job, values=VALUES).value == [VALUES[:3], VALUES[3:]]
+
+
+def test_text_that_is_not_decoded_stays_through_a_map_in_the_numpy_format(jobs):
+    def job():
+        import datasets
+
+        features = datasets.Features.from_dict({"x": {"_type": "Json", "decode": False}})
+        data = datasets.Dataset.from_dict({"x": ["[1]", '"a"']}, features=features).with_format("numpy")
+        maps = [data.map(lambda rows: {"x": rows["x"]}, batched=batched) for batched in (False, True)]
+        return [[row["x"] for row in each.with_format(None)] for each in maps]
+
+    assert jobs.run(job).value == [["[1]", '"a"']] * 2

@@ -40,6 +40,7 @@ STOCK = {
     "resumed-shuffle": (r"\d+ rows (lost|twice)", None),
     "split-then-skip": ("1998 rows twice", (5, 1)),
     "batch-with-no-columns": ("ValueError", None),
+    "mixed-json": (r"\w+Error|ArrowInvalid", (4, 7)),
     "replaced-archive": ("old rows", None),
     "exported-ids": ("digits lost", (5, 0, 1)),
     "downloaded-tar": ("(writes|links) outside", None),

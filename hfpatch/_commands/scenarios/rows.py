@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tarfile
 from pathlib import Path
 
@@ -29,7 +30,17 @@ def batch_with_no_columns(folder: Path) -> Result:
     return (True, "ok") if kept == [0, 1, 4, 5] else (False, "wrong rows")
 
 
+def mixed_json(folder: Path) -> Result:
+    import datasets
+
+    rows: list[dict[str, object]] = [{"content": "Hello"}, {"content": [{"text": "Hi"}]}]
+    (file := folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data = datasets.load_dataset("json", data_files=str(file), cache_dir=str(folder / "cache"))
+    return (True, "ok") if list(data["train"]) == rows else (False, "wrong rows")
+
+
 SCENARIOS = (
     Scenario("right-rows", "extract an archive that was replaced", replaced_archive),
     Scenario("failed-calls", "a batch comes back as {}", batch_with_no_columns),
+    Scenario("mixed-json", "a text in one row, then a list", mixed_json, since=(2, 14)),
 )

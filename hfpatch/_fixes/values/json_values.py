@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import io
 import json
@@ -94,6 +95,18 @@ def encoding_json(original: Callable[..., object]) -> Callable[..., object]:
         return original(self, *args, **kwargs)
 
     return to_arrow
+
+
+def batch(call: Call) -> object:
+    """Stock's `batch` is a `map` that infers its types anew."""
+    dataset = call.args[0]
+    if not json_columns(dataset.features):
+        return call()
+    lists = stock.Features({name: [feature] for name, feature in dataset.features.items()})
+    twin = copy.copy(dataset)
+    twin.map = functools.partial(dataset.map, features=lists)
+    call.args = (twin, *call.args[1:])
+    return call()
 
 
 def _decode_export(columns: dict[str, object], exported: Any) -> object:
