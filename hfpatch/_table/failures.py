@@ -20,6 +20,7 @@ from hfpatch._table.stock import (
 )
 
 _AS_DATASET = f"{BUILDER}:DatasetBuilder.as_dataset"
+_WEBDATASET = "datasets.packaged_modules.webdataset.webdataset:WebDataset"
 _SELECT = f"{ARROW}:Dataset.select(indices, indices_cache_file_name)"
 _FINALIZE = f"{WRITER}:ArrowWriter.finalize"
 
@@ -172,8 +173,40 @@ FIXES = (
     Fix(
         "failed-calls",
         Kind.CURE,
+        "_fixes.loaders.json_absent_features",
+        [
+            Step(f"{JSON}:Json._cast_classlabels(pa_table)", "cast", releases=("2.0", "2.3")),
+            Step(f"{JSON}:Json._cast_table(pa_table)", "cast", releases=("2.3", "2.8")),
+        ],
+        [
+            Fault(
+                "json-feature-missing",
+                "crash",
+                ("2.0.0", "2.8.0"),
+                "A JSON load with `features` fails if a file has no row with one of them.",
+            )
+        ],
+    ),
+    Fix(
+        "failed-calls",
+        Kind.CURE,
+        "_fixes.loaders.capital_fields",
+        [Step(f"{_WEBDATASET}._get_pipeline_from_tar(tar_iterator)", "samples")],
+        [
+            Fault(
+                "webdataset-upper-case",
+                "crash",
+                ("2.20.0", "4.1.0"),
+                "A WebDataset field that is decoded raises `KeyError` if its name has a capital.",
+                upstream=7726,
+            )
+        ],
+    ),
+    Fix(
+        "failed-calls",
+        Kind.CURE,
         "_fixes.loaders.sample_fields",
-        [Step("datasets.packaged_modules.webdataset.webdataset:WebDataset._generate_examples", "examples")],
+        [Step(f"{_WEBDATASET}._generate_examples", "examples")],
         [
             Fault(
                 "webdataset-missing-field",
@@ -199,6 +232,20 @@ FIXES = (
         ],
     ),
     # Transforms
+    Fix(
+        "failed-calls",
+        Kind.CURE,
+        "_fixes.transforms.table_batches",
+        [Step(f"{ARROW}:Dataset.batch", "batch")],
+        [
+            Fault(
+                "batch-table-format",
+                "crash",
+                ("2.21.0", "4.8.5"),
+                "`Dataset.batch` fails in the Arrow format.",
+            )
+        ],
+    ),
     Fix(
         "failed-calls",
         Kind.CURE,
@@ -487,6 +534,20 @@ FIXES = (
                 ("3.3.0", "5.1.0"),
                 "`filter` of a stream in the pandas format raises a `ValueError`.",
             ),
+        ],
+    ),
+    Fix(
+        "failed-calls",
+        Kind.CURE,
+        "_fixes.streams.shuffled_reshard",
+        [Step(f"{STREAMS}:ArrowExamplesIterable.reshard_data_sources", "reshard")],
+        [
+            Fault(
+                "stream-shuffle-reshard",
+                "crash",
+                ("4.6.0", "5.0.0"),
+                "`reshard` after `shuffle` raises a `TypeError`.",
+            )
         ],
     ),
     Fix(

@@ -143,6 +143,20 @@ def load_a_sample_without_its_image():
     return _load("webdataset", "rows.tar").data["png"].is_null().to_pylist()
 
 
+@case("webdataset-upper-case", gives=[{"a": 1}], since=(2, 20))
+def load_a_field_with_a_capital():
+    Path("rows.tar").write_bytes(security.tar_of([("1.Meta.json", tarfile.REGTYPE, '{"a": 1}')]))
+    return column(_load("webdataset", "rows.tar"), "Meta.json")
+
+
+@case("json-feature-missing", gives=[{"x": None, "y": 1}])
+def load_json_that_lacks_a_feature():
+    import datasets
+
+    features = datasets.Features({"x": datasets.ClassLabel(names=["a"]), "y": datasets.Value("int64")})
+    return list(_load("json", _lines("rows.jsonl", [{"y": 1}]), features=features))
+
+
 @case("metadata-null-name", gives=[False, True], since=(3, 4), needs=("PIL",))
 def load_metadata_with_a_null_name():
     import datasets
