@@ -16,7 +16,6 @@ from hfpatch._table.stock import (
     PREPARE,
     STREAMS,
     WRITER,
-    if_present,
 )
 
 _AS_DATASET = f"{BUILDER}:DatasetBuilder.as_dataset"
@@ -57,16 +56,6 @@ FIXES = (
                 "A JSON array with a byte order mark cannot be loaded.",
             ),
         ],
-    ),
-    Fix(
-        "mixed-json",
-        Kind.CURE,
-        "_fixes.loaders.mixed.streaming",
-        [
-            Step(f"{STREAMS}:ArrowExamplesIterable.__iter__", "each_row"),
-            if_present(f"{STREAMS}:ShuffledDataSourcesArrowExamplesIterable.__iter__", "each_row"),
-        ],
-        releases=("2.14", "4.7"),
     ),
     # The other loaders
     Fix(

@@ -540,14 +540,25 @@ FIXES = (
             )
         ],
     ),
-    # This row is the last, as it gives stock a copy of the stream.
+    # These rows are the last, as they give stock a copy of the stream.
+    Fix(
+        "mixed-json",
+        Kind.CURE,
+        "_fixes.loaders.mixed.streaming",
+        [
+            Step(_PREPARE_PASS, "prepare"),
+            Step(f"{STREAMS}:ArrowExamplesIterable.__iter__", "each_row"),
+            if_present(f"{STREAMS}:ShuffledDataSourcesArrowExamplesIterable.__iter__", "each_row"),
+        ],
+        releases=("2.14", "4.7"),
+    ),
     Fix(
         "newer-data",
         Kind.CURE,
         "_fixes.values.json_streams",
         [
             Step(f"{_STREAM}.map", "read"),
-            Step(f"{_STREAM}.filter", "read"),
+            Step(f"{_STREAM}.filter", "filter_rows"),
             Step(_PREPARE_PASS, "read"),
         ],
         releases=("2.9", "4.7"),

@@ -41,18 +41,12 @@ def altering_pipelines(depth):
     def typed(stream):
         return stream.map(check, features=features)
 
-    def described(stream):
-        """Older releases drop the features in a `filter`."""
-        return stream if stream.features else stream.cast(features)
-
     def same(stream):
         return stream
 
     steps = {
-        "filter": lambda s: described(s.filter(lambda row: bool(check(row)))),
-        "batched filter": lambda s: described(
-            s.filter(lambda rows: list(map(bool, check_all(rows))), batched=True)
-        ),
+        "filter": lambda s: s.filter(lambda row: bool(check(row))),
+        "batched filter": lambda s: s.filter(lambda rows: list(map(bool, check_all(rows))), batched=True),
         "map": typed,
         "map, cast": lambda s: s.map(check).cast(features),
         "rename": lambda s: s.rename_column("x", "y").rename_columns({"y": "x"}),
@@ -114,5 +108,5 @@ def test_a_stream_resumes_where_it_was(jobs):
 
     if release() < (2, 20):
         pytest.skip("has no state")
-    resumed, whole = jobs.run(job).value
+    resumed, whole = jobs.run(job, env={"HFPATCH_ENABLE": "stream-shuffle"}).value
     assert resumed == whole and sorted(whole) == list("01345678")

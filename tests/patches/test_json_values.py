@@ -30,9 +30,11 @@ def test_values_stay_through_batch(jobs):
         import datasets
 
         features = datasets.Features.from_dict({"x": {"_type": "Json"}})
-        return [row["x"] for row in datasets.Dataset.from_dict({"x": values}, features=features).batch(3)]
+        data = datasets.Dataset.from_dict({"x": values}, features=features)
+        batched = [data.with_format(kind).batch(3) for kind in (None, "pandas", "arrow")]
+        return [[row["x"] for row in each.with_format(None)] for each in batched]
 
-    assert jobs.run(job, values=VALUES).value == [VALUES[:3], VALUES[3:]]
+    assert jobs.run(job, values=VALUES).value == [[VALUES[:3], VALUES[3:]]] * 3
 
 
 def test_text_that_is_not_decoded_stays_through_a_map_in_the_numpy_format(jobs):

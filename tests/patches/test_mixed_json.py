@@ -182,3 +182,24 @@ def test_a_stream_that_is_cut_off_keeps_stocks_error_and_gains_its_place(jobs):
     (jobs.folder / "bad.jsonl").write_text('{"id": [1]}\n{"id": 1}\n{"id": "cut')
     (kind, message), stock = (loaded(jobs, ["bad.jsonl"], each, streaming=True) for each in (False, True))
     assert kind == stock[0] and "bad.jsonl cannot be read after row 2" in message
+
+
+@pytest.mark.brief
+def test_a_stream_whose_features_were_inferred_fails_and_alters_no_row(jobs):
+    def job(folder):
+        import datasets
+
+        rows = datasets.load_dataset(
+            "json", data_files=str(folder / "a.jsonl"), split="train", streaming=True
+        )
+        errors = []
+        for each in (datasets.concatenate_datasets([rows.map(dict)] * 2), rows._resolve_features().map(dict)):
+            try:
+                list(each)
+            except Exception as error:
+                errors.append(type(error).__name__)
+        return errors, len(list(rows))
+
+    write(jobs.folder, "a.jsonl", [{"x": "a", "n": 1}] * 1100 + [{"x": [1], "n": 2.7}])
+    errors, count = jobs.run(job).value
+    assert errors == ["ArrowInvalid"] * 2 and count == 1101

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
+from hfpatch._engine.call import Call
 from hfpatch._fixes.streams import STREAMS
 
 if TYPE_CHECKING:
@@ -65,3 +66,14 @@ def copied(node: Node) -> Node:
     if made is not node and hasattr(made, "_state_dict"):
         made._state_dict = None
     return made
+
+
+def call_over(call: Call, root: Node) -> Any:
+    """Run a stream's method as if `root` were its tree."""
+    stream = call.args[0]
+    twin = object.__new__(type(stream))
+    vars(twin).update(vars(stream), _ex_iterable=root)
+    call.args = (twin, *call.args[1:])
+    result = call()
+    vars(stream).update(vars(twin), _ex_iterable=stream._ex_iterable)  # A new pass has set the position.
+    return result

@@ -65,17 +65,20 @@ class JsonIterable(iterable_dataset._BaseExamplesIterable):  # type: ignore[misc
 def read(call: Call) -> object:
     """For a `map`, a `filter`, or the start of a pass."""
     stream = call.args[0]
-    source = stream._ex_iterable
     columns = json_values.json_columns(stream.features or {})
     if not columns or _stays_decoded(stream):
         return call()
     makes_tables = _is_of_tables(vars(stream).get("_formatting"))
-    twin = object.__new__(type(stream))
-    vars(twin).update(vars(stream), _ex_iterable=JsonIterable(source, columns, makes_tables))
-    call.args = (twin, *call.args[1:])
-    result = call()
-    vars(stream).update(vars(twin), _ex_iterable=source)  # A new pass has set the position.
-    return result
+    return nodes.call_over(call, JsonIterable(stream._ex_iterable, columns, makes_tables))
+
+
+def filter_rows(call: Call) -> object:
+    """Before 3.1 stock drops the features here, and would infer others from the first rows."""
+    features = call.args[0].features
+    filtered: Any = read(call)
+    if filtered.features is None and json_values.json_columns(features or {}):
+        filtered.info.features = features.copy()
+    return filtered
 
 
 def _has_tables(source: Node) -> bool:

@@ -100,11 +100,11 @@ def encoding_json(original: Callable[..., object]) -> Callable[..., object]:
 def batch(call: Call) -> object:
     """Stock's `batch` is a `map` that infers its types anew."""
     dataset = call.args[0]
-    if not json_columns(dataset.features):
+    if not json_columns(dataset.features) or dataset._format_type == "arrow":
         return call()
     lists = stock.Features({name: [feature] for name, feature in dataset.features.items()})
     twin = copy.copy(dataset)
-    twin.map = functools.partial(dataset.map, features=lists)
+    twin.map = functools.partial(dataset.with_format(None).map, features=lists)
     call.args = (twin, *call.args[1:])
     return call()
 

@@ -1,7 +1,7 @@
 """Goes on with a stream of JSON where stock has failed, with Python's parser for the rest of that file.
 
-Such a stream has no features, so its rows need no common type. They pass through stock's own loop, which
-keeps the position, as the texts in a table of one column.
+That is done only if the stream has no features, so that its rows need no common type. They pass through
+stock's own loop, which keeps the position, as the texts in a table of one column.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import copy
 import functools
 import itertools
 import json
-from typing import Any, Iterator, Mapping
+from typing import Any, Iterator, Mapping, cast
 
 import pyarrow
 
@@ -18,17 +18,47 @@ from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._faults import raise_if_from_signal_handler
 from hfpatch._fixes.loaders.mixed import reading
+from hfpatch._fixes.streams import nodes
+from hfpatch._stock import Node
 
 _ROW = "\0 a row of hfpatch"  # the name of that column
 
 
+class _Untyped(functools.partial):  # type: ignore[type-arg]
+    """Stock's function for the tables of a source, in a pass that gives no types to their rows."""
+
+
+def prepare(call: Call) -> object:
+    """Features would force later rows into the types of the first ones, so that 2.7 becomes 2."""
+    stream = call.args[0]
+    tree = list(nodes.walk(stream._ex_iterable))
+    builder: Any = getattr(getattr(tree[-1], "generate_tables_fn", None), "__self__", None)
+    if not reading.is_loader(builder) or stream.features is not None or any(map(_has_types, tree)):
+        return call()
+    if builder.info.features is not None or nodes.kind(tree[-1]) == "?":
+        return call()
+    return nodes.call_over(call, _marked(stream._ex_iterable))
+
+
+def _has_types(node: Node) -> bool:
+    """Joined streams have inferred theirs."""
+    return getattr(node, "features", None) is not None or hasattr(node, "ex_iterables")
+
+
+def _marked(node: Node) -> Node:
+    made: Any = nodes.with_children(node, _marked)
+    if not nodes.children(made):
+        made.generate_tables_fn = _Untyped(made.generate_tables_fn)
+    return cast("Node", made)
+
+
 def each_row(call: Call) -> object:
     node = call.args[0]
-    builder: Any = getattr(node.generate_tables_fn, "__self__", None)
-    if not reading.is_loader(builder) or builder.info.features is not None:
+    if type(node.generate_tables_fn) is not _Untyped:
         return call()
+    marked: Any = node.generate_tables_fn
     twin = copy.copy(node)  # It shares the position.
-    twin.generate_tables_fn = functools.partial(_tables, builder)
+    twin.generate_tables_fn = functools.partial(_tables, marked.func.__self__)
     call.args = (twin,)
     return ((key, json.loads(row[_ROW]) if _ROW in row else row) for key, row in call())
 

@@ -77,5 +77,8 @@ def _joined(chunks: list[pyarrow.RecordBatch]) -> pyarrow.Table:
     except pyarrow.ArrowInvalid:
         with suppress(pyarrow.ArrowException):
             tables = [pyarrow.Table.from_batches([chunk]) for chunk in chunks]
-            return pyarrow.concat_tables(tables, promote_options="permissive")
+            joined = pyarrow.concat_tables(tables, promote_options="default")
+            # Arrow would also give the rows each other's keys.
+            if repr(joined.to_pylist()) == repr([row for table in tables for row in table.to_pylist()]):
+                return joined
         raise
