@@ -12,6 +12,7 @@ from hfpatch._table import (
     failures,
     hub,
     loaders,
+    maps,
     neighbours,
     processes,
     security,
@@ -23,6 +24,7 @@ from hfpatch._table import (
 
 _PARTS = (
     upkeep,
+    maps,
     hub,
     failures,
     loaders,
@@ -87,6 +89,7 @@ _PATCHES = (
     ),
     Patch("no-remote-code", "Hub scripts that run unasked", opt_in=True),
     Patch("fast-rows", "slow work on shuffled, split or filtered data"),
+    Patch("fast-maps", "slow work around the function of a map or filter"),
     Patch("fast-loads", "shards that are opened one after another"),
     Patch("any-num-proc", "a cache missed because num_proc changed", opt_in=True),
     Patch(

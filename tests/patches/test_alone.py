@@ -9,7 +9,11 @@ import hfpatch
 from hfpatch._commands.scenarios import SCENARIOS
 from hfpatch._table import PATCHES
 
-WITHOUT_A_SCENARIO = {"fast-rows": "_fixes/selections/", "fast-loads": "_fixes/loaders/fast_loads"}
+WITHOUT_A_SCENARIO = {
+    "fast-maps": "_fixes/maps/",
+    "fast-rows": "_fixes/selections/",
+    "fast-loads": "_fixes/loaders/fast_loads",
+}
 
 
 def alone(patch):
@@ -41,7 +45,7 @@ def test_a_faster_way_is_taken_alone_and_gives_stocks_rows(jobs, patch):
         hfpatch.status()  # It loads the patches, so that only their calls are seen below.
         datasets.Dataset.from_dict({"x": [[n] * 3 for n in range(500)]}).save_to_disk(str(folder / "saved"))
         sys.setprofile(lambda frame, event, _: files.add(frame.f_code.co_filename))
-        rows = datasets.load_from_disk(str(folder / "saved")).shuffle(seed=1)[:]
+        rows = datasets.load_from_disk(str(folder / "saved")).shuffle(seed=1).map(dict)[:]
         sys.setprofile(None)
         return rows, sorted(files)
 

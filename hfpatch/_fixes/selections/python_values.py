@@ -33,7 +33,7 @@ def of_batch(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[obje
     def extract_batch(self: object, pa_table: pyarrow.Table) -> object:
         if not _is_worth_a_look(pa_table):
             return stock(self, pa_table)
-        return dict(zip(pa_table.column_names, map(_values, pa_table.columns)))
+        return dict(zip(pa_table.column_names, map(values, pa_table.columns)))
 
     return extract_batch
 
@@ -43,22 +43,22 @@ def of_column(stock: Callable[[object, pyarrow.Table], object]) -> Callable[[obj
     def extract_column(self: object, pa_table: pyarrow.Table) -> object:
         if not _is_worth_a_look(pa_table):
             return stock(self, pa_table)
-        return _values(pa_table.column(0))
+        return values(pa_table.column(0))
 
     return extract_column
 
 
-def _values(column: pyarrow.ChunkedArray) -> object:
+def values(column: pyarrow.ChunkedArray) -> Any:
     if not _is_worth_converting(column):
         return column.to_pylist()
-    values: list[object] = []
+    found: list[object] = []
     try:
         for array in _pieces(column):
             is_quick = _IS_ARROW_QUICK and not _has_long_lists_of_numbers(array)
-            values += array.to_pylist() if is_quick else _listed(array)
+            found += array.to_pylist() if is_quick else _listed(array)
     except pyarrow.ArrowException:  # A text is no UTF-8, for which stock has another error.
         return column.to_pylist()
-    return values
+    return found
 
 
 def _is_worth_converting(column: pyarrow.ChunkedArray) -> bool:

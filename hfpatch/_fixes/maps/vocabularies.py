@@ -1,0 +1,123 @@
+"""A tokenizer's vocabulary and merges are pickled once for all fingerprints, to stock's own bytes.
+
+Stock's pickler is written in Python, and takes half a second for GPT-2's tables. Here the bytes of such a
+table are kept under a `marshal` of its whole content, so a table that has changed is pickled again.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import marshal
+import pickle
+import struct
+from array import array
+from typing import Any, Callable, Iterator, NamedTuple
+
+from hfpatch._engine.call import Call
+from hfpatch._faults import suppress
+
+_FEWEST = 1000
+_BATCH = 1000  # Python's pickler adds so many items to a list or a dict at a time.
+_FRAME = 2**16  # It ends a frame before the first object that it begins at or after this size.
+
+
+class _Pickled(NamedTuple):
+    data: bytes
+    starts: array[int]  # where objects begin in `data`
+
+
+def save_tokenizer(call: Call) -> object:
+    pickler = call.args[0]
+    if (
+        pickler.proto < 4
+        or getattr(pickler, "_legacy_no_dict_keys_sorting", False)
+        or "_batch_appends" in vars(pickler)
+    ):
+        return call()
+    for name, is_dict in (("_batch_appends", False), ("_batch_setitems", True)):
+        vars(pickler)[name] = functools.partial(_save_items, pickler, getattr(pickler, name), is_dict)
+    try:
+        return call()
+    finally:
+        del pickler._batch_appends, pickler._batch_setitems
+
+
+def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: Any, *args: object) -> None:
+    is_whole = type(items) is (type({}.items()) if is_dict else list)
+    pickled = None
+    if is_whole and len(items) >= _FEWEST:
+        with suppress(ValueError):  # It holds an object that is not plain.
+            pickled = _pickled(marshal.dumps(dict(items) if is_dict else items, 2))
+    if pickled is None or not (is_dict or _memoize_pairs(pickler, items)):
+        return stock(items, *args)
+    written = 0
+    while written < len(pickled.data):
+        room = max(0, _FRAME - pickler.framer.current_frame.tell())
+        number = bisect.bisect_left(pickled.starts, written + room)
+        end = pickled.starts[number] if number < len(pickled.starts) else len(pickled.data)
+        pickler.write(pickled.data[written:end])
+        if end < len(pickled.data):
+            pickler.framer.commit_frame()
+        written = end
+
+
+def _memoize_pairs(pickler: Any, items: list[object]) -> bool:
+    """The pickler numbers each tuple, and writes only the number of one that it meets again."""
+    pairs = [item for item in items if type(item) is tuple]
+    numbered = dict(zip(map(id, pairs), zip(itertools.count(len(pickler.memo)), pairs)))
+    if len(numbered) < len(pairs) or not numbered.keys().isdisjoint(pickler.memo):
+        return False
+    pickler.memo.update(numbered)
+    return True
+
+
+@functools.lru_cache(maxsize=4)
+def _pickled(content: bytes) -> _Pickled | None:
+    """None unless it is a dict of texts and numbers, or a list of those or of pairs of them."""
+    table = marshal.loads(content)
+    try:
+        if type(table) is dict:  # Stock sorts a dict.
+            items = [[_atom(key), _atom(value)] for key, value in sorted(table.items())]
+            pieces = list(_in_batches(items, pickle.SETITEM, pickle.SETITEMS))
+        else:
+            pieces = list(_in_batches(list(map(_item, table)), pickle.APPEND, pickle.APPENDS))
+    except (TypeError, struct.error):
+        return None
+    return _Pickled(b"".join(pieces), array("q", itertools.accumulate(map(len, pieces[:-1]))))
+
+
+def _in_batches(items: list[list[bytes]], add_one: bytes, add_many: bytes) -> Iterator[bytes]:
+    """The first piece is what comes before the first object. Each other piece begins with an object."""
+    last = b""
+    for start in range(0, len(items), _BATCH):
+        batch = items[start : start + _BATCH]
+        pieces = list(itertools.chain.from_iterable(batch))
+        yield last + (pickle.MARK if len(batch) > 1 else b"")
+        yield from pieces[:-1]
+        last = pieces[-1] + (add_many if len(batch) > 1 else add_one)
+    yield last
+
+
+def _item(item: Any) -> list[bytes]:
+    if type(item) is tuple and len(item) == 2:
+        return [_atom(item[0]), _atom(item[1]) + pickle.TUPLE2 + pickle.MEMOIZE]
+    return [_atom(item)]
+
+
+def _atom(value: object) -> bytes:
+    """Stock's pickler does not number a text."""
+    if type(value) is str and len(text := value.encode("utf-8", "surrogatepass")) < _FRAME:
+        if len(text) < 2**8:
+            return b"%b%c%b" % (pickle.SHORT_BINUNICODE, len(text), text)
+        return pickle.BINUNICODE + struct.pack("<I", len(text)) + text
+    if type(value) is int:
+        if 0 <= value < 2**8:
+            return pickle.BININT1 + struct.pack("<B", value)
+        if 0 <= value < 2**16:
+            return pickle.BININT2 + struct.pack("<H", value)
+        return pickle.BININT + struct.pack("<i", value)
+    if type(value) is float:
+        return pickle.BINFLOAT + struct.pack(">d", value)
+    raise TypeError("The table is not plain.")
