@@ -115,10 +115,20 @@ def export(bench):
     report("time over stock", ratio(results, "seconds", "hfpatch", "stock"), at_most=1)
 
 
-def script(bench):
-    """One process loads 30,000 rows, filters, splits, tokenizes, filters by length, shuffles and saves"""
-    results = bench.compare(ways(job="script", rows=30_000))
-    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"))
+def script(bench, rows=50_000):
+    """One process loads 50,000 chats, filters, splits, applies a chat template, tokenizes, packs and saves"""
+    sides = ways(job="script", rows=rows)
+    results = bench.compare({**sides, "floor": {**sides["stock"], "is_floor": True}})
+    report("speed over stock", ratio(results, "seconds", "stock", "hfpatch"), at_least=1.35)
+    if bench.newest:
+        report("speed over the newest release", ratio(results, "seconds", "newest", "hfpatch"), at_least=1.35)
+    report("time over the floor", ratio(results, "seconds", "hfpatch", "floor"))
+    report("peak RSS over stock", ratio(results, "peak", "hfpatch", "stock"), at_most=1.1)
+
+
+def short_script(bench):
+    """The same with 5,000 chats"""
+    script(bench, 5000)
 
 
 def ordinary(bench):
@@ -339,7 +349,18 @@ def dataloader(bench):
 
 NEEDS = {
     **dict.fromkeys(
-        [many_shards, tiny_shards, fitting, warm, scaling, journal, observing, estimate, script],
+        [
+            many_shards,
+            tiny_shards,
+            fitting,
+            warm,
+            scaling,
+            journal,
+            observing,
+            estimate,
+            script,
+            short_script,
+        ],
         ("datasets", "transformers"),
     ),
     **dict.fromkeys(

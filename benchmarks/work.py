@@ -352,22 +352,23 @@ def ordinary(data, folder, waits=0, num_proc=8):
     return result if arguments.process_index == 0 else sys.exit()
 
 
-def script(data, folder):
-    """A whole script in one process: it loads, filters, splits, tokenizes and saves."""
-    import datasets
+def script(data, folder, is_floor=False):
+    """The everyday script in one process, with one thread to tokenize. Its digest is that of its files."""
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    import everyday
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
-    data.to_json(f"{folder}/rows.jsonl")
-
-    def run():
-        loaded = datasets.load_dataset("json", data_files=f"{folder}/rows.jsonl", cache_dir=f"{folder}/cache")
-        splits = loaded["train"].filter(lambda row: len(row["text"]) % 10).train_test_split(0.1, seed=0)
-        tokens = splits.map(lambda batch: tokenizer(batch["text"]), batched=True)
-        tokens.filter(lambda row: len(row["input_ids"]) > 150).shuffle(seed=0).save_to_disk(f"{folder}/out")
-        return datasets.load_from_disk(f"{folder}/out")["train"]
-
-    return timed(run)
+    tokenizer.chat_template = everyday.TEMPLATE
+    chats = f"{folder}/chats.jsonl"
+    everyday.write_chats(chats, (text for batch in data.iter(1000) for text in batch["text"]))
+    os.utime(chats, (0, 0))  # The names of the cache files follow its time.
+    if is_floor:
+        return {"seconds": everyday.floor(tokenizer, chats), "rows": 0}
+    began = time.perf_counter()
+    rows = len(everyday.script(tokenizer, chats, folder))
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"seconds": seconds, "rows": rows, "peak": peak, "digest": everyday.digest_of_files(folder)}
 
 
 def export(data, folder, num_proc):

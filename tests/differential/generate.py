@@ -37,6 +37,13 @@ _JSON_FILES = [
     repr('{"rows": [{"a": 0.5}, {"a": null}]}') + ", field='rows'",
     repr('{"rows": [{"a": 1152921504606846977}, {"a": 1}]}') + ", field='rows'",
 ]
+_NUMBERS = [
+    "list(range(40))",
+    "[2**40] * 40",
+    "[1, True] * 20",
+    "[numpy.ones((8, 5), 'uint8')]",
+    "numpy.ones(40)",
+]
 _CASTS = [
     "[2**60 + 1, 1], datasets.Value('uint64')",
     "[0.5, None], datasets.Value('float32')",
@@ -248,6 +255,7 @@ class _Writer:
                 f"data.map(dict, num_proc={choice([0, 1])})",
                 f"dropping_a_batch(data, {choice([0, 2, 999])})",
                 f"of_tar({choice([True, False])})",
+                f"by_rows({choice([True, False])}, {choice(_NUMBERS)}{self.num_proc(2, 3)})",
                 f"gathered({choice([None, 'numpy', 'pandas'])!r}, {choice([3, 20, 1000])})",
                 *[f"sharded(data, {choice([0, 0.01])})"] * (self.release >= (2, 8)),
                 f"recast({choice(_CASTS)}).with_format({choice(['numpy', 'pandas', None])!r})[:]",

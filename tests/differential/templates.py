@@ -199,6 +199,13 @@ def gathered(kind, size):
     return data.with_format(None).flatten_indices(writer_batch_size=size)[:], repr(data[:size])
 
 
+def by_rows(is_shuffled, numbers, **options):
+    turns = [[{{"role": "user", "content": str(n)}}] * (1 + n % 3) for n in range(300)]
+    data = datasets.Dataset.from_dict({{"turns": turns, "n": list(range(300))}})
+    data = (data.shuffle(seed=0) if is_shuffled else data).filter(lambda row: row["n"] % 7)
+    return data.map(lambda row: {{"count": len(row["turns"]), "input_ids": numbers}}, **options)
+
+
 def sharded(data, pause):
     data.select([0, 1] * 3).save_to_disk(path := f"sharded-{{os.environ['RANK']}}", num_shards=6)
     stock = datasets.table._memory_mapped_arrow_table_from_file

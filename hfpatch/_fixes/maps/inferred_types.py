@@ -1,4 +1,4 @@
-"""The writer converts a column once. Stock converts it a second time, only to learn its type."""
+"""The writer converts a column once. Before 4.7 stock converts it a second time, to learn its type."""
 
 from __future__ import annotations
 
