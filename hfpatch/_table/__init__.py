@@ -12,7 +12,6 @@ from hfpatch._table import (
     failures,
     hub,
     loaders,
-    maps,
     neighbours,
     processes,
     security,
@@ -24,7 +23,6 @@ from hfpatch._table import (
 
 _PARTS = (
     upkeep,
-    maps,
     hub,
     failures,
     loaders,

@@ -12,6 +12,7 @@ from hfpatch._table.stock import (
     MAP,
     SAVE,
     SORT,
+    WRITER,
     as_looks,
     look_at,
     on_concatenation,
@@ -330,5 +331,40 @@ FIXES = (
         "_fixes.selections.sorting",
         [Step(f"{ARROW}:pc.sort_indices", "sort_indices")],
         releases=("2.10", None),
+    ),
+    # The work around the function of a map or a filter
+    Fix(
+        "fast-maps",
+        Kind.CURE,
+        "_fixes.selections.single_rows",
+        [
+            Step(f"{ARROW}:Dataset.__iter__", "iterating", How.DECORATES),
+            Step(f"{ARROW}:format_table", "making_row", How.DECORATES),
+            Step(f"{_FORMATTING}:LazyRow.format", "reading", How.DECORATES),
+        ],
+        releases=("2.11", None),
+    ),
+    Fix(
+        "fast-maps",
+        Kind.CURE,
+        "_fixes.maps.filters",
+        [Step(_MASK, "indices")],
+        releases=("2.8", None),
+    ),
+    Fix(
+        "fast-maps",
+        Kind.CURE,
+        "_fixes.maps.numbers",
+        [
+            Step(f"{WRITER}:cast_to_python_objects", "converting", How.DECORATES),
+            Step(f"{WRITER}:list_of_np_array_to_pyarrow_listarray", "stacking", How.DECORATES),
+        ],
+    ),
+    Fix(
+        "fast-maps",
+        Kind.CURE,
+        "_fixes.maps.vocabularies",
+        [Step("datasets.utils._dill:_save_transformersPreTrainedTokenizerBase", "save_tokenizer")],
+        releases=("2.16", None),
     ),
 )

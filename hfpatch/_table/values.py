@@ -570,4 +570,15 @@ FIXES = (
     ),
     # Our classes of features can be pickled only once this file is loaded.
     Fix("newer-data", Kind.CURE, "_patches", releases=("2.0", "5.1")),
+    # This is the last row that decorates the conversion, so it is the one that sees the final array.
+    Fix(
+        "fast-maps",
+        Kind.CURE,
+        "_fixes.maps.inferred_types",
+        [
+            Step(f"{WRITER}:TypedSequence.__arrow_array__", "noting_type", How.DECORATES),
+            Step(f"{WRITER}:TypedSequence.get_inferred_type", "using_type", How.DECORATES),
+        ],
+        releases=("2.0", "4.7"),
+    ),
 )

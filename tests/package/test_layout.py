@@ -102,7 +102,7 @@ def test_a_fix_draws_on_no_other_part_of_datasets():
     for module in (module for module in FILES if inside(module, "_fixes")):
         part = ".".join(module.split(".")[1:3])
         others = {other for other in imports(module) if inside(other, "_fixes") and not inside(other, part)}
-        assert others <= {"hfpatch._fixes.arrow_types"}, module
+        assert others <= {"hfpatch._fixes.arrow_types", "hfpatch._fixes.nodes"}, module
     assert not [module for module in reach("hfpatch._pools.pool") if inside(module, "_sharing.leases")]
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from types import CodeType, FunctionType, MethodType
 
-from datasets.formatting.formatting import LazyBatch
+from datasets.formatting import formatting
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
@@ -26,7 +26,7 @@ _REFLECTION = frozenset(
 
 
 def indices(call: Call) -> object:
-    batch = next((each for each in call.args if type(each) is LazyBatch), None)
+    batch = next((each for each in call.args if type(each) is formatting.LazyBatch), None)
     if batch is None or call.get("batched"):
         return call()
     read = None

@@ -6,13 +6,13 @@ table are kept under a `marshal` of its whole content, so a table that has chang
 
 from __future__ import annotations
 
+import array
 import bisect
 import functools
 import itertools
 import marshal
 import pickle
 import struct
-from array import array
 from typing import Any, Callable, Iterator, NamedTuple
 
 from hfpatch._engine.call import Call
@@ -25,7 +25,7 @@ _FRAME = 2**16  # It ends a frame before the first object that it begins at or a
 
 class _Pickled(NamedTuple):
     data: bytes
-    starts: array[int]  # where objects begin in `data`
+    starts: array.array[int]  # where objects begin in `data`
 
 
 def save_tokenizer(call: Call) -> object:
@@ -85,7 +85,7 @@ def _pickled(content: bytes) -> _Pickled | None:
             pieces = list(_in_batches(list(map(_item, table)), pickle.APPEND, pickle.APPENDS))
     except (TypeError, struct.error):
         return None
-    return _Pickled(b"".join(pieces), array("q", itertools.accumulate(map(len, pieces[:-1]))))
+    return _Pickled(b"".join(pieces), array.array("q", itertools.accumulate(map(len, pieces[:-1]))))
 
 
 def _in_batches(items: list[list[bytes]], add_one: bytes, add_many: bytes) -> Iterator[bytes]:

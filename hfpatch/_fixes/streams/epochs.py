@@ -13,7 +13,7 @@ from datasets import iterable_dataset
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 from hfpatch._stock import Node
 
 

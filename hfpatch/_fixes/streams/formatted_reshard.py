@@ -9,7 +9,7 @@ import operator
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 
 
 def reshard(call: Call) -> object:

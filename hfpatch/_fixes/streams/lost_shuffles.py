@@ -6,7 +6,7 @@ import sys
 
 from hfpatch._engine import gates
 from hfpatch._engine.loading import is_applied
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 from hfpatch._log import warn_once
 from hfpatch._stock import Stream
 

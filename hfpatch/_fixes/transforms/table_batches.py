@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 
+import datasets
 import pyarrow
-from datasets import Features
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
@@ -16,7 +16,7 @@ def batch(call: Call) -> object:
     if dataset._format_type != "arrow" or not len(dataset):
         return call()
     _decisions.fired("failed-calls", "it batched a dataset in the Arrow format")
-    lists = Features({name: [feature] for name, feature in dataset.features.items()})
+    lists = datasets.Features({name: [feature] for name, feature in dataset.features.items()})
     twin = copy.copy(dataset)
     twin.map = lambda _, **options: dataset.map(_as_one_row, features=lists, **options)
     call.args = (twin, *call.args[1:])

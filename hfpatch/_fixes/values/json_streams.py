@@ -12,7 +12,7 @@ from typing import Any, Iterator
 from datasets import iterable_dataset
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 from hfpatch._fixes.values import json_values
 from hfpatch._stock import Formatting, Node
 

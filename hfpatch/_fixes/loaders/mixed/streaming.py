@@ -17,8 +17,8 @@ import pyarrow
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
 from hfpatch._faults import raise_if_from_signal_handler
+from hfpatch._fixes import nodes
 from hfpatch._fixes.loaders.mixed import reading
-from hfpatch._fixes.streams import nodes
 from hfpatch._stock import Node
 
 _ROW = "\0 a row of hfpatch"  # the name of that column

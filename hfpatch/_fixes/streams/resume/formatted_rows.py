@@ -12,7 +12,8 @@ from typing import Any, Iterator
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import STREAMS, nodes, states
+from hfpatch._fixes import nodes
+from hfpatch._fixes.streams import STREAMS, states
 from hfpatch._fixes.streams.resume import part_tables
 from hfpatch._stock import Node
 

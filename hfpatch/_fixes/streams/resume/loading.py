@@ -11,7 +11,8 @@ from typing import Any, Callable
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes, states
+from hfpatch._fixes import nodes
+from hfpatch._fixes.streams import states
 from hfpatch._log import warn_once
 from hfpatch._stock import Node
 

@@ -10,7 +10,7 @@ from typing import Any, Iterator, Tuple
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 from hfpatch._fixes.streams.states import State
 from hfpatch._stock import Node
 

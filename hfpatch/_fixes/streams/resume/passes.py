@@ -20,7 +20,8 @@ from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
 from hfpatch._engine.loading import is_applied
-from hfpatch._fixes.streams import lost_shuffles, nodes, preparing, states
+from hfpatch._fixes import nodes
+from hfpatch._fixes.streams import lost_shuffles, preparing, states
 from hfpatch._fixes.streams.states import State
 from hfpatch._log import warn_once
 from hfpatch._stock import Node, Stream

@@ -14,7 +14,8 @@ import types
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import STREAMS, lost_shuffles, nodes
+from hfpatch._fixes import nodes
+from hfpatch._fixes.streams import STREAMS, lost_shuffles
 from hfpatch._stock import Node
 
 

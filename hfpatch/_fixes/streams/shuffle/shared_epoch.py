@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 
 _SHARED = "_hfpatch_epoch"  # a tensor in shared memory, which torch passes on to forked and spawned workers
 

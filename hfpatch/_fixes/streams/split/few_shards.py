@@ -16,7 +16,8 @@ from datasets import iterable_dataset
 from hfpatch import _decisions
 from hfpatch._engine import gates
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes, preparing
+from hfpatch._fixes import nodes
+from hfpatch._fixes.streams import preparing
 from hfpatch._stock import Node
 
 _RELEASE = gates.loaded("datasets")

@@ -14,7 +14,7 @@ import sys
 
 from hfpatch._engine.call import Call
 from hfpatch._faults import or_stock
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 from hfpatch._log import warn_once
 from hfpatch._sharing.ranks import process_group
 from hfpatch._stock import Distributed, Node, Stream

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from hfpatch import _decisions
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import nodes
+from hfpatch._fixes import nodes
 
 _CHANGE = "each reader has its own shards, where stock gives all rows to each"
 

@@ -1,4 +1,4 @@
-"""An unbatched `map` reads its rows, and the columns that its function asks for, a block at a time.
+"""The part of fast-maps by which an unbatched `map` reads its rows and their columns a block at a time.
 
 Stock's loop iterates the dataset in the Arrow format, and gives the function a `LazyRow` over each table of
 one row. Those tables and rows are the same here.

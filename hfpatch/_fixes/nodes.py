@@ -1,4 +1,4 @@
-"""Walks and copies a stream's tree of nodes."""
+"""Walks and copies a stream's tree of nodes, for the fixes of any part of `datasets`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from hfpatch._engine.call import Call
-from hfpatch._fixes.streams import STREAMS
 
 if TYPE_CHECKING:
     from hfpatch._stock import Node
@@ -17,7 +16,8 @@ def kind(node: Node) -> str:
 
     It is empty for a plain source, and "?" for a class of the job's own.
     """
-    if type(node).__module__ not in (STREAMS, "hfpatch._fixes.values.json_streams"):
+    module = type(node).__module__
+    if module != "datasets.iterable_dataset" and not module.startswith("hfpatch."):
         return "?"
     return type(node).__name__.replace("Iterable", "").replace("Examples", "")
 
