@@ -143,10 +143,11 @@ def load_a_sample_without_its_image():
     return _load("webdataset", "rows.tar").data["png"].is_null().to_pylist()
 
 
-@case("webdataset-upper-case", gives=[{"a": 1}], since=(2, 20))
+@case("webdataset-upper-case", gives=[["A"], ["a"]], since=(2, 20))
 def load_a_field_with_a_capital():
-    Path("rows.tar").write_bytes(security.tar_of([("1.Meta.json", tarfile.REGTYPE, '{"a": 1}')]))
-    return column(_load("webdataset", "rows.tar"), "Meta.json")
+    Path("rows.tar").write_bytes(security.tar_of([(f"1.{name}.txt", tarfile.REGTYPE, name) for name in "Aa"]))
+    rows = _load("webdataset", "rows.tar")
+    return column(rows, "A.txt"), column(rows, "a.txt")
 
 
 @case("json-feature-missing", gives=[{"x": None, "y": 1}])

@@ -252,6 +252,8 @@ def test_a_tokenizers_tables_are_hashed_as_on_stock_whatever_they_hold(jobs):
 
         words = [f"é{n}" * (1 + n % 7 + 90 * (n % 500 == 0)) for n in range(9001)]
         pairs = list(zip(words, [*words[1:], "\ud800"]))
+        trie = {}
+        trie.update((n, {"fail": trie}) for n in range(1000))
         tables = [
             dict(zip(words, range(-5, 10**6, 11))),
             dict(zip(words[:2000], range(2000))),
@@ -264,6 +266,8 @@ def test_a_tokenizers_tables_are_hashed_as_on_stock_whatever_they_hold(jobs):
             [*pairs, pairs[0]],
             [(word, 0.5) for word in words],
             list(map(list, pairs)),
+            dict.fromkeys(range(2000), list(range(30_000))),
+            trie,
         ]
         tokenizer = object.__new__(transformers.PreTrainedTokenizerBase)
         type(tokenizer).__repr__ = lambda _: "a tokenizer"
@@ -281,3 +285,37 @@ def test_a_tokenizers_tables_are_hashed_as_on_stock_whatever_they_hold(jobs):
         pytest.skip("is not patched")
     ours = jobs.run(job).value
     assert ours == jobs.run(job, stock=True).value and len(set(ours)) == len(ours)
+
+
+@pytest.mark.brief
+def test_a_dataset_of_arrays_that_is_made_in_memory_has_the_same_fingerprint(jobs):
+    def job(folder):
+        import datasets
+
+        kind, value = datasets.Array2D((2, 2), "int32"), [[1, 2], [3, 4]]
+        columns = [(kind, value), ([kind], [value]), ({"a": kind}, {"a": value})]
+        return [
+            datasets.Dataset.from_dict({"m": [value] * 3}, datasets.Features({"m": kind}))._fingerprint
+            for kind, value in columns
+        ]
+
+    ours, theirs = with_and_without(jobs, job)
+    assert ours == theirs
+
+
+@needs("datasets", 2, 11)
+def test_large_values_among_empty_ones_are_converted_a_row_at_a_time(jobs):
+    def job():
+        import tracemalloc
+
+        import datasets
+        import numpy
+
+        waves = [numpy.ones(20_000 * (n % 2 and n < 250), "float32") for n in range(256)]
+        data = datasets.Dataset.from_dict({"wave": waves}).select([*range(255), 0], new_fingerprint="f")
+        data.select([0]).map(dict)
+        tracemalloc.start()
+        data.map(lambda row: {"n": len(row["wave"])}, remove_columns=["wave"], new_fingerprint="g")
+        return tracemalloc.get_traced_memory()[1]
+
+    assert jobs.run(job).value < 20 * 10**6  # The Python floats of all rows take 80 MB.

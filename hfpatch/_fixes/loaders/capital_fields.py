@@ -7,6 +7,7 @@ See https://github.com/huggingface/datasets/pull/7726
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import IO, Iterable, Iterator
 
@@ -26,8 +27,9 @@ def samples(call: Call) -> Iterator[dict[str, object]]:
             ending = rest.rpartition(".")[2] if ending in packed else ending
             if field != field.lower() and ending in loader.DECODERS:
                 _decisions.fired("failed-calls", "it decoded a WebDataset field that has a capital")
-                names[field.lower()] = field
-                path = path[: -len(field)] + field.lower()
+                alias = f"{os.fsencode(field).hex()}.{field.lower()}"  # No other spelling shares it.
+                names[alias] = field
+                path = path[: -len(field)] + alias
             yield path, file
 
     call.set("tar_iterator", lowered(call.get("tar_iterator")))

@@ -14,7 +14,9 @@ def noting_type(stock: Callable[..., Any]) -> Callable[..., object]:
     @functools.wraps(stock)
     def to_arrow(self: object, *args: object, **kwargs: object) -> object:
         array = stock(self, *args, **kwargs)
-        vars(self)[_TYPE] = array.type
+        # How Arrow pickles an extension type, and so a fingerprint, depends on who holds its Python object.
+        if "extension<" not in str(array.type):
+            vars(self)[_TYPE] = array.type
         return array
 
     return to_arrow

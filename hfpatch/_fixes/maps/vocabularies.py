@@ -16,9 +16,9 @@ import struct
 from typing import Any, Callable, Iterator, NamedTuple
 
 from hfpatch._engine.call import Call
-from hfpatch._faults import suppress
 
 _FEWEST = 1000
+_ATOMS = {str, int, float}
 _BATCH = 1000  # Python's pickler adds so many items to a list or a dict at a time.
 _FRAME = 2**16  # It ends a frame before the first object that it begins at or after this size.
 
@@ -45,11 +45,10 @@ def save_tokenizer(call: Call) -> object:
 
 
 def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: Any, *args: object) -> None:
-    is_whole = type(items) is (type({}.items()) if is_dict else list)
     pickled = None
-    if is_whole and len(items) >= _FEWEST:
-        with suppress(ValueError):  # It holds an object that is not plain.
-            pickled = _pickled(marshal.dumps(dict(items) if is_dict else items, 2))
+    if type(items) is (type({}.items()) if is_dict else list) and len(items) >= _FEWEST:
+        table = dict(items) if is_dict else items
+        pickled = _pickled(marshal.dumps(table, 2)) if _is_flat(table) else None
     if pickled is None or not (is_dict or _memoize_pairs(pickler, items)):
         return stock(items, *args)
     written = 0
@@ -61,6 +60,15 @@ def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: 
         if end < len(pickled.data):
             pickler.framer.commit_frame()
         written = end
+
+
+def _is_flat(table: Any) -> bool:
+    """Whether it is a dict of texts and numbers, or a list of those or of pairs of them."""
+    if type(table) is dict:
+        return {*map(type, table), *map(type, table.values())} <= _ATOMS
+    if (kinds := set(map(type, table))) != {tuple}:
+        return kinds <= _ATOMS
+    return set(map(len, table)) == {2} and set(map(type, itertools.chain.from_iterable(table))) <= _ATOMS
 
 
 def _memoize_pairs(pickler: Any, items: list[object]) -> bool:
@@ -75,7 +83,7 @@ def _memoize_pairs(pickler: Any, items: list[object]) -> bool:
 
 @functools.lru_cache(maxsize=4)
 def _pickled(content: bytes) -> _Pickled | None:
-    """None unless it is a dict of texts and numbers, or a list of those or of pairs of them."""
+    """None if the table has keys that cannot be sorted, or a very long text or number."""
     table = marshal.loads(content)
     try:
         if type(table) is dict:  # Stock sorts a dict.
@@ -101,7 +109,7 @@ def _in_batches(items: list[list[bytes]], add_one: bytes, add_many: bytes) -> It
 
 
 def _item(item: Any) -> list[bytes]:
-    if type(item) is tuple and len(item) == 2:
+    if type(item) is tuple:
         return [_atom(item[0]), _atom(item[1]) + pickle.TUPLE2 + pickle.MEMOIZE]
     return [_atom(item)]
 
@@ -120,4 +128,4 @@ def _atom(value: object) -> bytes:
         return pickle.BININT + struct.pack("<i", value)
     if type(value) is float:
         return pickle.BINFLOAT + struct.pack(">d", value)
-    raise TypeError("The table is not plain.")
+    raise TypeError("The text needs a frame of its own.")

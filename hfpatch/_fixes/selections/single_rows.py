@@ -38,13 +38,9 @@ class _Block:
             self._values[name] = {}
             with suppress(Exception):  # Stock then raises this at the row that has the bad value.
                 column = self._rows.column(name).slice(number)
-                if chunks.is_plain(column.type) and _is_small(column):
+                if chunks.is_plain(column.type) and column.nbytes <= _BLOCK_BYTES:
                     self._values[name] = dict(enumerate(python_values.values(column), number))
         return self._values[name]
-
-
-def _is_small(column: pyarrow.ChunkedArray) -> bool:
-    return chunks.are_small(column) if column.num_chunks >= chunks.FEWEST else column.nbytes <= _BLOCK_BYTES
 
 
 _latest: tuple[pyarrow.Table, _Block, int] | None = None  # the row that was given last, in any thread
