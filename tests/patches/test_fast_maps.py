@@ -266,7 +266,7 @@ def test_a_tokenizers_tables_are_hashed_as_on_stock_whatever_they_hold(jobs):
             [*pairs, pairs[0]],
             [(word, 0.5) for word in words],
             list(map(list, pairs)),
-            dict.fromkeys(range(2000), list(range(30_000))),
+            dict(enumerate([list(range(30_000))] * 2000)),
             trie,
         ]
         tokenizer = object.__new__(transformers.PreTrainedTokenizerBase)

@@ -47,7 +47,7 @@ def save_tokenizer(call: Call) -> object:
 def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: Any, *args: object) -> None:
     pickled = None
     if type(items) is (type({}.items()) if is_dict else list) and len(items) >= _FEWEST:
-        table = dict(items) if is_dict else items
+        table: Any = dict(items) if is_dict else items
         pickled = _pickled(marshal.dumps(table, 2)) if _is_flat(table) else None
     if pickled is None or not (is_dict or _memoize_pairs(pickler, items)):
         return stock(items, *args)
