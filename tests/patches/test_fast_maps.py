@@ -6,6 +6,7 @@ import hashlib
 import os
 import pickle
 import random
+import sys
 from pathlib import Path
 
 import pytest
@@ -196,7 +197,11 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
         def apply(function, value):
             return function("t") and value
 
+        def peek():
+            return sys._getframe(1).f_locals["row"].get("t")
+
         sparing = [
+            lambda row: len(str(row["n"]).strip("0")),
             lambda row: row["n"] > 0,
             lambda row: row.get("n") and row.get("absent", "yes"),
             lambda row: any(n for n in [row["n"]]),
@@ -212,6 +217,7 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
             lambda row: apply(row.get, "n"),
             lambda row: locals()["row"]["n"],
             lambda row: (row or {})["n"],
+            lambda row: row["n"] and peek(),
             lambda *rows: rows[0]["n"],
         ]
         broken = pyarrow.array([b"\xff"] * 3).view(pyarrow.string())  # It cannot be converted.
@@ -274,11 +280,11 @@ def test_a_tokenizers_tables_are_hashed_as_on_stock_whatever_they_hold(jobs):
         hashes = []
         for number, table in enumerate(tables):
             vars(tokenizer).update(
-                a="x" * number * 5000, table=table, again=table, later=[pairs[5], pairs[5]]
+                a="x" * number * 5000, _vocab=table, again=table, later=[pairs[5], pairs[5]]
             )
             hashes += [Hasher.hash(tokenizer), Hasher.hash([pairs[7], tokenizer])]
         tables[0][words[4000]] += 1
-        vars(tokenizer).update(a="", table=tables[0], again=tables[0])
+        vars(tokenizer).update(a="", _vocab=tables[0], again=tables[0])
         return [*hashes, Hasher.hash(tokenizer)]
 
     if release() < (2, 16):

@@ -2,6 +2,8 @@
 
 Stock makes a dict of all columns for each row. A column is left out only if the function's code does nothing
 with its row but look up names that are written there, as in `row["label"]` and `row.get("label")`.
+It may call only a few builtins and the methods of texts, lists and dicts, since other code could look into
+its frame.
 """
 
 from __future__ import annotations
@@ -19,10 +21,8 @@ from hfpatch._sharing.proofs.bytecode import Step
 _NO_COLUMN = ""
 _GET = [Step("attribute", "get"), Step("null")]  # Without the null, the method is not called here.
 _ARGUMENTS_OF_GET = (["constant", "call"], ["constant", "constant", "call"])
-# With these, code can get at a variable without naming it.
-_REFLECTION = frozenset(
-    "locals vars eval exec query breakpoint set_trace _getframe currentframe stack f_locals".split()
-)
+_BUILTINS = frozenset("abs all any bool float int len max min set sorted str sum".split())
+_METHODS = frozenset([*dir(str), *dir(list), *dir(dict)])
 
 
 def indices(call: Call) -> object:
@@ -46,7 +46,8 @@ def _names_read(function: object, position: int = 0) -> frozenset[str] | None:
     if type(function) is MethodType:
         return _names_read(function.__func__, position + 1)
     if type(function) is FunctionType and position < function.__code__.co_argcount:
-        return _names_in_code(function.__code__, position)
+        is_shadowed = not _BUILTINS.isdisjoint(function.__globals__)
+        return None if is_shadowed else _names_in_code(function.__code__, position)
     return None
 
 
@@ -54,11 +55,7 @@ def _names_read(function: object, position: int = 0) -> frozenset[str] | None:
 def _names_in_code(code: CodeType, position: int) -> frozenset[str] | None:
     row = code.co_varnames[position]
     steps = bytecode.steps(code)
-    if (
-        row in code.co_cellvars
-        or _REFLECTION & set(code.co_names)
-        or any(step.name == "refuse" for step in steps)
-    ):
+    if row in code.co_cellvars or not _has_plain_calls(code):
         return None
     joins = {step.argument for step in steps if step.name == "branch"}
     names = set()
@@ -69,6 +66,23 @@ def _names_in_code(code: CodeType, position: int) -> frozenset[str] | None:
             return None
         names.add(name)
     return frozenset(names)
+
+
+def _has_plain_calls(code: CodeType) -> bool:
+    """Whether each call is that of a listed builtin, a listed method, or a comprehension of this kind."""
+    steps = bytecode.steps(code)
+    inner = list(bytecode.nested(code))
+    builtins = [step for step in steps if step.name == "load_global" and step.argument in _BUILTINS]
+    methods = [
+        step for step, after in zip(steps, steps[1:]) if (step.name, after.name) == ("attribute", "null")
+    ]
+    calls = [step for step in steps if step.name in ("call", "call_unpacked")]
+    return (
+        len(calls) == len(builtins) + len(methods) + len(inner)
+        and all(step.argument in _METHODS for step in methods)
+        and all(each.co_name != "<lambda>" and _has_plain_calls(each) for each in inner)
+        and not any(step.name == "refuse" for step in steps)
+    )
 
 
 def _name_looked_up(steps: list[Step]) -> str | None:

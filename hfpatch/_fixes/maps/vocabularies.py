@@ -1,7 +1,8 @@
 """A tokenizer's vocabulary and merges are pickled once for all fingerprints, to stock's own bytes.
 
-Stock's pickler is written in Python, and takes half a second for GPT-2's tables. Here the bytes of such a
-table are kept under a `marshal` of its whole content, so a table that has changed is pickled again.
+transformers 5 holds them in Python, as `_vocab` and `_merges`, and stock's pickler takes half a second for
+GPT-2's. Here the bytes of each are kept under a `marshal` of its whole content, so one that has changed is
+pickled again. No other attribute is looked at.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import bisect
 import functools
 import itertools
 import marshal
+import operator
 import pickle
 import struct
 from typing import Any, Callable, Iterator, NamedTuple
@@ -29,27 +31,35 @@ class _Pickled(NamedTuple):
 
 
 def save_tokenizer(call: Call) -> object:
-    pickler = call.args[0]
-    if (
-        pickler.proto < 4
-        or getattr(pickler, "_legacy_no_dict_keys_sorting", False)
-        or "_batch_appends" in vars(pickler)
-    ):
+    pickler, tokenizer = call.args
+    tables = [vars(tokenizer).get(name) for name in ("_vocab", "_merges")]
+    tables = [table for table in tables if type(table) in (dict, list) and _is_large_and_flat(table)]
+    is_usual = pickler.proto >= 4 and not getattr(pickler, "_legacy_no_dict_keys_sorting", False)
+    if not tables or not is_usual or "_batch_appends" in vars(pickler):
         return call()
-    for name, is_dict in (("_batch_appends", False), ("_batch_setitems", True)):
-        vars(pickler)[name] = functools.partial(_save_items, pickler, getattr(pickler, name), is_dict)
+    for name in ("_batch_appends", "_batch_setitems"):
+        vars(pickler)[name] = functools.partial(_save_items, pickler, getattr(pickler, name), tables)
     try:
         return call()
     finally:
         del pickler._batch_appends, pickler._batch_setitems
 
 
-def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: Any, *args: object) -> None:
-    pickled = None
-    if type(items) is (type({}.items()) if is_dict else list) and len(items) >= _FEWEST:
-        table: Any = dict(items) if is_dict else items
-        pickled = _pickled(marshal.dumps(table, 2)) if _is_flat(table) else None
-    if pickled is None or not (is_dict or _memoize_pairs(pickler, items)):
+def _holds(table: Any, items: Any) -> bool:
+    """The pickler passes a list itself, and a view of a dict."""
+    if type(table) is list or type(items) is not type({}.items()) or len(items) != len(table):
+        return items is table
+    return all(
+        map(operator.is_, itertools.chain.from_iterable(items), itertools.chain.from_iterable(table.items()))
+    )
+
+
+def _save_items(
+    pickler: Any, stock: Callable[..., None], tables: list[Any], items: Any, *args: object
+) -> None:
+    table = next((table for table in tables if _holds(table, items)), None)
+    pickled = None if table is None else _pickled(marshal.dumps(table, 2))
+    if pickled is None or not (type(table) is dict or _memoize_pairs(pickler, items)):
         return stock(items, *args)
     written = 0
     while written < len(pickled.data):
@@ -62,8 +72,10 @@ def _save_items(pickler: Any, stock: Callable[..., None], is_dict: bool, items: 
         written = end
 
 
-def _is_flat(table: Any) -> bool:
+def _is_large_and_flat(table: Any) -> bool:
     """Whether it is a dict of texts and numbers, or a list of those or of pairs of them."""
+    if len(table) < _FEWEST:
+        return False
     if type(table) is dict:
         return {*map(type, table), *map(type, table.values())} <= _ATOMS
     if (kinds := set(map(type, table))) != {tuple}:

@@ -38,9 +38,14 @@ class _Block:
             self._values[name] = {}
             with suppress(Exception):  # Stock then raises this at the row that has the bad value.
                 column = self._rows.column(name).slice(number)
-                if chunks.is_plain(column.type) and column.nbytes <= _BLOCK_BYTES:
+                if _is_of_texts_and_numbers(column.type) and column.nbytes <= _BLOCK_BYTES:
                     self._values[name] = dict(enumerate(python_values.values(column), number))
         return self._values[name]
+
+
+def _is_of_texts_and_numbers(kind: pyarrow.DataType) -> bool:
+    """The size of booleans, which Arrow holds as bits, does not show what they take in Python."""
+    return chunks.is_plain(kind) and "bool" not in str(kind)
 
 
 _latest: tuple[pyarrow.Table, _Block, int] | None = None  # the row that was given last, in any thread
