@@ -204,7 +204,7 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
             lambda row: len(str(row["n"]).strip("0")),
             lambda row: row["n"] > 0,
             lambda row: row.get("n") and row.get("absent", "yes"),
-            lambda row: any(n for n in [row["n"]]),
+            lambda row: sum(n for n in [row["n"]]),
             Rule().keeps,
             functools.partial(lambda least, row: row["n"] >= least, 1),
         ]
