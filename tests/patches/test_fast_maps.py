@@ -201,10 +201,9 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
             return sys._getframe(1).f_locals["row"].get("t")
 
         sparing = [
-            lambda row: len(str(row["n"]).strip("0")),
+            lambda row: len(row["s"]),
             lambda row: row["n"] > 0,
             lambda row: row.get("n") and row.get("absent", "yes"),
-            lambda row: sum(n for n in [row["n"]]),
             Rule().keeps,
             functools.partial(lambda least, row: row["n"] >= least, 1),
         ]
@@ -218,10 +217,15 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
             lambda row: locals()["row"]["n"],
             lambda row: (row or {})["n"],
             lambda row: row["n"] and peek(),
+            lambda row: isinstance(row["n"], (int, float)) and eval("row['n']"),
+            lambda row: (len if name else peek)(row["s"]) + 0 * len(name),
+            lambda row: apply(len, row["n"]),
             lambda *rows: rows[0]["n"],
         ]
         broken = pyarrow.array([b"\xff"] * 3).view(pyarrow.string())  # It cannot be converted.
-        data = datasets.Dataset(pyarrow.table({"t": broken, "n": range(3)}), fingerprint="f")
+        data = datasets.Dataset(
+            pyarrow.table({"t": broken, "n": range(3), "s": ["", "a", "b"]}), fingerprint="f"
+        )
 
         def outcome(function):
             try:

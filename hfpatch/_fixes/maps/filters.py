@@ -1,9 +1,8 @@
 """An unbatched `filter` converts and decodes only the columns that its function reads.
 
-Stock makes a dict of all columns for each row. A column is left out only if the function's code does nothing
-with its row but look up names that are written there, as in `row["label"]` and `row.get("label")`.
-It may call only a few builtins and the methods of texts, lists and dicts, since other code could look into
-its frame.
+Stock makes a dict of all columns for each row. A column is left out only if the function's code uses its row
+in no other way than `row["label"]`, `row.get("label")` and `len(row["label"])`. It may make no other call,
+since code that it calls could look into its frame, as `eval` does.
 """
 
 from __future__ import annotations
@@ -19,10 +18,11 @@ from hfpatch._sharing.proofs import bytecode
 from hfpatch._sharing.proofs.bytecode import Step
 
 _NO_COLUMN = ""
-_GET = [Step("attribute", "get"), Step("null")]  # Without the null, the method is not called here.
-_ARGUMENTS_OF_GET = (["constant", "call"], ["constant", "constant", "call"])
-_BUILTINS = frozenset("abs all any bool float int len max min set sorted str sum".split())
-_METHODS = frozenset([*dir(str), *dir(list), *dir(dict)])
+_NULL = Step("null")  # It stands beside what is about to be called.
+_GET = [Step("attribute", "get"), _NULL]
+_LEN = Step("load_global", "len")
+_CALL_WITH_ONE = Step("call", (bytecode.CALL_WITH_TWO.argument[0] - 1, ()))
+_MAY_RUN_CODE = ("call", "call_unpacked", "make_function", "import_module", "refuse")
 
 
 def indices(call: Call) -> object:
@@ -45,52 +45,41 @@ def _names_read(function: object, position: int = 0) -> frozenset[str] | None:
         return _names_read(function.func, position + len(function.args))
     if type(function) is MethodType:
         return _names_read(function.__func__, position + 1)
-    if type(function) is FunctionType and position < function.__code__.co_argcount:
-        is_shadowed = not _BUILTINS.isdisjoint(function.__globals__)
-        return None if is_shadowed else _names_in_code(function.__code__, position)
-    return None
+    if type(function) is not FunctionType or position >= function.__code__.co_argcount:
+        return None
+    return None if "len" in function.__globals__ else _names_in_code(function.__code__, position)
 
 
 @functools.lru_cache(maxsize=64)
 def _names_in_code(code: CodeType, position: int) -> frozenset[str] | None:
-    row = code.co_varnames[position]
+    row = Step("load", code.co_varnames[position])
     steps = bytecode.steps(code)
-    if row in code.co_cellvars or not _has_plain_calls(code):
-        return None
     joins = {step.argument for step in steps if step.name == "branch"}
-    names = set()
-    for start in (number + 1 for number, step in enumerate(steps) if step == Step("load", row)):
-        end = next((n for n in range(start, len(steps)) if steps[n].name in ("subscript", "call")), start)
-        name = _name_looked_up(steps[start : end + 1])
-        if name is None or joins.intersection(range(start, end + 1)):
+    names: set[str] = set()
+    understood: set[int] = set()
+    for number in (number for number, step in enumerate(steps) if step == row):
+        name, span = _use_at(steps, number)
+        if type(name) is not str or joins.intersection(span[1:]):
             return None
         names.add(name)
+        understood.update(span)
+    others = (step for number, step in enumerate(steps) if number not in understood)
+    if row.argument in code.co_cellvars or any(step.name in _MAY_RUN_CODE for step in others):
+        return None
     return frozenset(names)
 
 
-def _has_plain_calls(code: CodeType) -> bool:
-    """Whether each call is that of a listed builtin, a listed method, or a comprehension of this kind."""
-    steps = bytecode.steps(code)
-    inner = list(bytecode.nested(code))
-    builtins = [step for step in steps if step.name == "load_global" and step.argument in _BUILTINS]
-    methods = [
-        step for step, after in zip(steps, steps[1:]) if (step.name, after.name) == ("attribute", "null")
-    ]
-    calls = [step for step in steps if step.name in ("call", "call_unpacked")]
-    return (
-        len(calls) == len(builtins) + len(methods) + len(inner)
-        and all(step.argument in _METHODS for step in methods)
-        and all(each.co_name != "<lambda>" and _has_plain_calls(each) for each in inner)
-        and not any(step.name == "refuse" for step in steps)
-    )
-
-
-def _name_looked_up(steps: list[Step]) -> str | None:
-    """The name, if these steps are `[name]`, `.get(name)` or `.get(name, constant)`."""
-    if [step.name for step in steps] == ["constant", "subscript"]:
-        name = steps[0].argument
-    elif steps[:2] == _GET and [step.name for step in steps[2:]] in _ARGUMENTS_OF_GET:
-        name = steps[2].argument
-    else:
-        return None
-    return name if type(name) is str else None
+def _use_at(steps: list[Step], number: int) -> tuple[object, range]:
+    """The name that is looked up in the row that this step loads, or None, and the steps that do so."""
+    after = steps[number + 1 : number + 6]
+    kinds = [step.name for step in after]
+    if after[:2] == _GET:
+        for rest in (["constant", "call"], ["constant", "constant", "call"]):
+            if kinds[2 : 2 + len(rest)] == rest:
+                return after[2].argument, range(number, number + 3 + len(rest))
+    if kinds[:2] != ["constant", "subscript"]:
+        return None, range(0)
+    start = number - 1 - (steps[number - 1] == _NULL)
+    if after[2:3] == [_CALL_WITH_ONE] and start >= 0 and steps[start] == _LEN:
+        return after[0].argument, range(start, number + 4)
+    return after[0].argument, range(number, number + 3)
