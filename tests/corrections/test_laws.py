@@ -77,7 +77,10 @@ def load_numbers(folder):
 @needs("datasets", 2, 20)
 def test_an_exact_number_fails_no_load(jobs):
     stock, patched = jobs.both(load_numbers)
-    assert patched == stock and stock[2] == [[3]] and (stock[0] == [[1, 3]] or release() >= (4, 7))
+    assert stock[2] == [[3]] and (stock[0] == [[1, 3]] or release() >= (4, 7))
+    if release() < (4, 7) and stock[1] == "DatasetGenerationError":  # mixed-json then gives the rows.
+        stock[1] = [[1.0], [1e-12]]
+    assert patched == stock
 
 
 def stage_and_load(folder, steps, size):
