@@ -339,7 +339,6 @@ FIXES = (
         "_fixes.selections.single_rows",
         [
             Step(f"{ARROW}:Dataset.__iter__", "iterating", How.DECORATES),
-            Step(f"{ARROW}:format_table", "making_row", How.DECORATES),
             Step(f"{_FORMATTING}:LazyRow.format", "reading", How.DECORATES),
         ],
         releases=("2.11", None),

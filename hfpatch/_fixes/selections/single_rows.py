@@ -13,7 +13,6 @@ from typing import Any, Callable, Iterator
 import numpy
 import pyarrow
 from datasets import arrow_dataset, table
-from datasets.formatting import formatting
 
 from hfpatch._faults import suppress
 from hfpatch._fixes.selections import chunks, python_values
@@ -94,21 +93,6 @@ def _selected(dataset: Any) -> Iterator[pyarrow.Table]:
                 yield row if _gives_tables(dataset) else dataset._getitem(start + number)
     finally:
         _latest = None
-
-
-def making_row(stock: Callable[..., object]) -> Callable[..., object]:
-    """Stock first makes a second formatter, which a lazy row does not use."""
-
-    @functools.wraps(stock)
-    def format_table(
-        table: object, key: object, formatter: Any, format_columns: object = None, **options: object
-    ) -> object:
-        is_lazy = type(formatter) is formatting.PythonFormatter and formatter.lazy
-        if is_lazy and format_columns is None and type(key) is int and type(table) is pyarrow.Table:
-            return formatting.LazyRow(table, formatter)
-        return stock(table, key, formatter, format_columns, **options)
-
-    return format_table
 
 
 def reading(stock: Callable[[Any, str], object]) -> Callable[[Any, str], object]:
