@@ -338,7 +338,9 @@ FIXES = (
         Kind.CURE,
         "_fixes.selections.single_rows",
         [
+            Step(f"{ARROW}:Dataset._map_single", "mapping", How.DECORATES),
             Step(f"{ARROW}:Dataset.__iter__", "iterating", How.DECORATES),
+            Step(f"{_FORMATTING}:LazyRow.__init__", "making_row", How.DECORATES),
             Step(f"{_FORMATTING}:LazyRow.format", "reading", How.DECORATES),
         ],
         releases=("2.11", None),

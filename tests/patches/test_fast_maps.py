@@ -50,7 +50,7 @@ def generated(folder, seeds):
             kind, draw = pyarrow.type_for_alias(name), lambda: chance.choice(values[name])
         return kind, lambda: None if chance.random() < nulls else draw()
 
-    seen = []
+    seen, is_lazy = [], hasattr(datasets.formatting.formatting, "LazyRow")
 
     def reads(row):
         seen.append(repr([row["a"], row["i"]]))
@@ -66,6 +66,10 @@ def generated(folder, seeds):
     def reads_now_and_then(row):
         return {"n": len(repr(row["b"])) if row["i"] % 3 else 0}
 
+    def looks_at_its_table(row):
+        seen.append(repr([type(row), type(row.pa_table), row.pa_table.to_pydict(), row.pa_table.schema]))
+        return {"n": 0}
+
     def fails(row):
         seen.append(row["i"])
         return {"n": 1 // (row["i"] - 277)}
@@ -73,12 +77,14 @@ def generated(folder, seeds):
     calls = [
         *(
             functools.partial(datasets.Dataset.map, function=f)
-            for f in (reads, changes_a_copy, reads_now_and_then, fails)
+            for f in (reads, changes_a_copy, reads_now_and_then, fails, looks_at_its_table)[: 4 + is_lazy]
         ),
         lambda data: data.map(reads, remove_columns=["a"], writer_batch_size=70),
         lambda data: data.map(lambda a: {"n": len(repr(a))}, input_columns="a"),
         lambda data: data.with_format("arrow").map(lambda table: table),
         lambda data: data.filter(lambda row: len(repr(row["a"])) % 3 or row.get("b") is None),
+        lambda data: data.filter(lambda row: len(row["a"]) > 1),
+        lambda data: data.filter(lambda row: len(row["b"]) > 1 and row["b"] != row["c"]),
         lambda data: data.filter(lambda row: seen.append(repr(row))),
         lambda data: data.filter(lambda row, number: number % 2, with_indices=True),
     ]
@@ -91,7 +97,7 @@ def generated(folder, seeds):
         arrays = {n: pyarrow.array([draw() for _ in range(300)], kind) for n, (kind, draw) in columns.items()}
         table = pyarrow.table({**arrays, "i": range(300)})
         with pyarrow.ipc.new_stream("rows.arrow", table.schema) as writer:
-            writer.write_table(table, chance.choice([7, 64, 1000]))
+            writer.write_table(table, chance.choice([1, 7, 64, 1000]))
         data = datasets.Dataset.from_file("rows.arrow")
         data._fingerprint = str(seed)
         data = data.shuffle(seed=seed) if seed % 2 else data
@@ -165,6 +171,29 @@ def test_numbers_and_arrays_are_written_to_the_same_bytes(jobs):
     assert ours == theirs and sum("Error" not in each and "Arrow" not in each for each in ours) > 50
 
 
+@pytest.mark.brief
+def test_arrays_that_are_read_in_some_rows_pass_through_to_the_same_bytes(jobs):
+    def job(folder):
+        import datasets
+
+        kind = datasets.Array2D((None, 2), "int32")
+        features = datasets.Features({"m": kind, "in": {"m": kind}, "n": datasets.Value("int64")})
+        values = [[[n, 1]] * (1 + n % 3) for n in range(300)]
+        columns = {"m": values, "in": [{"m": each} for each in values], "n": range(300)}
+        data = datasets.Dataset.from_dict(columns, features)
+        os.makedirs(folder)
+
+        def outcome(rows, every):
+            options = {"cache_file_name": str(folder / "map.arrow"), "load_from_cache_file": False}
+            rows.map(lambda row: {"k": row["n"] % every or len(row["m"])}, new_fingerprint="f", **options)
+            return hashlib.sha1((folder / "map.arrow").read_bytes()).hexdigest()
+
+        return [outcome(rows, every) for rows in (data, data.shuffle(seed=0)) for every in (1, 7, 999)]
+
+    ours, theirs = with_and_without(jobs, job)
+    assert ours == theirs
+
+
 @needs("datasets", 2, 11)
 def test_a_bad_text_is_raised_at_its_own_row(jobs):
     def job(folder):
@@ -202,6 +231,7 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
 
         sparing = [
             lambda row: len(row["s"]),
+            lambda row: len(row["l"]),
             lambda row: row["n"] > 0,
             lambda row: row.get("n") and row.get("absent", "yes"),
             Rule().keeps,
@@ -210,6 +240,8 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
         name = "n"
         reading = [
             lambda row: row[name],
+            lambda row: len(row["l"]) and row["l"],
+            lambda row: len(row["l"][:1]),
             lambda row: len(row) and row["n"],
             lambda row: Rule().keeps(row),
             lambda row: any(row[key] for key in "n"),
@@ -223,9 +255,9 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
             lambda *rows: rows[0]["n"],
         ]
         broken = pyarrow.array([b"\xff"] * 3).view(pyarrow.string())  # It cannot be converted.
-        data = datasets.Dataset(
-            pyarrow.table({"t": broken, "n": range(3), "s": ["", "a", "b"]}), fingerprint="f"
-        )
+        lists = pyarrow.ListArray.from_arrays([0, 0, 1, 3], broken)
+        columns = {"t": broken, "l": lists, "n": range(3), "s": ["", "a", "b"]}
+        data = datasets.Dataset(pyarrow.table(columns), fingerprint="f")
 
         def outcome(function):
             try:

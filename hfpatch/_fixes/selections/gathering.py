@@ -19,13 +19,17 @@ def gather(stock: Callable[[Any, Any], object]) -> Callable[[Any, Any], object]:
     def fast_gather(self: Table, indices: numpy.ndarray) -> object:
         if type(indices) is not numpy.ndarray or indices.dtype != numpy.int64 or len(indices) < _FEWEST:
             return stock(self, indices)
-        numbers = numpy.searchsorted(self._offsets, indices, side="right") - 1
-        batches = map(self._batches.__getitem__, numbers.tolist())
-        offsets = (indices - self._offsets[numbers]).tolist()
-        rows = list(map(pyarrow.RecordBatch.slice, batches, offsets, itertools.repeat(1)))
-        return pyarrow.Table.from_batches(rows, schema=self._schema)
+        return pyarrow.Table.from_batches(rows_at(self, indices), schema=self._schema)
 
     return fast_gather
+
+
+def rows_at(table: Table, positions: numpy.ndarray) -> list[pyarrow.RecordBatch]:
+    """A batch of one row for each position."""
+    numbers = numpy.searchsorted(table._offsets, positions, side="right") - 1
+    batches = map(table._batches.__getitem__, numbers.tolist())
+    offsets = (positions - table._offsets[numbers]).tolist()
+    return list(map(pyarrow.RecordBatch.slice, batches, offsets, itertools.repeat(1)))
 
 
 def query_selection(stock: Callable[..., object]) -> Callable[..., object]:

@@ -1,109 +1,160 @@
 """The part of fast-maps by which an unbatched `map` reads its rows and their columns a block at a time.
 
-Stock's loop iterates the dataset in the Arrow format, and gives the function a `LazyRow` over each table of
-one row. Those tables and rows are the same here.
+Stock's loop iterates the dataset as tables of one row. It gives the function a `LazyRow` over each table, and
+the writer each column that the function has not read. Here the loop gets a `_Row` in the place of the table.
+The function still gets stock's `LazyRow` over a real table, and the writer the same slices of Arrow's arrays.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
-from typing import Any, Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy
 import pyarrow
 from datasets import arrow_dataset, table
 
 from hfpatch._faults import suppress
-from hfpatch._fixes.selections import chunks, python_values
+from hfpatch._fixes.selections import chunks, gathering, python_values
 
 _BLOCK_ROWS = 256
 _BLOCK_BYTES = 2**20  # A larger column has rows that take far longer than the work around them.
-_READS = 4  # A column is converted once it has been read this often, and in most rows of the block so far.
+_READS = 4  # A column is converted once it has been read this often, and in most rows.
 
 
 class _Block:
+    """Rows that follow each other in the loop."""
+
     def __init__(self, rows: pyarrow.Table) -> None:
         self._rows = rows
         self._reads: collections.Counter[str] = collections.Counter()
-        self._values: dict[str, dict[int, object]] = {}
+        self.values: dict[str, dict[int, object]] = {}  # by column and row, those not yet handed out
+        self.cells: dict[str, list[object]] = {}  # by column, an Arrow array for each row
 
-    def values(self, name: str, number: int) -> dict[int, object]:
-        """By their numbers, the values of a column that are converted and have not been handed out."""
-        if name not in self._values:
-            self._reads[name] += 1
-            if self._reads[name] < max(_READS, number / 2):
-                return {}
-            self._values[name] = {}
+    def note_read(self, name: str, number: int) -> None:
+        """Count a read, and convert the column for the rows after `number` if it is read often."""
+        self._reads[name] += 1
+        if self._reads[name] >= max(_READS, number / 2):
+            self.values[name] = {}
             with suppress(Exception):  # Stock then raises this at the row that has the bad value.
-                column = self._rows.column(name).slice(number)
+                column = self._rows.column(name).slice(number + 1)
                 if _is_of_texts_and_numbers(column.type) and column.nbytes <= _BLOCK_BYTES:
-                    self._values[name] = dict(enumerate(python_values.values(column), number))
-        return self._values[name]
+                    self.values[name] = dict(enumerate(python_values.values(column), number + 1))
+
+    def cut(self, name: str) -> list[object]:
+        """Cut a column into `cells`. Stock's writer takes a plain array as it takes a chunked one."""
+        column = self._rows.column(name)
+        arrays = column.chunks if chunks.is_plain(column.type) else [column]
+        if len(arrays) < len(column):
+            arrays = [array.slice(start, 1) for array in arrays for start in range(len(array))]
+        self.cells[name] = arrays
+        return self.cells[name]
 
 
 def _is_of_texts_and_numbers(kind: pyarrow.DataType) -> bool:
-    """The size of booleans, which Arrow holds as bits, does not show what they take in Python."""
+    """Whether Python's values take room in proportion to Arrow's bytes. A boolean is only a bit there."""
     return chunks.is_plain(kind) and "bool" not in str(kind)
 
 
-_latest: tuple[pyarrow.Table, _Block, int] | None = None  # the row that was given last, in any thread
+class _Row:
+    """Stock's loop asks a row for the names of the columns, and for each column that passes through."""
+
+    __slots__ = ("block", "column_names", "number", "table")
+
+    def __init__(self, row: pyarrow.Table, column_names: list[str], block: _Block, number: int) -> None:
+        self.table, self.column_names, self.block, self.number = row, column_names, block, number
+
+    def __getitem__(self, name: str) -> object:
+        return (self.block.cells.get(name) or self.block.cut(name))[self.number]
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "table"), name)
+
+
+_mapped: ContextVar[pyarrow.Table | None] = ContextVar("mapped", default=None)  # whose loop is about to start
+_latest: _Row | None = None  # the row that was given last, in any thread
+
+
+def mapping(stock: Callable[..., Iterator[object]]) -> Callable[..., Iterator[object]]:
+    @functools.wraps(stock)
+    def map_shard(*args: object, **options: Any) -> Iterator[object]:
+        if not args and _has_lazy_rows(**options):
+            _mapped.set(options["shard"].data.table)
+        try:
+            yield from stock(*args, **options)
+        finally:
+            _mapped.set(None)
+
+    return map_shard
+
+
+def _has_lazy_rows(
+    shard: Any = None, batched: object = False, input_columns: object = None, **_: object
+) -> bool:
+    if type(shard) is not arrow_dataset.Dataset or batched or input_columns is not None:
+        return False
+    return bool(shard._format_type is None and len(shard) >= chunks.FEWEST and shard.data.num_columns)
 
 
 def iterating(stock: Callable[[Any], Iterator[object]]) -> Callable[[Any], Iterator[object]]:
     @functools.wraps(stock)
     def iterate(self: Any) -> Iterator[object]:
-        if type(self) is not arrow_dataset.Dataset or not _gives_tables(self):
+        if (mapped := _mapped.get()) is None:
             return stock(self)
-        if len(self) < chunks.FEWEST or not self.data.num_columns:
+        _mapped.set(None)
+        if mapped is not self.data.table or self._format_type != "arrow":
             return stock(self)
-        return _in_order(self) if self._indices is None else _selected(self)
+        blocks = _in_order(self.data) if self._indices is None else _selected(self.data, self._indices)
+        return _rows(blocks, self.data.column_names)
 
     return iterate
 
 
-def _gives_tables(dataset: Any) -> bool:
-    return dataset._format_type == "arrow" and dataset._format_columns is None
+def _in_order(data: Any) -> Iterator[tuple[_Block, Iterable[pyarrow.Table]]]:
+    for rows in table.table_iter(data, _BLOCK_ROWS):
+        yield _Block(rows), (rows.slice(number, 1) for number in range(len(rows)))
 
 
-def _in_order(dataset: Any) -> Iterator[pyarrow.Table]:
+def _selected(data: Any, indices: Any) -> Iterator[tuple[_Block, Iterable[pyarrow.Table]]]:
+    for start in range(0, indices.num_rows, _BLOCK_ROWS):
+        positions = indices.fast_slice(start, _BLOCK_ROWS).column(0).to_numpy()
+        rows = gathering.rows_at(data, positions.astype(numpy.int64) % data.num_rows)
+        yield _Block(pyarrow.Table.from_batches(rows)), (pyarrow.Table.from_batches([row]) for row in rows)
+
+
+def _rows(blocks: Iterator[tuple[_Block, Iterable[pyarrow.Table]]], names: list[str]) -> Iterator[_Row]:
     global _latest
     try:
-        for rows in table.table_iter(dataset.data, _BLOCK_ROWS):
-            block = _Block(rows)
-            for number in range(len(rows)):
-                row = rows.slice(number, 1)
-                _latest = row, block, number
+        for block, tables in blocks:
+            for number, each in enumerate(tables):
+                _latest = row = _Row(each, names, block, number)
                 yield row
     finally:
         _latest = None
 
 
-def _selected(dataset: Any) -> Iterator[pyarrow.Table]:
-    global _latest
-    try:
-        for start in range(0, len(dataset), _BLOCK_ROWS):
-            positions = dataset._indices.fast_slice(start, _BLOCK_ROWS).column(0).to_numpy()
-            rows = dataset.data.fast_gather(positions.astype(numpy.int64) % dataset.data.num_rows)
-            block = _Block(rows)
-            for number, batch in enumerate(rows.to_batches()):
-                row = pyarrow.Table.from_batches([batch])
-                _latest = row, block, number
-                # Here stock follows a format that is set during the loop.
-                yield row if _gives_tables(dataset) else dataset._getitem(start + number)
-    finally:
-        _latest = None
+def making_row(stock: Callable[[Any, Any, Any], None]) -> Callable[[Any, Any, Any], None]:
+    @functools.wraps(stock)
+    def make(self: Any, pa_table: Any, formatter: Any) -> None:
+        stock(self, pa_table, formatter)
+        if type(pa_table) is _Row:
+            self.pa_table = pa_table.table
+
+    return make
 
 
 def reading(stock: Callable[[Any, str], object]) -> Callable[[Any, str], object]:
     @functools.wraps(stock)
     def format_value(self: Any, key: str) -> object:
-        latest = _latest
-        if latest is not None and latest[0] is self.pa_table:
-            _, block, number = latest
-            values = block.values(key, number)
-            if number in values:  # A copy of the row must not get the same object.
-                return self.formatter.python_features_decoder.decode_column([values.pop(number)], key)[0]
+        row = _latest
+        if row is not None and row.table is self.pa_table:
+            values = row.block.values.get(key)
+            if values is None:
+                row.block.note_read(key, row.number)
+            elif row.number in values:  # A copy of the row must not get the same object.
+                return self.formatter.python_features_decoder.decode_column([values.pop(row.number)], key)[0]
         return stock(self, key)
 
     return format_value
