@@ -2,7 +2,7 @@
 
     python benchmarks/maps.py [CASE ...]
 
-Stock and hfpatch take five turns in two processes, and the median ratio is printed.
+Stock and hfpatch take turns in two processes, at least five and for 30 s, and the median ratio is printed.
 """
 
 import io
@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 
-TURNS = 5
+TURNS, SECONDS = 5, 30
 FRESH = {"load_from_cache_file": False}
 
 
@@ -131,7 +131,9 @@ def measure(case):
         processes[-1].start()
         theirs.close()
         pipes.append(ours)
-    turns = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(TURNS)]
+    turns, began = [], time.monotonic()
+    while len(turns) < TURNS or time.monotonic() < began + SECONDS:
+        turns.append([pipe.send(True) or pipe.recv() for pipe in pipes])
     for pipe, process in zip(pipes, processes):
         pipe.send(False)
         process.join()
