@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from contextvars import ContextVar
 from typing import Any, Callable, Iterable, Iterator
 
@@ -48,9 +49,14 @@ class _Block:
         column = self._rows.column(name)
         arrays = column.chunks if chunks.is_plain(column.type) else [column]
         if len(arrays) < len(column):
-            arrays = [array.slice(start, 1) for array in arrays for start in range(len(array))]
+            arrays = list(itertools.chain.from_iterable(map(_each_row, arrays)))
         self.cells[name] = arrays
         return self.cells[name]
+
+
+def _each_row(rows: Any) -> Iterator[Any]:
+    """A slice of one row after the other, of a table or an array."""
+    return map(rows.slice, range(len(rows)), itertools.repeat(1))
 
 
 def _is_of_texts_and_numbers(kind: pyarrow.DataType) -> bool:
@@ -114,7 +120,7 @@ def iterating(stock: Callable[[Any], Iterator[object]]) -> Callable[[Any], Itera
 
 def _in_order(data: Any) -> Iterator[tuple[_Block, Iterable[pyarrow.Table]]]:
     for rows in table.table_iter(data, _BLOCK_ROWS):
-        yield _Block(rows), (rows.slice(number, 1) for number in range(len(rows)))
+        yield _Block(rows), _each_row(rows)
 
 
 def _selected(data: Any, indices: Any) -> Iterator[tuple[_Block, Iterable[pyarrow.Table]]]:
