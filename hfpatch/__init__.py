@@ -9,7 +9,7 @@ import sys as _sys
 from hfpatch import _trigger
 
 __all__ = ["activate", "deactivate", "once", "status", "usable_cpus"]
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 TYPE_CHECKING = False  # Saves importing `typing`; type checkers go by the name.
 if TYPE_CHECKING:
