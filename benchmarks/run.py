@@ -131,6 +131,14 @@ def short_script(bench):
     script(bench, 5000)
 
 
+def long_script(bench):
+    """The memory of the same with 500,000 chats, from one run of each side"""
+    stock, ours = (bench.once(side) for side in ways(job="script", rows=500_000).values())
+    if ours["digest"] != stock["digest"]:
+        raise SystemExit("hfpatch's files differ from stock's")
+    report(f"peak RSS over stock's {stock['peak'] / 1024:.0f} MiB", ours["peak"] / stock["peak"], at_most=1.1)
+
+
 def ordinary(bench):
     """Tokenize and group 16,000 rows in main_process_first, 4 ranks, num_proc=8"""
     results = bench.compare(ways(floor=True, job="ordinary", rows=16_000, torchrun=4))
@@ -360,6 +368,7 @@ NEEDS = {
             estimate,
             script,
             short_script,
+            long_script,
         ],
         ("datasets", "transformers"),
     ),

@@ -23,6 +23,7 @@ CALLS = [
     "save_to_disk",
     "batched reads",
     "numpy reads",
+    "numpy blocks",
     "filter",
     "sort",
 ]
@@ -56,6 +57,9 @@ def make(folder, rows):
     huge = pyarrow.table({"n": range(200), "data": [bytes([number]) * 2**20 for number in range(200)]})
     with pyarrow.ipc.new_stream(str(folder / "huge.arrow"), huge.schema) as writer:
         writer.write_table(huge, 10)
+    blocks = pyarrow.table({"input_ids": list(chance.integers(0, 50_000, (rows, 128), "int32"))})
+    with pyarrow.ipc.new_stream(str(folder / "blocks.arrow"), blocks.schema) as writer:
+        writer.write_table(blocks, BATCH)
 
 
 def calls(folder, out):
@@ -65,6 +69,7 @@ def calls(folder, out):
 
     plain = datasets.Dataset.from_file(str(folder / "rows.arrow"))
     huge = datasets.Dataset.from_file(str(folder / "huge.arrow")).shuffle(seed=0, keep_in_memory=True)
+    blocks = datasets.Dataset.from_file(str(folder / "blocks.arrow")).shuffle(seed=0, keep_in_memory=True)
     data = plain.shuffle(seed=0, keep_in_memory=True)
     to_file = {"cache_file_name": str(out / "result.arrow"), "new_fingerprint": "result"}
 
@@ -109,6 +114,7 @@ def calls(folder, out):
         "save_to_disk": lambda: data.save_to_disk(str(out)),
         "batched reads": lambda: read(data, BATCH, len(data)),
         "numpy reads": lambda: read(data.with_format("numpy"), BATCH, len(data)),
+        "numpy blocks": lambda: read(blocks.with_format("numpy"), BATCH, len(blocks)),
         "filter": lambda: plain.filter(lambda row: row["n"] % 2, **to_file) and None,
         "sort": lambda: pieces(data).sort("n", indices_cache_file_name=str(out / "order"))[:100],
         "single rows": lambda: [data[number]["n"] for number in range(3000)],
@@ -176,7 +182,7 @@ def main():
     )
     parser.add_argument("pythons", nargs="+", metavar="PYTHON")
     parser.add_argument("--rows", type=int, default=100_000, help="a multiple of 1,000, from 20,000")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--calls", nargs="+", metavar="NAME", default=CALLS, choices=CALLS)
     parser.add_argument("--alone", action="store_true", help="turn all other patches off")
     options = parser.parse_args()
