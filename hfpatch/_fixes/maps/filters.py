@@ -21,7 +21,7 @@ from hfpatch._fixes.arrow_types import is_list
 from hfpatch._sharing.proofs import bytecode
 from hfpatch._sharing.proofs.bytecode import Step
 
-_NO_COLUMN = ""
+_NO_COLUMN = None  # It is no string, so the function cannot look it up.
 _NULL = Step("null")  # It stands beside what is about to be called.
 _GET = [Step("attribute", "get"), _NULL]
 _LEN = Step("load_global", "len")
@@ -44,7 +44,7 @@ def indices(call: Call) -> object:
             counts = _counts(batch, reads.counted)
     names = [name for name in batch if reads is None or name in reads.names]
     # A plain dict is also quicker to index. Stock counts the rows of its first column.
-    columns = {name: counts.get(name) or batch[name] for name in names}
+    columns: dict[object, object] = {name: counts.get(name) or batch[name] for name in names}
     columns = columns or {_NO_COLUMN: range(batch.pa_table.num_rows)}
     call.args = tuple(columns if each is batch else each for each in call.args)
     return call()
