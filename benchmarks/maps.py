@@ -45,6 +45,11 @@ def shuffled_map(folder):
     return lambda: data.map(count_turns, **FRESH)
 
 
+def long_rows(folder):
+    data = saved(folder, {"spans": [[[start, start + 1] for start in range(256)]] * 4000})
+    return lambda: data.map(lambda row: {"end": row["spans"][-1][1]}, remove_columns=["spans"], **FRESH)
+
+
 def light_filter(folder):
     data = chats(folder)
     return lambda: data.filter(lambda row: len(row["messages"]) > 1, **FRESH)
@@ -107,7 +112,7 @@ def numpy_map(folder):
 
 
 CASES = [light_map, shuffled_map, light_filter, shuffled_filter, filter_by_id, images, token_ids, arrays]
-CASES += [tokenizer_hash, single_rows, iteration, numpy_map]
+CASES += [tokenizer_hash, long_rows, single_rows, iteration, numpy_map]
 
 
 def serve(pipe, case, is_patched):

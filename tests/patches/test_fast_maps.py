@@ -271,6 +271,15 @@ def test_a_filter_leaves_a_column_out_only_if_its_code_cannot_read_it(jobs):
     assert ours == [[2], ["converted"]] and theirs == [["converted"]] * 2
 
 
+def test_a_filter_that_names_no_column_finds_none(jobs):
+    def job(folder):
+        import datasets
+
+        return len(datasets.Dataset.from_dict({"n": range(5)}).filter(lambda row: row.get("")))
+
+    assert with_and_without(jobs, job) == [0, 0]
+
+
 @needs("datasets", 2, 8)
 @needs("pillow")
 def test_a_filter_on_a_label_opens_no_image(jobs):
@@ -361,3 +370,31 @@ def test_large_values_among_empty_ones_are_converted_a_row_at_a_time(jobs):
         return tracemalloc.get_traced_memory()[1]
 
     assert jobs.run(job).value < 20 * 10**6  # The Python floats of all rows take 80 MB.
+
+
+@needs("datasets", 2, 11)
+@pytest.mark.parametrize(("columns", "pairs"), [(1, 8), (1, 128), (24, 8), (500, 0)])
+def test_a_map_holds_few_objects_beside_its_row(jobs, columns, pairs):
+    def job(folder, columns, pairs):
+        import gc
+
+        import datasets
+        import pyarrow
+
+        column = pyarrow.array(
+            [[[n, n]] * pairs for n in range(256)], pyarrow.list_(pyarrow.list_(pyarrow.int32()))
+        )
+        table = pyarrow.table({f"c{number}": column for number in range(columns)})
+        data, counts = datasets.Dataset(table, fingerprint="f").shuffle(seed=0), []
+
+        def reads(row, number):
+            size = sum(len(row[name]) for name in data.column_names[:24])
+            if number % 16 == 0:
+                counts.append(len(gc.get_objects()))
+            return {"size": size}
+
+        data.map(reads, with_indices=True, remove_columns=data.column_names, new_fingerprint="g")
+        return max(counts) - counts[0]
+
+    ours, theirs = with_and_without(jobs, job, columns=columns, pairs=pairs)
+    assert ours < theirs + 2000

@@ -21,8 +21,11 @@ from hfpatch._faults import suppress
 from hfpatch._fixes.selections import chunks, gathering, python_values
 
 _BLOCK_ROWS = 256
-_BLOCK_BYTES = 2**20  # A larger column has rows that take far longer than the work around them.
-_READS = 4  # A column is converted once it has been read this often, and in most rows.
+_MOST_COLUMNS = 64  # A block holds an Arrow array for each of its cells.
+_READS = 4  # A column is converted ahead once it has been read this often, and in most rows.
+# Only short values gain from that. Many that are alive at once would also keep the garbage collector busy.
+_ROWS_AHEAD = 64
+_ROW_ITEMS, _ROW_BYTES = 32, 4096  # of all columns that are converted ahead, on average in a block
 
 
 class _Block:
@@ -30,19 +33,33 @@ class _Block:
 
     def __init__(self, rows: pyarrow.Table) -> None:
         self._rows = rows
+        self._spare_items, self._spare_bytes = _ROW_ITEMS * len(rows), _ROW_BYTES * len(rows)
         self._reads: collections.Counter[str] = collections.Counter()
+        self._ends: collections.Counter[str] = collections.Counter()  # the last row that was converted
+        self._short: dict[str, pyarrow.ChunkedArray | None] = {}
         self.values: dict[str, dict[int, object]] = {}  # by column and row, those not yet handed out
         self.cells: dict[str, list[object]] = {}  # by column, an Arrow array for each row
 
     def note_read(self, name: str, number: int) -> None:
-        """Count a read, and convert the column for the rows after `number` if it is read often."""
+        """Count a read that is left to stock. If its column is read often, convert the rows that follow."""
         self._reads[name] += 1
-        if self._reads[name] >= max(_READS, number / 2):
-            self.values[name] = {}
+        if name not in self._short and self._reads[name] >= max(_READS, number / 2):
+            self._short[name] = self._joined_if_short(self._rows.column(name))
+        if (column := self._short.get(name)) is not None and number > self._ends[name]:
+            self._ends[name] = number + _ROWS_AHEAD
             with suppress(Exception):  # Stock then raises this at the row that has the bad value.
-                column = self._rows.column(name).slice(number + 1)
-                if _is_of_texts_and_numbers(column.type) and column.nbytes <= _BLOCK_BYTES:
-                    self.values[name] = dict(enumerate(python_values.values(column), number + 1))
+                values = python_values.values(column.slice(number + 1, _ROWS_AHEAD))
+                self.values[name] = dict(enumerate(values, number + 1))
+
+    def _joined_if_short(self, column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray | None:
+        with suppress(Exception):
+            if chunks.is_plain(column.type) and (size := column.nbytes) <= self._spare_bytes:
+                whole = chunks.joined(column)
+                if (items := sum(map(len, chunks.layers(whole)))) <= self._spare_items:
+                    self._spare_items -= items
+                    self._spare_bytes -= size
+                    return pyarrow.chunked_array([whole])
+        return None
 
     def cut(self, name: str) -> list[object]:
         """Cut a column into `cells`. Stock's writer takes a plain array as it takes a chunked one."""
@@ -57,11 +74,6 @@ class _Block:
 def _each_row(rows: Any) -> Iterator[Any]:
     """A slice of one row after the other, of a table or an array."""
     return map(rows.slice, range(len(rows)), itertools.repeat(1))
-
-
-def _is_of_texts_and_numbers(kind: pyarrow.DataType) -> bool:
-    """Whether Python's values take room in proportion to Arrow's bytes. A boolean is only a bit there."""
-    return chunks.is_plain(kind) and "bool" not in str(kind)
 
 
 class _Row:
@@ -101,7 +113,8 @@ def _has_lazy_rows(
 ) -> bool:
     if type(shard) is not arrow_dataset.Dataset or batched or input_columns is not None:
         return False
-    return bool(shard._format_type is None and len(shard) >= chunks.FEWEST and shard.data.num_columns)
+    is_narrow = 0 < shard.data.num_columns <= _MOST_COLUMNS
+    return is_narrow and shard._format_type is None and len(shard) >= chunks.FEWEST
 
 
 def iterating(stock: Callable[[Any], Iterator[object]]) -> Callable[[Any], Iterator[object]]:
@@ -157,10 +170,9 @@ def reading(stock: Callable[[Any, str], object]) -> Callable[[Any, str], object]
         row = _latest
         if row is not None and row.table is self.pa_table:
             values = row.block.values.get(key)
-            if values is None:
-                row.block.note_read(key, row.number)
-            elif row.number in values:  # A copy of the row must not get the same object.
+            if values and row.number in values:  # A copy of the row must not get the same object.
                 return self.formatter.python_features_decoder.decode_column([values.pop(row.number)], key)[0]
+            row.block.note_read(key, row.number)
         return stock(self, key)
 
     return format_value
