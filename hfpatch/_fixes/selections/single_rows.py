@@ -18,6 +18,7 @@ import pyarrow
 from datasets import arrow_dataset, table
 
 from hfpatch._faults import suppress
+from hfpatch._fixes.arrow_types import is_list
 from hfpatch._fixes.selections import chunks, gathering, python_values
 
 _BLOCK_ROWS = 256
@@ -26,6 +27,7 @@ _READS = 4  # A column is converted ahead once it has been read this often, and 
 # Only short values gain from that. Many that are alive at once would also keep the garbage collector busy.
 _ROWS_AHEAD = 64
 _ROW_ITEMS, _ROW_BYTES = 32, 4096  # of all columns that are converted ahead, on average in a block
+_MOST_TYPES = 8  # of all columns that a block measures, with nested ones, since each takes time to measure
 
 
 class _Block:
@@ -34,6 +36,7 @@ class _Block:
     def __init__(self, rows: pyarrow.Table) -> None:
         self._rows = rows
         self._spare_items, self._spare_bytes = _ROW_ITEMS * len(rows), _ROW_BYTES * len(rows)
+        self._spare_types = _MOST_TYPES
         self._reads: collections.Counter[str] = collections.Counter()
         self._ends: collections.Counter[str] = collections.Counter()  # the last row that was converted
         self._short: dict[str, pyarrow.ChunkedArray | None] = {}
@@ -52,8 +55,11 @@ class _Block:
                 self.values[name] = dict(enumerate(values, number + 1))
 
     def _joined_if_short(self, column: pyarrow.ChunkedArray) -> pyarrow.ChunkedArray | None:
+        if not chunks.is_plain(column.type) or (types := _count_types(column.type)) > self._spare_types:
+            return None
+        self._spare_types -= types
         with suppress(Exception):
-            if chunks.is_plain(column.type) and (size := column.nbytes) <= self._spare_bytes:
+            if (size := column.nbytes) <= self._spare_bytes:
                 whole = chunks.joined(column)
                 if (items := sum(map(len, chunks.layers(whole)))) <= self._spare_items:
                     self._spare_items -= items
@@ -69,6 +75,13 @@ class _Block:
             arrays = list(itertools.chain.from_iterable(map(_each_row, arrays)))
         self.cells[name] = arrays
         return self.cells[name]
+
+
+@functools.lru_cache(maxsize=256)
+def _count_types(kind: pyarrow.DataType) -> int:
+    if is_list(kind):
+        return 1 + _count_types(kind.value_type)
+    return 1 + sum(_count_types(field.type) for field in (kind if kind.num_fields else ()))
 
 
 def _each_row(rows: Any) -> Iterator[Any]:
