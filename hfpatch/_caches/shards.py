@@ -180,9 +180,9 @@ class _Workers:
                     self._note(self._indices[number], done)
                 yield number, done, content
         yield from self._loaded
-        for bar in self._call.bars:  # Stock does not count the shards that were cached when the call began.
-            if getattr(bar, "total", None) and not bar.disable:
-                bar.update(max(0, (bar.total or 0) - bar.n))
+        bar = self._call.bar  # Stock does not count the shards that were cached when the call began.
+        if bar is not None and getattr(bar, "total", None) and not bar.disable:
+            bar.update(max(0, (bar.total or 0) - bar.n))
 
     def _start(self, pool: object, cleanup: ExitStack) -> Any:
         sharing = self._sharing

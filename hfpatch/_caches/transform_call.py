@@ -37,7 +37,7 @@ class TransformCall:
     target: str | None = None  # the path of the file that this process is at
     file: CacheFile | None = None  # that file, once it is known to be missing
     shard: dict[str, Any] | None = None  # before 2.10, the arguments of the shard that stock is at
-    bars: list[ProgressBar] = field(default_factory=list)
+    bar: ProgressBar | None = None  # stock's, which counts the rows
     # the journal
     looks: dict[str, bool] = field(default_factory=dict)  # whether each file was there when first asked for
     spans: list[tuple[int, float, float]] = field(default_factory=list)  # each shard's number, start and end

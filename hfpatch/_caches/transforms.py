@@ -288,8 +288,8 @@ def chmod(stock: Call) -> None:
 
 
 def note_bar(stock: Call) -> object:
+    """Note the bar of the `map` itself. Stock's formatters make one over each row, and that holds the row."""
     bar = stock()
-    call = current.get()
-    if call is not None:
-        call.bars.append(stock.args[0] if bar is None else bar)  # From 2.16 this is its `__init__`.
+    if "total" in stock.kwargs and (call := current.get()) is not None and call.bar is None:
+        call.bar = stock.args[0] if bar is None else bar  # From 2.16 this is its `__init__`.
     return bar

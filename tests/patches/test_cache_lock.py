@@ -82,6 +82,31 @@ def test_ranks_share_the_shards_and_every_bar_ends_full(jobs):
     assert rows == 240 and late_bar == [240, 240]
 
 
+@pytest.mark.brief
+@pytest.mark.parametrize("num_proc", [None, 2])
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_formatted_map_lets_go_of_the_rows_that_are_done(jobs, batched, num_proc):
+    def job(folder, batched, num_proc):
+        import weakref
+
+        from datasets.utils.py_utils import map_nested
+
+        def count_alive(rows):
+            seen.append(weakref.ref(rows["x"]))
+            map_nested(id, [rows["x"]])  # It makes a progress bar over the row, as in stock's formatters.
+            alive = sum(each() is not None for each in seen)
+            return {"alive": [alive] * 2 if batched else alive}
+
+        seen = []
+        data = harness.numbers(folder).select(range(40)).map(lambda row: {"x": [row["x"]] * 3})
+        options = {"batched": batched, "batch_size": 2, "num_proc": num_proc, "remove_columns": ["x"]}
+        result = data.with_format("numpy").map(count_alive, **options).with_format(None)
+        return max(result["alive"])
+
+    stock, ours = jobs.both(job, batched=batched, num_proc=num_proc)
+    assert ours <= stock <= 2
+
+
 def test_these_run_side_by_side_as_on_stock(jobs):
     def job(folder):
         data = harness.numbers(folder)
