@@ -27,6 +27,7 @@ def alone(patch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("patch", [name for name in PATCHES if name not in WITHOUT_A_SCENARIO])
 def test_a_patch_cures_its_fault_alone(patch):
     name = next(scenario.name for scenario in SCENARIOS if scenario.patch == patch)
