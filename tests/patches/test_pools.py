@@ -180,6 +180,27 @@ def test_an_in_memory_dataset_is_not_copied_for_each_shard(jobs, method):
     assert largest < 100_000  # of 4,000,000 bytes
 
 
+@pytest.mark.brief
+def test_a_map_with_workers_frees_its_input_without_a_garbage_collection(jobs):
+    def job():
+        import gc
+        import weakref
+
+        import datasets
+
+        gc.disable()
+        alive = []
+        for call in ("map", "map", "filter"):
+            data = datasets.Dataset.from_dict({"x": range(100)})
+            getattr(data, call)(dict, num_proc=2)
+            reference = weakref.ref(data)
+            del data
+            alive.append(reference() is not None)
+        return alive
+
+    assert jobs.both(job) == [[False] * 3] * 2
+
+
 def test_what_unpickling_makes_for_one_process_is_not_shared(jobs):
     def job(folder):
         import multiprocess

@@ -32,13 +32,21 @@ class Codec:
     def __init__(self, pickler: type[Any], inherited: bool) -> None:
         uses_dill = any(base.__module__.startswith("dill") for base in pickler.__mro__)
 
+        # Only the garbage collector frees a class, so what holds the job's objects is set on the instances.
+        class Pickler(pickler):  # type: ignore[misc]
+            def persistent_id(self, value: object) -> object:
+                kind = type(value)
+                if kind.__name__ == "Buffer" and kind.__module__ == "pyarrow.lib":
+                    return self.name_buffer(value)
+                return self.refer and self.refer(value)
+
         class Unpickler((sys.modules["dill"] if uses_dill else pickle).Unpickler):  # type: ignore[misc]
             def persistent_load(self, name: object) -> object:
                 return self.fetch(name)
 
         self.reducers = pickler(io.BytesIO()).dispatch_table  # the types that have a pickling registered
-        self._unpickler = Unpickler
-        self._pickler = pickler
+        self._pickler, self._unpickler = Pickler, Unpickler
+        self._pools_pickler = pickler
         self._inherited = inherited
         self._names: dict[_Place, _Place] = {}  # a buffer's address -> its offset in the memory file
         self._buffers: dict[_Place, Any] = {}
@@ -48,20 +56,13 @@ class Codec:
         self._mapped: Any = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Codec, (self._pickler, False), {"_path": self._path}
+        return Codec, (self._pools_pickler, False), {"_path": self._path}
 
     def pickler(self, stream: io.BytesIO, refer: Callable[[Any], int | None] | None = None) -> Any:
         """`refer` gives the number by which the unpickler's `known` has an object, if it does."""
-        name = self._name
-
-        class Pickler(self._pickler):  # type: ignore[name-defined,misc]
-            def persistent_id(self, value: object) -> object:
-                kind = type(value)
-                if kind.__name__ == "Buffer" and kind.__module__ == "pyarrow.lib":
-                    return name(value)
-                return refer and refer(value)
-
-        return Pickler(stream)
+        pickler = self._pickler(stream)
+        pickler.name_buffer, pickler.refer = self._name, refer
+        return pickler
 
     def unpickler(self, data: bytes, known: Mapping[int, object]) -> Any:
         unpickler = self._unpickler(io.BytesIO(data))
