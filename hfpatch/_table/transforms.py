@@ -331,6 +331,7 @@ FIXES = (
         "_fixes.selections.sorting",
         [Step(f"{ARROW}:pc.sort_indices", "sort_indices")],
         releases=("2.10", None),
+        needs=[Needs("pyarrow", before="19")],
     ),
     # The work around the function of a map or a filter
     Fix(

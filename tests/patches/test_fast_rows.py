@@ -341,3 +341,22 @@ def test_a_file_of_thousands_of_chunks_is_mapped_within_a_smaller_cap_on_memory(
 def test_a_batch_near_the_limit_of_offsets_is_mapped(jobs, batch):
     ended = jobs.start(large, rows=520, size=2**23, chunk=4, batch=batch).wait(400)
     assert ended.value[:2] == [520, True]
+
+
+@pytest.mark.brief
+@needs("datasets", 2, 10)
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_a_sort_copies_only_short_keys_and_only_for_an_old_pyarrow(jobs, length):
+    def job(length):
+        import datasets
+
+        from hfpatch._fixes.selections import chunks
+
+        keys = [f"{n:03}" * (length if n == 7 else 1) for n in range(200)]
+        data = datasets.Dataset.from_dict({"key": keys}).select(range(199, -1, -1))
+        seen, joined = [], chunks.joined
+        chunks.joined = lambda column: seen.append(column.type == "string") or joined(column)
+        ordered = data.sort("key")
+        return any(seen), list(ordered["key"]) == keys
+
+    assert jobs.run(job, length=length).value == [length == 1 and release("pyarrow") < (19,), True]

@@ -1,4 +1,4 @@
-"""`sort` gives Arrow only its key columns, each in one chunk. An older pyarrow is slow to merge many."""
+"""`sort` gives Arrow only its key columns, each in one chunk. Before 19 pyarrow is slow to merge many."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import pyarrow
 
 from hfpatch._engine.call import Call
 from hfpatch._fixes.selections import chunks
+
+_ROW_BYTES = 128  # on average. The copy of such a key is small beside the chunk that stock makes of each row.
 
 
 def sort_indices(call: Call) -> object:
@@ -28,4 +30,6 @@ def _has_nan(array: pyarrow.Array) -> bool:
 
 def _is_worth_joining(column: pyarrow.ChunkedArray) -> bool:
     is_simple = chunks.is_plain(column.type) and not column.type.num_fields
-    return bool(is_simple and column.num_chunks >= chunks.FEWEST and chunks.are_small(column))
+    return bool(
+        is_simple and column.num_chunks >= chunks.FEWEST and column.nbytes <= _ROW_BYTES * column.num_chunks
+    )
